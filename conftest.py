@@ -1,0 +1,34 @@
+"""Skips, with the reason, the tests and notebook cells that this machine cannot run."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from matmul_book import Unavailable, backends
+from matmul_book.gpu.probe import require_compiler
+from matmul_book.layouts.hardware import HOPPER
+
+NEEDS = {"gpu": lambda: backends.gpu_with(HOPPER), "compiler": require_compiler}
+
+
+def pytest_configure(config):
+    if config.getoption("nbval", False):
+        config.option.nbval_sanitize_with = str(Path(__file__).parent / "notebooks/sanitize.cfg")
+        os.environ["TQDM_DISABLE"] = "1"  # a slow machine's progress bar is no difference
+
+
+def pytest_collection_modifyitems(items):
+    missing = {}
+    for need, probe in NEEDS.items():
+        try:
+            probe()
+        except Unavailable as error:
+            missing[need] = str(error).split("; ")[0]
+    for item in items:
+        tags = item.cell.metadata.get("tags", ()) if hasattr(item, "cell") else ()
+        if "timing" in tags and "gpu" in missing:
+            item.add_marker(pytest.mark.skip(reason=f"timing cell: {missing['gpu']}"))
+        for need, reason in missing.items():
+            if item.get_closest_marker(need):
+                item.add_marker(pytest.mark.skip(reason=reason))

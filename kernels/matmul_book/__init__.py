@@ -1,0 +1,46 @@
+"""Tensor Cores from Python: a GPU matmul, built step by step in Numba CUDA."""
+
+import ml_dtypes
+
+from matmul_book.backends import where
+from matmul_book.checking import check
+from matmul_book.editing import edit
+from matmul_book.errors import (
+    BadAccess,
+    CompileError,
+    Deadlock,
+    GpuError,
+    KernelError,
+    Race,
+    Unavailable,
+    UnsupportedInstruction,
+)
+from matmul_book.ladder.versions import configure
+from matmul_book.product import matmul
+from matmul_book.ptx.launch import Launch
+from matmul_book.running import compile_report, run, simulate
+
+__version__ = "0.1.0"
+
+bfloat16 = ml_dtypes.bfloat16
+
+__all__ = [
+    "BadAccess",
+    "CompileError",
+    "Deadlock",
+    "GpuError",
+    "KernelError",
+    "Launch",
+    "Race",
+    "Unavailable",
+    "UnsupportedInstruction",
+    "bfloat16",
+    "check",
+    "compile_report",
+    "configure",
+    "edit",
+    "matmul",
+    "run",
+    "simulate",
+    "where",
+]

@@ -1,0 +1,81 @@
+"""The command line: `python -m matmul_book doctor | bench | record`."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from matmul_book.benchmark.results import FOLDER, Results, Shape
+from matmul_book.benchmark.tables import problem_table
+from matmul_book.benchmark.timing import SHAPES, bench
+from matmul_book.checkout import find_checkout
+from matmul_book.doctor import doctor
+from matmul_book.ladder.versions import VERSIONS
+from matmul_book.record import record
+
+
+def _shape(text: str) -> Shape:
+    if not re.fullmatch(r"[1-9][0-9]*([x×][1-9][0-9]*){2}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not MxNxK, such as 4096x4096x4096")
+    m, n, k = map(int, re.split("[x×]", text))
+    return m, n, k
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m matmul_book", description="Tensor Cores from Python"
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("doctor", help="say which versions run here, and how to mend the rest")
+    timing = commands.add_parser("bench", help="check the versions, then time them beside cuBLAS")
+    timing.add_argument(
+        "--versions", nargs="+", choices=VERSIONS, help="default: all that run here"
+    )
+    timing.add_argument("--shapes", nargs="+", type=_shape, default=SHAPES, metavar="MxNxK")
+    timing.add_argument("--b-orders", nargs="+", choices=("C", "F"), default=("C", "F"))
+    timing.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
+    timing.add_argument("--out", type=Path, help=f"default: a new file in {FOLDER}")
+    commands.add_parser("record", help="on a Hopper GPU: tests, the book's results, the notebooks")
+    return parser
+
+
+def _bench(options: argparse.Namespace) -> None:
+    if options.out and options.out.exists():
+        raise FileExistsError(f"{options.out} exists already: name another file")
+    results = bench(
+        options.versions,
+        options.shapes,
+        options.b_orders,
+        options.dtype,
+        each=lambda measurements: print(problem_table(measurements), end="\n\n", flush=True),
+    )
+    path = options.out or _new_path(results)
+    results.save(path)
+    print(f"Measured on the {results.card}, and saved to {path}")
+
+
+def _new_path(results: Results) -> Path:
+    name = re.sub(r"\W+", "-", f"{results.card} {results.date[:19]}".lower()) + ".json"
+    try:
+        return find_checkout() / FOLDER / name
+    except FileNotFoundError:
+        return Path(name)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        if options.command == "doctor":
+            return 0 if doctor() else 1
+        if options.command == "bench":
+            _bench(options)
+        else:
+            record()
+    except (RuntimeError, ValueError, OSError, AssertionError) as error:
+        print(f"{options.command}: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

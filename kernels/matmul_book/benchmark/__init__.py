@@ -1,0 +1,1 @@
+"""Timing the kernels beside cuBLAS, and the files that keep the results."""

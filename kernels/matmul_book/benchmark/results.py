@@ -1,0 +1,142 @@
+"""Benchmark results, and the JSON files that hold them."""
+
+import json
+import math
+import os
+import re
+import statistics
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from matmul_book.benchmark.fingerprint import fingerprint
+from matmul_book.checkout import find_checkout
+from matmul_book.ladder.versions import VERSIONS
+
+FORMAT = 1
+CUBLAS = "cuBLAS"
+REGIMES = ("burst", "sustained")
+FOLDER = Path("book", "results")
+RECORDED = FOLDER / "recorded.json"
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One contender on one problem. `burst` and `sustained` hold every sample, in TFLOP/s."""
+
+    contender: str
+    shape: Shape  # M, N, K
+    dtype: str
+    b_order: str  # "C" for B stored (K, N); "F" for B stored (N, K)
+    burst: tuple[float, ...]
+    sustained: tuple[float, ...]
+
+    def median(self, regime: str = "burst") -> float:
+        return float(statistics.median(getattr(self, regime)))
+
+    def spread(self, regime: str = "burst") -> float:
+        """Half the distance between the quartiles, as a share of the median."""
+        low, _, high = statistics.quantiles(getattr(self, regime), method="inclusive")
+        return float((high - low) / 2 / self.median(regime))
+
+
+@dataclass(frozen=True)
+class Results:
+    """One run of the benchmark, on one card."""
+
+    date: str
+    card: str
+    libraries: dict[str, str]
+    method: dict[str, Any]
+    fingerprints: dict[str, str]
+    measurements: tuple[Measurement, ...]
+
+    def problems(self) -> list[tuple[Shape, str]]:
+        """Each (shape, order of B) that was measured."""
+        return list(dict.fromkeys((m.shape, m.b_order) for m in self.measurements))
+
+    def on(self, shape: Shape, b_order: str = "C") -> dict[str, Measurement]:
+        """One problem's measurements, by contender."""
+        found = {
+            m.contender: m for m in self.measurements if (m.shape, m.b_order) == (shape, b_order)
+        }
+        if not found:
+            raise ValueError(f"these results have no {name_shape(shape)} with B in order {b_order}")
+        return found
+
+    def ratio(self, version: str, shape: Shape, b_order: str = "C", regime: str = "burst") -> float:
+        """A version's median speed over cuBLAS's, on the same problem in the same run."""
+        found = self.on(shape, b_order)
+        return found[version].median(regime) / found[CUBLAS].median(regime)
+
+    def outdated(self) -> list[str]:
+        """The versions whose code has changed since they were measured."""
+        return [
+            v
+            for v, then in self.fingerprints.items()
+            if v not in VERSIONS or fingerprint(v) != then
+        ]
+
+    def warning(self, versions: list[str] | None = None) -> str | None:
+        """What a page that shows these versions' results has to say about them, if anything."""
+        names = [name for name in self.outdated() if versions is None or name in versions]
+        if not names:
+            return None
+        return (
+            f"These results are older than the code: {', '.join(names)} changed after they were "
+            f"measured on {self.date[:10]}. Run `python -m matmul_book record` on a Hopper GPU."
+        )
+
+    def save(self, path: Path, replace: bool = False) -> None:
+        """Write the whole file or nothing. An existing one stays, unless `replace`."""
+        text = json.dumps({"format": FORMAT} | asdict(self), indent=1)
+        text = re.sub(r"\[[\s\d.,e+-]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not replace:
+            path.touch(exist_ok=False)
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        draft.write_text(text + "\n", encoding="utf-8")
+        draft.replace(path)
+
+
+def load(path: str | Path | None = None) -> Results:
+    """Read a results file. With no path, the one that the book shows."""
+    path = find_checkout() / RECORDED if path is None else Path(path)
+    try:
+        data = json.loads(path.read_bytes())
+        version = data["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a results file: {error}") from None
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version!r}, and this release reads format {FORMAT}")
+    try:
+        return Results(
+            str(data["date"]),
+            str(data["card"]),
+            dict(data["libraries"]),
+            dict(data["method"]),
+            dict(data["fingerprints"]),
+            tuple(map(_measurement, data["measurements"])),
+        )
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}") from None
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
+def _measurement(data: dict[str, Any]) -> Measurement:
+    m, n, k = map(int, data["shape"])
+    samples = [tuple(map(float, data[regime])) for regime in REGIMES]
+    if not all(len(some) >= 2 and all(0 < x < math.inf for x in some) for some in samples):
+        raise ValueError(f"{data['contender']} needs two or more positive samples in each regime")
+    return Measurement(str(data["contender"]), (m, n, k), data["dtype"], data["b_order"], *samples)
+
+
+def name_shape(shape: Shape) -> str:
+    return f"{shape[0]}³" if len(set(shape)) == 1 else "×".join(map(str, shape))
+
+
+def name_order(b_order: str) -> str:
+    return "B row-major" if b_order == "C" else "B column-major"

@@ -1,0 +1,67 @@
+"""`edit`: a version with one piece of its source replaced, and the files left as they are."""
+
+import builtins
+import inspect
+import itertools
+import linecache
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from matmul_book import parts
+from matmul_book.ladder.versions import Version, configure
+
+_serial = itertools.count(1)
+
+
+def edit(version: str | Version, old: str, new: str) -> Version:
+    """A copy of `version` in which the text `old` reads `new`: for trying ideas, and mistakes.
+
+    `old` must occur once in the version's own file or, failing that, once in `matmul_book.parts`.
+    The result goes wherever a version can, and can be edited again.
+    """
+    chosen = configure(version)
+    if not (isinstance(old, str) and isinstance(new, str) and old):
+        raise TypeError("old and new must be strings, and old cannot be empty")
+    sources = sources_of(chosen)
+    own = chosen.module.__name__
+    holders = [own] if old in sources[own] else [n for n, text in sources.items() if old in text]
+    count = sum(sources[name].count(old) for name in holders)
+    if count != 1:
+        raise ValueError(
+            f"{old!r} occurs {count} times in {chosen.name} and its parts, and must occur once"
+        )
+    return with_sources(chosen, sources | {holders[0]: sources[holders[0]].replace(old, new)})
+
+
+def sources_of(version: Version) -> dict[str, str]:
+    """The text of the version's file and of each module of parts, by module name."""
+    if edited := vars(version.module).get("__sources__"):
+        return dict(edited)
+    modules = [m for name, m in sys.modules.items() if name.startswith(parts.__name__)]
+    return {module.__name__: inspect.getsource(module) for module in (version.module, *modules)}
+
+
+def with_sources(version: Version, sources: dict[str, str]) -> Version:
+    """`version`, rebuilt from these texts as modules that import only one another's copies."""
+    folder = Path(__file__).with_name(f"edit-{next(_serial)}")  # it exists in linecache alone
+    copies: dict[str, ModuleType] = {}
+
+    def load(name: str) -> ModuleType:
+        if name not in copies:
+            text, path = sources[name], str(folder / f"{name.rpartition('.')[2]}.py")
+            linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
+            module = copies[name] = ModuleType(name)
+            vars(module).update(__file__=path, __builtins__=scope, __sources__=sources)
+            exec(compile(text, path, "exec"), vars(module))
+        return copies[name]
+
+    def import_copy(name: str, *args: Any, **kwargs: Any) -> ModuleType:
+        return load(name) if name in sources else builtins.__import__(name, *args, **kwargs)
+
+    scope = vars(builtins) | {"__import__": import_copy}
+    parameters = getattr(load(parts.__name__), type(version.cfg).__name__)
+    cfg = parameters(**asdict(version.cfg))
+    return replace(version, module=load(version.module.__name__), cfg=cfg)

@@ -1,0 +1,74 @@
+"""PTX to machine code, by ptxas.
+
+It assembles the kernel as a whole program. numba-cuda's own route, through nvJitLink, drops
+`setmaxnreg` and makes each wgmma wait for the one before.
+"""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from matmul_book.errors import CompileError
+from matmul_book.gpu.probe import find_ptxas
+from matmul_book.layouts.hardware import Architecture
+
+
+@dataclass(frozen=True)
+class CompileReport:
+    """What the compiler made of a kernel.
+
+    Attributes:
+        arch: The target, such as "sm_90a".
+        registers: Registers a thread at launch.
+        spill_bytes: Bytes a thread stores to local memory for want of registers.
+        stack_bytes: Bytes of local memory a thread.
+        shared_bytes: Shared memory a block.
+        warnings: The assembler's warnings and its notes about lost performance.
+        ptx: The kernel as PTX text.
+        cubin: The machine code.
+    """
+
+    arch: str
+    registers: int
+    spill_bytes: int
+    stack_bytes: int
+    shared_bytes: int
+    warnings: tuple[str, ...]
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+
+
+def assemble(ptx: str, arch: Architecture, dynamic_shared: int) -> CompileReport:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [find_ptxas(), "-v", f"-arch={arch}", "kernel.ptx", "-o", "kernel.cubin"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        log = done.stdout + done.stderr
+        if done.returncode:
+            raise CompileError(f"ptxas could not assemble the kernel for {arch}:\n{log.strip()}")
+        cubin = Path(folder, "kernel.cubin").read_bytes()
+
+    def total(pattern: str) -> int:
+        return sum(map(int, re.findall(pattern, log)))
+
+    return CompileReport(
+        arch=str(arch),
+        registers=total(r"Used (\d+) registers"),
+        spill_bytes=total(r"(\d+) bytes spill stores"),
+        stack_bytes=total(r"(\d+) bytes stack frame"),
+        shared_bytes=total(r"(\d+) bytes smem") + dynamic_shared,
+        warnings=tuple(
+            line.split(":", 1)[-1].strip()
+            for line in log.splitlines()
+            if re.search(r"warning\s*:|\(C\d{4}\)|Performance Loss", line)
+        ),
+        ptx=ptx,
+        cubin=cubin,
+    )
+
+
+def ptxas_version() -> str:
+    done = subprocess.run([find_ptxas(), "--version"], capture_output=True, text=True, check=True)
+    return str(re.findall(r"V(\d[\d.]*)", done.stdout)[0])

@@ -1,0 +1,66 @@
+"""bfloat16 array elements in Numba.
+
+numba-cuda's own type converts by calling C++, which a whole-program ptxas run cannot link. This one
+is stored as 16 bits and computes as float32.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import types
+from numba.cuda.extending import lower_cast, models, register_model
+from numba.cuda.np import numpy_support
+from numba.cuda.typeconv import Conversion
+
+from matmul_book.gpu.symbols import F32, I32
+from matmul_book.layouts.dtypes import BFLOAT16, DType
+
+_I16 = ir.IntType(16)
+
+
+class _BFloat16(types.Number):
+    bitwidth = 16
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if other in (types.float32, types.float64) else None
+
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        return Conversion.unsafe if isinstance(other, types.Float | types.Integer) else None
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return context.unify_pairs(types.float32, other)
+
+
+_bfloat16 = _BFloat16("bf16")
+
+
+@register_model(_BFloat16)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _I16)
+
+
+@lower_cast(_BFloat16, types.Float)
+@lower_cast(_BFloat16, types.Integer)
+def _widen(context: Any, b: ir.IRBuilder, source: Any, target: Any, bits: ir.Value) -> ir.Value:
+    value = b.bitcast(b.shl(b.zext(bits, I32), I32(16)), F32)
+    return context.cast(b, value, types.float32, target)
+
+
+@lower_cast(types.Float, _BFloat16)
+@lower_cast(types.Integer, _BFloat16)
+def _round(context: Any, b: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
+    """To nearest, ties to even, in integers: GPUs before sm_80 have no instruction for it."""
+    value = context.cast(b, value, source, types.float32)
+    bits = b.bitcast(value, I32)
+    odd = b.and_(b.lshr(bits, I32(16)), I32(1))
+    rounded = b.trunc(b.lshr(b.add(bits, b.add(odd, I32(0x7FFF))), I32(16)), _I16)
+    return b.select(b.fcmp_unordered("uno", value, value), _I16(0x7FFF), rounded)
+
+
+def numba_scalar(dtype: DType) -> Any:
+    return _bfloat16 if dtype == BFLOAT16 else numpy_support.from_dtype(dtype)
+
+
+def numpy_dtype(scalar: Any) -> DType:
+    return BFLOAT16 if scalar == _bfloat16 else numpy_support.as_dtype(scalar)

@@ -1,0 +1,120 @@
+"""From a launch to machine code. It needs no GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.cuda import cgutils, dispatcher, types
+from numba.cuda.compiler import _compile_pyfunc_with_fixup
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.typing.typeof import typeof
+
+from matmul_book.errors import CompileError
+from matmul_book.gpu import lower
+from matmul_book.gpu.assemble import CompileReport, assemble
+from matmul_book.gpu.bfloat16 import numba_scalar
+from matmul_book.gpu.emit import Emitter
+from matmul_book.gpu.matrix import DeviceArray
+from matmul_book.gpu.structure import TENSOR_MAP, flatten
+from matmul_book.gpu.symbols import I32, NUMBERS
+from matmul_book.layouts.hardware import Architecture
+from matmul_book.ptx.launch import Launch
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    entry: str
+    dynamic_shared: int
+    report: CompileReport
+
+
+def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -> Compiled:
+    """Compile for these arguments' types. Each combination is compiled once in a process."""
+    kinds = tuple(map(_argument_type, launch.args))
+    return _compile(launch.kernel, kinds, launch.threads, arch, lineinfo)
+
+
+def _argument_type(value: Any) -> Any:
+    if isinstance(value, np.ndarray | DeviceArray):
+        return types.Array(numba_scalar(value.dtype), len(value.shape), "A")
+    if isinstance(value, NUMBERS):
+        return typeof(value)
+    if lower.is_staged(value):
+        return lower.Staged(flatten(value, []))
+    raise TypeError(
+        f"a kernel cannot take a {type(value).__name__}: pass NumPy arrays, numbers, parts or "
+        "frozen dataclasses"
+    )
+
+
+@cache
+def _compile(
+    kernel: Any, kinds: tuple[Any, ...], threads: int, arch: Architecture, lineinfo: bool
+) -> Compiled:
+    function = kernel.py_func
+    emitter = Emitter(arch, function.__qualname__)
+    cc = (*divmod(arch.capability, 10), *("a",) * arch.specific)
+    with _compiling_for(emitter):
+        library, _ = _compile_pyfunc_with_fixup(
+            function,
+            kinds,
+            device=False,
+            abi="numba",
+            cc=cc,
+            lineinfo=lineinfo,
+            fastmath=kernel.targetoptions.get("fastmath", False),
+            launch_bounds=(threads, 1),  # without the 1, ptxas ignores setmaxnreg
+        )
+        mangled = library._entry_name
+        _pass_tensor_maps_by_value(library.get_function(mangled))
+        (ptx,) = library.get_asm_strs(cc=cc)
+    if library._linking_files:
+        raise CompileError(
+            f"{function.__name__} uses something that Numba implements in C++, such as float16 "
+            "arithmetic. Convert to float32 first"
+        )
+    entry = function.__name__ if function.__name__.isascii() else "kernel"
+    entry = f"{entry.strip('<>')}_entry"
+    report = assemble(ptx.replace(mangled, entry), arch, emitter.shared_bytes)
+    if report.shared_bytes > arch.shared_bytes:
+        raise ValueError(arch.too_much_shared(report.shared_bytes))
+    return Compiled(entry, emitter.shared_bytes, report)
+
+
+@contextmanager
+def _compiling_for(emitter: Emitter) -> Iterator[None]:
+    """Numba asks the driver for a GPU before it compiles a device function. Answer in its place."""
+    stand_in = SimpleNamespace(compute_capability=divmod(emitter.arch.capability, 10))
+    with global_compiler_lock:
+        original, dispatcher.get_current_device = dispatcher.get_current_device, lambda: stand_in
+        token = lower.emitter.set(emitter)
+        try:
+            yield
+        finally:
+            lower.emitter.reset(token)
+            dispatcher.get_current_device = original
+
+
+class _ByValue(ir.values.ArgumentAttributes):
+    """llvmlite would write `byval(<type>)`, and NVVM's older dialect reads only the bare word."""
+
+    def _to_list(self, typ: ir.Type) -> list[str]:
+        return ["byval", "align 64"]
+
+
+def _pass_tensor_maps_by_value(kernel: ir.Function) -> None:
+    """CUDA C++'s `const __grid_constant__`: TMA reads the map from the kernel's parameters."""
+    positions = [i for i, argument in enumerate(kernel.args) if argument.type == TENSOR_MAP]
+    if not positions:
+        return
+    for i in positions:
+        kernel.args[i].attributes = _ByValue(["byval"])
+    module = kernel.module
+    which = module.add_metadata([I32(i + 1) for i in positions])
+    note = module.add_metadata([kernel, ir.MetaDataString(module, "grid_constant"), which])
+    cgutils.get_or_insert_named_metadata(module, "nvvm.annotations").add(note)

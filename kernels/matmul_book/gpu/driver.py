@@ -1,0 +1,145 @@
+"""The few calls to the CUDA driver that the package makes."""
+
+import ctypes
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from matmul_book.errors import GpuError
+from matmul_book.layouts.strides import address_of, row_pitch
+from matmul_book.ptx.tensor_map import MapFields
+
+_SWIZZLE_CODES = {0: 0, 32: 1, 64: 2, 128: 3}
+_ELEMENT_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # a copy only moves bits
+
+
+def _ok(outcome: tuple[Any, ...]) -> Any:
+    status, *values = outcome
+    if status != cu.CUresult.CUDA_SUCCESS:
+        text = cu.cuGetErrorString(status)[1]
+        raise GpuError(f"{status.name}: {text.decode()}" if text else status.name)
+    return values[0] if values else None
+
+
+def start() -> None:
+    _ok(cu.cuInit(0))
+
+
+def version() -> int:
+    """The newest CUDA that the driver runs, as 1000 × major + 10 × minor."""
+    return int(_ok(cu.cuDriverGetVersion()))
+
+
+def current_device() -> int:
+    return int(_ok(cu.cuCtxGetDevice())) if int(_ok(cu.cuCtxGetCurrent())) else 0
+
+
+def device_name(ordinal: int) -> str:
+    name: bytes = _ok(cu.cuDeviceGetName(256, ordinal))
+    return name.split(b"\0")[0].decode()
+
+
+def attribute(ordinal: int, name: str) -> int:
+    which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_ok(cu.cuDeviceGetAttribute(which, ordinal)))
+
+
+def device_of(pointer: int) -> int:
+    which = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_ok(cu.cuPointerGetAttribute(which, pointer)))
+
+
+@cache
+def _primary_context(ordinal: int) -> Any:
+    """The context that PyTorch, CuPy and Numba use too."""
+    return _ok(cu.cuDevicePrimaryCtxRetain(ordinal))
+
+
+@contextmanager
+def using(ordinal: int) -> Iterator[None]:
+    """Make a GPU current on this thread for a while. The calls below need it."""
+    _ok(cu.cuCtxPushCurrent(_primary_context(ordinal)))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+class Allocation:
+    """GPU memory that is freed with this object."""
+
+    def __init__(self, ordinal: int, nbytes: int) -> None:
+        self.pointer = int(_ok(cu.cuMemAlloc(max(nbytes, 1))))
+        weakref.finalize(self, _free, ordinal, self.pointer).atexit = False
+
+
+def _free(ordinal: int, pointer: int) -> None:
+    with using(ordinal):
+        cu.cuMemFree(pointer)  # waits for the kernels that use it
+
+
+def copy(target: int, source: int, nbytes: int, stream: int) -> None:
+    """Copy between host and GPU, either way, and wait for it."""
+    if nbytes:
+        _ok(cu.cuMemcpyAsync(target, source, nbytes, stream))
+    synchronize(stream)
+
+
+def synchronize(stream: int) -> None:
+    _ok(cu.cuStreamSynchronize(stream))
+
+
+def order_after(stream: int, earlier: int) -> None:
+    """Work put on `stream` from now on waits for what is on `earlier` now. The host does not."""
+    event = _ok(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        _ok(cu.cuEventRecord(event, earlier))
+        _ok(cu.cuStreamWaitEvent(stream, event, 0))
+    finally:
+        cu.cuEventDestroy(event)
+
+
+def variable(function: Any, name: str) -> int:
+    """The address of a global variable of a kernel's module."""
+    return int(_ok(cu.cuModuleGetGlobal(_ok(cu.cuFuncGetModule(function)), name.encode())))
+
+
+def load(cubin: bytes, entry: str, dynamic_shared: int) -> Any:
+    function = _ok(cu.cuModuleGetFunction(_ok(cu.cuModuleLoadData(cubin)), entry.encode()))
+    limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    _ok(cu.cuFuncSetAttribute(function, limit, dynamic_shared))
+    return function
+
+
+def encode(fields: MapFields) -> Any:
+    """A tensor map's 128 bytes."""
+    lines = fields.lines
+    element = _ELEMENT_TYPES[lines.dtype.itemsize]
+    tensor_map = _ok(
+        cu.cuTensorMapEncodeTiled(
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+            2,
+            address_of(lines),
+            [cu.cuuint64_t(size) for size in lines.shape[::-1]],
+            [cu.cuuint64_t(row_pitch(lines))],
+            [cu.cuuint32_t(side) for side in fields.box],
+            [cu.cuuint32_t(1)] * 2,
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            cu.CUtensorMapSwizzle(_SWIZZLE_CODES[fields.swizzle]),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return ctypes.create_string_buffer(ctypes.string_at(tensor_map.getPtr(), 128), 128)
+
+
+def launch(
+    function: Any, sides: tuple[int, ...], shared: int, stream: int, parameters: list[Any]
+) -> None:
+    """Start a kernel. `sides` is the grid's three and the block's three; parameters are ctypes."""
+    pointers = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
+    _ok(cu.cuLaunchKernel(function, *sides, shared, stream, ctypes.addressof(pointers), 0))

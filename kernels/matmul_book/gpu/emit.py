@@ -1,0 +1,104 @@
+"""The back end that parts talk to while a kernel is compiled: instructions become inline PTX."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from string import Template
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from matmul_book.errors import UnsupportedInstruction
+from matmul_book.gpu.branches import with_branches
+from matmul_book.gpu.symbols import F32, I32, I64, Symbol, builder, convert
+from matmul_book.layouts.arithmetic import round_up
+from matmul_book.layouts.dtypes import PTX_NAMES, DType
+from matmul_book.layouts.hardware import Architecture
+from matmul_book.ptx.instruction import Instruction
+
+_REGISTER_TYPES = {"r": I32, "l": I64, "f": F32}
+_SHARED_SPACE = 3
+_SHARED_NAME = "dynamic_shared"
+_SHARED_ALIGNMENT = 1024
+
+
+@dataclass
+class Emitter:
+    """One kernel's compilation."""
+
+    arch: Architecture
+    kernel_name: str
+    shared_bytes: int = 0
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return with_branches(function)(*args, **kwargs)
+
+    def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> Symbol:
+        b = builder.get()
+        if b.module.name.split("$")[0] != self.kernel_name:
+            raise TypeError(
+                "set shared memory aside in the kernel or a part, not a device function"
+            )
+        if _SHARED_NAME not in b.module.globals:
+            empty = ir.ArrayType(ir.IntType(8), 0)
+            memory = ir.GlobalVariable(b.module, empty, _SHARED_NAME, _SHARED_SPACE)
+            memory.linkage, memory.align = "external", _SHARED_ALIGNMENT
+        offset = round_up(self.shared_bytes, alignment)
+        self.shared_bytes = offset + nbytes * count
+        address: Symbol = Symbol(b.ptrtoint(b.module.globals[_SHARED_NAME], I32)) + offset
+        return address
+
+    def execute(self, instruction: Instruction, args: tuple[Any, ...]) -> Any:
+        if not self.arch.includes(instruction.needs):
+            raise UnsupportedInstruction(instruction.missing_from(self.arch))
+        given = dict(zip(instruction.operands, args, strict=True))
+        result = instruction.result
+        outputs: list[str] = []
+        inputs: list[tuple[str, ir.Value]] = []
+        words: dict[str, str] = {}
+        if result and not result.many:
+            outputs, words["result"] = [result.letter], "$0"
+        for name, operand in instruction.operands.items():
+            if operand and operand.many:  # read and written: each input is tied to its output
+                register = _REGISTER_TYPES[operand.letter]
+                inputs = [(str(i), convert(x, register)) for i, x in enumerate(given[name])]
+                outputs = [operand.letter] * len(inputs)
+                words[name] = ", ".join(f"${i}" for i in range(len(outputs)))
+        for name, operand in instruction.operands.items():
+            if operand is None:
+                words[name] = _constant(instruction, name, given[name])
+            elif not operand.many:
+                words[name] = f"${len(outputs) + len(inputs)}"
+                inputs.append(
+                    (operand.letter, convert(given[name], _REGISTER_TYPES[operand.letter]))
+                )
+        results = _inline_asm(Template(instruction.text).substitute(words), outputs, inputs)
+        if result is None:
+            return None
+        return tuple(results) if result.many else results[0]
+
+
+def _constant(instruction: Instruction, name: str, value: Any) -> str:
+    if isinstance(value, Symbol):
+        raise TypeError(f"{instruction.name}'s `{name}` must be known when the kernel is compiled")
+    if isinstance(value, np.dtype):
+        return PTX_NAMES[value]
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _inline_asm(text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]]) -> list[Symbol]:
+    b = builder.get()
+    types = [_REGISTER_TYPES[letter] for letter in outputs]
+    if len(types) > 1:
+        returns = ir.LiteralStructType(types)
+    else:
+        returns = types[0] if types else ir.VoidType()
+    constraints = [f"={letter}" for letter in outputs] + [letter for letter, _ in inputs]
+    values = [value for _, value in inputs]
+    signature = ir.FunctionType(returns, [value.type for value in values])
+    # Volatile and touching memory: the compiler keeps instructions in the order they were written.
+    asm = ir.InlineAsm(signature, text, ",".join([*constraints, "~{memory}"]), side_effect=True)
+    call = b.call(asm, values, attrs=("convergent",))
+    if len(types) > 1:
+        return [Symbol(b.extract_value(call, i)) for i in range(len(types))]
+    return [Symbol(call)] if types else []

@@ -1,0 +1,100 @@
+"""What this machine has. Each function returns it, or raises Unavailable with the fix."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+
+from matmul_book.errors import GpuError, Unavailable
+from matmul_book.layouts.hardware import HOPPER, Architecture
+
+_INSTALL = 'in the checkout, run pip install ".[cu13]" (or ".[cu12]" for a driver older than 580)'
+
+
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    name: str
+    arch: Architecture
+    multiprocessors: int
+    l2_bytes: int
+
+
+def _require_numba_cuda() -> None:
+    from numba import cuda
+
+    if getattr(cuda, "implementation", None) == "NVIDIA":
+        return
+    if sys.platform == "darwin":
+        raise Unavailable("NVIDIA's compiler does not exist for macOS; use a Linux machine")
+    raise Unavailable(f"numba-cuda is not installed; {_INSTALL}")
+
+
+@cache
+def find_ptxas() -> str:
+    _require_numba_cuda()
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if path := find_nvidia_binary_utility("ptxas") or shutil.which("ptxas"):
+        return str(path)
+    raise Unavailable(f"NVIDIA's assembler, ptxas, was not found; {_INSTALL}")
+
+
+def require_compiler() -> None:
+    find_ptxas()
+    from numba.cuda.cudadrv import nvvm
+
+    if not nvvm.is_available():
+        raise Unavailable(f"NVIDIA's compiler library, NVVM, was not found; {_INSTALL}")
+
+
+def find_gpu(ordinal: int | None = None) -> Gpu:
+    """The GPU of that number. With none given, the one this thread is using, or else the first."""
+    if problem := _driver_problem():
+        raise Unavailable(problem)
+    from matmul_book.gpu import driver
+
+    return _describe(driver.current_device() if ordinal is None else ordinal)
+
+
+@cache
+def _driver_problem() -> str | None:
+    try:
+        _require_numba_cuda()
+        from matmul_book.gpu import driver
+
+        try:
+            driver.start()
+        except GpuError as error:
+            return f"no GPU is usable ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        except RuntimeError:  # the driver's library could not be loaded
+            return "no NVIDIA driver was found; install one, or use a machine with an NVIDIA GPU"
+        require_compiler()
+        from numba.cuda.cudadrv import nvrtc
+
+        toolkit, supported = nvrtc._get_nvrtc_version()[0], driver.version() // 1000
+    except Unavailable as error:
+        return str(error)
+    if toolkit > supported:
+        return (
+            f"the driver runs CUDA {supported} but the compiler is CUDA {toolkit}; update the "
+            f'driver, or run pip install ".[cu{supported}]" in a fresh environment'
+        )
+    return None
+
+
+@cache
+def _describe(ordinal: int) -> Gpu:
+    from matmul_book.gpu import driver
+
+    def attribute(name: str) -> int:
+        return driver.attribute(ordinal, name)
+
+    capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    return Gpu(
+        ordinal,
+        driver.device_name(ordinal),
+        Architecture(capability, specific=capability == HOPPER.capability),
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("L2_CACHE_SIZE"),
+    )

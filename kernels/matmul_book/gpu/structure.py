@@ -1,0 +1,102 @@
+"""Splits a value into what is fixed at compile time and the numbers that travel in registers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from llvmlite import ir
+
+from matmul_book.gpu.symbols import BOOL, I64, NUMBERS, Symbol, builder, convert, type_of
+from matmul_book.ptx.part import Part
+from matmul_book.ptx.tensor_map import MapFields
+
+TENSOR_MAP = ir.ArrayType(I64, 16).as_pointer()
+
+
+@dataclass(frozen=True)
+class Leaf:
+    type: ir.Type
+
+
+@dataclass(frozen=True)
+class Fixed:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A tuple, a part or a bound method."""
+
+    kind: type
+    names: tuple[str, ...]
+    children: tuple["Structure", ...]
+
+
+Structure = Leaf | Fixed | Branch
+
+
+def flatten(value: Any, leaves: list[Any]) -> Structure:
+    """The structure of `value`. Its numbers and tensor maps are appended to `leaves`."""
+    if isinstance(value, (Symbol, MapFields, *NUMBERS)):
+        leaves.append(value)
+        return Leaf(TENSOR_MAP if isinstance(value, MapFields) else type_of(value))
+    kind: type
+    names: tuple[str, ...] = ()
+    if isinstance(value, Part):
+        kind, names, children = type(value), tuple(vars(value)), tuple(vars(value).values())
+    elif isinstance(value, MethodType):
+        kind, children = MethodType, (value.__func__, value.__self__)
+    elif isinstance(value, tuple):
+        kind, children = type(value) if hasattr(value, "_fields") else tuple, value
+    else:
+        try:
+            hash(value)
+        except TypeError:
+            raise TypeError(
+                f"a {type(value).__name__} cannot pass between a kernel and a part: use numbers, "
+                "tuples, parts and frozen dataclasses"
+            ) from None
+        return Fixed(value)
+    return Branch(kind, names, tuple(flatten(child, leaves) for child in children))
+
+
+def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if isinstance(structure, Leaf):
+        return next(leaves)
+    if isinstance(structure, Fixed):
+        return structure.value
+    children = [rebuild(child, leaves) for child in structure.children]
+    if structure.kind is tuple:
+        return _RegisterTuple(children)
+    if not issubclass(structure.kind, Part):
+        return structure.kind(*children)
+    instance = object.__new__(structure.kind)
+    vars(instance).update(zip(structure.names, children, strict=True))
+    return instance
+
+
+def leaf_types(structure: Structure) -> list[ir.Type]:
+    if isinstance(structure, Branch):
+        return [leaf for child in structure.children for leaf in leaf_types(child)]
+    return [structure.type] if isinstance(structure, Leaf) else []
+
+
+class _RegisterTuple(tuple[Any, ...]):
+    """Registers have no addresses, so a run-time index becomes a chain of selects."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, Symbol):
+            return super().__getitem__(index)
+        chosen: list[Any] = []
+        structure = flatten(self[0], chosen)
+        for position, item in enumerate(self[1:], 1):
+            leaves: list[Any] = []
+            if flatten(item, leaves) != structure:
+                raise TypeError("a tuple of different kinds of thing needs a constant index")
+            here = convert((index == position) | (index == position - len(self)), BOOL)
+            chosen = [
+                Symbol(builder.get().select(here, new.value, old.value))
+                for new, old in zip(leaves, chosen, strict=True)
+            ]
+        return rebuild(structure, iter(chosen))

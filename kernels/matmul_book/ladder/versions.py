@@ -1,0 +1,95 @@
+"""The list of versions: each one's kernel, parameters and needs."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from types import ModuleType
+from typing import Any
+
+from matmul_book.ladder import (
+    v0_plain,
+    v0_tiled,
+    v1_tensor_cores,
+    v2_pipelining,
+    v3_rasterization,
+    v4_tma_epilogue,
+)
+from matmul_book.layouts.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from matmul_book.layouts.hardware import ANY_GPU, HOPPER, Architecture
+from matmul_book.parts import GroupedTiling, Launch, RingTiling, Square, StagedTiling, Tiling
+
+
+@dataclass(frozen=True, repr=False)
+class Version:
+    """A rung of the ladder, with its parameters. `mb.configure` returns one."""
+
+    name: str
+    idea: str
+    module: ModuleType
+    cfg: Square | Tiling
+    uses_tma: bool = True
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in asdict(self.cfg).items())
+        return f"<{self.name}{self._edited}: {settings}>"
+
+    @property
+    def label(self) -> str:
+        """The name, and whatever differs from the book's version of that name."""
+        usual = asdict(VERSIONS[self.name].cfg)
+        changes = (f" {k}={v}" for k, v in asdict(self.cfg).items() if v != usual.get(k))
+        return f"{self.name}{self._edited}{''.join(changes)}"
+
+    @property
+    def _edited(self) -> str:
+        return "" if self.module is VERSIONS[self.name].module else " edited"
+
+    @property
+    def kernel(self) -> Any:
+        """The `@cuda.jit` function."""
+        return self.module.kernel
+
+    @property
+    def needs(self) -> Architecture:
+        return HOPPER if self.uses_tma else ANY_GPU
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return (FLOAT16, BFLOAT16) if self.uses_tma else (FLOAT16, BFLOAT16, FLOAT32)
+
+    def launch(self, a: Any, b: Any, c: Any) -> Launch:
+        """The launch that sets `c` to `a @ b`. Unlike `mb.matmul`, it repacks nothing."""
+        launch: Launch = self.module.launch(a, b, c, self.cfg)
+        return launch
+
+
+VERSIONS = {
+    version.name: version
+    for version in (
+        Version("v0", "one thread an element", v0_plain, Square(), uses_tma=False),
+        Version("v0_tiled", "shared-memory tiles", v0_tiled, Square(), uses_tma=False),
+        Version("v1", "tensor cores", v1_tensor_cores, Tiling()),
+        Version("v2", "pipelining", v2_pipelining, RingTiling()),
+        Version("v3", "rasterization", v3_rasterization, GroupedTiling()),
+        Version("v4", "TMA epilogue", v4_tma_epilogue, StagedTiling()),
+    )
+}
+
+
+def configure(version: str | Version, **parameters: int) -> Version:
+    """A version with other parameters, to pass wherever a version's name can go.
+
+    V0 takes `tile`. V1 takes `tile_m`, `tile_n` and `tile_k`; V2 adds `stages`; V3 and V4 add
+    `group`. A choice that the hardware cannot run raises ValueError.
+    """
+    if isinstance(version, str):
+        if version not in VERSIONS:
+            raise ValueError(f"unknown version {version!r}; choose from {', '.join(VERSIONS)}")
+        version = VERSIONS[version]
+    elif not isinstance(version, Version):
+        raise TypeError(f"version must be a name such as 'v4', not {version!r}")
+    if not parameters:
+        return version
+    known = [field.name for field in fields(version.cfg)]
+    for name in parameters:
+        if name not in known:
+            raise TypeError(f"{version.name} has no parameter {name!r}; it has {', '.join(known)}")
+    return replace(version, cfg=replace(version.cfg, **parameters))

@@ -1,0 +1,59 @@
+"""The sizes and limits of NVIDIA GPUs that kernels depend on."""
+
+from dataclasses import dataclass
+
+WARP = 32
+WARPGROUP = 128
+MAX_BLOCK_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65535, 65535)
+REGISTERS_PER_SM = 65536
+
+# Shared memory that one block may ask for, in KiB (CUDA Programming Guide, compute capabilities).
+_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99}
+_SHARED_KIB_ANYWHERE = 48
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A compilation target. The `a` of sm_90a unlocks instructions that only that chip has."""
+
+    capability: int
+    specific: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "Architecture":
+        if not isinstance(name, str):
+            raise TypeError(f"arch must be a string such as 'sm_90a', not {type(name).__name__}")
+        known = [cls(c, a) for c in _SHARED_KIB for a in (False, True) if c >= 90 or not a]
+        for architecture in known:
+            if str(architecture) == name:
+                return architecture
+        raise ValueError(f"unknown arch {name!r}; choose from {', '.join(map(str, known))}")
+
+    def __str__(self) -> str:
+        return f"sm_{self.capability}{'a' * self.specific}"
+
+    @property
+    def shared_bytes(self) -> int:
+        return 1024 * _SHARED_KIB.get(self.capability, _SHARED_KIB_ANYWHERE)
+
+    def too_much_shared(self, nbytes: int) -> str:
+        return (
+            f"the kernel needs {nbytes:,} bytes of shared memory, "
+            f"and a block on {self} has {self.shared_bytes:,}"
+        )
+
+    def includes(self, needed: "Architecture") -> bool:
+        """Whether code written for `needed` runs here."""
+        return self == needed if needed.specific else self.capability >= needed.capability
+
+
+ANY_GPU = Architecture(50)
+SM_80 = Architecture(80)
+SM_90 = Architecture(90)
+HOPPER = Architecture(90, specific=True)
+
+
+def registers_at_launch(threads: int) -> int:
+    """Each thread's share of the register file when one block has a multiprocessor to itself."""
+    return min(256, REGISTERS_PER_SM // threads // 8 * 8)

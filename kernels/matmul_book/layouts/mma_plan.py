@@ -1,0 +1,98 @@
+"""From a product of whole tiles to the wgmma instructions that compute it, and the verifier."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from matmul_book.layouts.descriptors import Descriptor, address_field
+from matmul_book.layouts.dtypes import BFLOAT16, FLOAT16, FLOAT32, PTX_NAMES, DType
+from matmul_book.layouts.swizzle import CHUNK
+from matmul_book.layouts.tiles import TileLayout
+
+WGMMA_M = 64
+WGMMA_K_BYTES = 32
+WGMMA_INPUTS = (FLOAT16, BFLOAT16)
+
+
+@dataclass(frozen=True)
+class MmaShape:
+    """One wgmma: (64, k) times (k, n), added to float32."""
+
+    n: int
+    dtype: DType
+
+    @property
+    def k(self) -> int:
+        return WGMMA_K_BYTES // self.dtype.itemsize
+
+    def __str__(self) -> str:
+        inputs = PTX_NAMES[self.dtype]
+        return f"m{WGMMA_M}n{self.n}k{self.k}.f32.{inputs}.{inputs}"
+
+
+class MmaStep(NamedTuple):
+    """One instruction of a plan. Add a tile's address to `a` or `b` to get its descriptor."""
+
+    band: int  # which 64 rows of the accumulator
+    k: int  # the first column of A, and row of B
+    a: int
+    b: int
+
+
+@dataclass(frozen=True)
+class MmaPlan:
+    shape: MmaShape
+    transposed: tuple[bool, bool]  # PTX's word for an A or B whose lines don't run along K
+    steps: tuple[MmaStep, ...]
+
+
+def verify_accumulator(rows: int, cols: int) -> None:
+    if rows < WGMMA_M or rows % WGMMA_M:
+        raise ValueError(f"wgmma computes 64 rows at a time, so M cannot be {rows}")
+    if cols % 8 or not 8 <= cols <= 256:
+        raise ValueError(f"wgmma's N must be a multiple of 8 from 8 to 256, not {cols}")
+
+
+def verify_mma(shape: tuple[int, int], dtype: DType, a: TileLayout, b: TileLayout) -> None:
+    """Raise unless wgmma can add `a @ b` to an accumulator of this shape and type."""
+    (m, k), (k_of_b, n) = a.shape, b.shape
+    if a.dtype != b.dtype:
+        raise TypeError(f"wgmma needs A and B of one type, but A is {a.dtype} and B is {b.dtype}")
+    if a.dtype not in WGMMA_INPUTS:
+        raise TypeError(f"warpgroup_mma multiplies float16 or bfloat16, not {a.dtype}")
+    if dtype != FLOAT32:
+        raise TypeError(f"warpgroup_mma accumulates {a.dtype} products in float32, not {dtype}")
+    if k != k_of_b:
+        raise ValueError(f"A is {m}×{k} and B is {k_of_b}×{n}: A's columns must match B's rows")
+    verify_accumulator(m, n)
+    if shape != (m, n):
+        raise ValueError(f"A @ B is {m}×{n}, but the accumulator is {shape[0]}×{shape[1]}")
+    depth = WGMMA_K_BYTES // a.dtype.itemsize
+    if k % depth:
+        raise ValueError(f"wgmma takes {depth} {a.dtype} along K at a time, so K cannot be {k}")
+    for name, layout in ("A", a), ("B", b):
+        if not layout.swizzle and layout.line_bytes != CHUNK:
+            raise ValueError(
+                f"{name} is laid out in unswizzled lines of {layout.line_bytes} bytes, which a "
+                "descriptor cannot describe: give it a swizzle of 32, 64 or 128 bytes"
+            )
+
+
+@cache
+def plan_mma(shape: tuple[int, int], dtype: DType, a: TileLayout, b: TileLayout) -> MmaPlan:
+    """Verify `a @ b`, pick the instruction, and step the descriptors through the tiles."""
+    verify_mma(shape, dtype, a, b)
+    instruction = MmaShape(shape[1], a.dtype)
+    a_k_major, b_k_major = a.order == "C", b.order == "F"
+    a_start, b_start = Descriptor.of(a, a_k_major).encode(), Descriptor.of(b, b_k_major).encode()
+    steps = tuple(
+        MmaStep(
+            band,
+            k,
+            a_start + address_field(a.unswizzled_offset(band * WGMMA_M, k)),
+            b_start + address_field(b.unswizzled_offset(k, 0)),
+        )
+        for k in range(0, a.shape[1], instruction.k)
+        for band in range(shape[0] // WGMMA_M)
+    )
+    return MmaPlan(instruction, (not a_k_major, not b_k_major), steps)

@@ -1,0 +1,104 @@
+"""Matrices in global memory: which ones TMA can address, and how much memory they span."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from matmul_book.layouts.arithmetic import round_up
+from matmul_book.layouts.swizzle import CHUNK
+
+_MAX_PITCH = 2**40
+
+
+class Strided(Protocol):
+    """What a NumPy array and an array on the GPU have in common. Strides are in bytes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def T(self) -> "Strided": ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+def address_of(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.pointer)
+
+
+def span(array: Strided) -> tuple[int, int]:
+    """The first byte that an array occupies, and the one after its last."""
+    start = address_of(array)
+    if 0 in array.shape:
+        return start, start
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    return (
+        start + sum(reach for reach in reaches if reach < 0),
+        start + sum(reach for reach in reaches if reach > 0) + array.dtype.itemsize,
+    )
+
+
+def may_overlap(first: Strided, second: Strided) -> bool:
+    (start, end), (other_start, other_end) = span(first), span(second)
+    return start < other_end and other_start < end
+
+
+def overlaps_itself(matrix: Strided) -> bool:
+    """Whether two elements could share bytes, as those of a broadcast array do."""
+    if 0 in matrix.shape:
+        return False
+    reach = matrix.dtype.itemsize
+    for stride, size in sorted(zip(map(abs, matrix.strides), matrix.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def is_aligned(array: Strided) -> bool:
+    """Whether every element starts on a multiple of its own size, as a GPU's loads require."""
+    return all(n % array.dtype.itemsize == 0 for n in (address_of(array), *array.strides))
+
+
+def row_pitch(matrix: Strided) -> int:
+    """Bytes from one row to the next. A lone row's stride means nothing, so it gets a legal one."""
+    rows, cols = matrix.shape
+    return matrix.strides[0] if rows > 1 else round_up(cols * matrix.dtype.itemsize, CHUNK)
+
+
+def tma_obstacle(matrix: Strided) -> str | None:
+    """Why TMA cannot read this matrix row by row, or None if it can."""
+    rows, cols = matrix.shape
+    itemsize, pitch = matrix.dtype.itemsize, row_pitch(matrix)
+    if not rows or not cols:
+        return "it is empty"
+    if cols > 1 and matrix.strides[1] != itemsize:
+        return f"neither its rows nor its columns are contiguous (strides {matrix.strides})"
+    if address_of(matrix) % CHUNK:
+        return f"it starts {address_of(matrix) % CHUNK} bytes past a multiple of 16"
+    if pitch % CHUNK:
+        return f"its lines are {pitch} bytes apart, which is not a multiple of 16"
+    if not cols * itemsize <= pitch < _MAX_PITCH:
+        return f"its lines are {pitch} bytes apart, and must be from {cols * itemsize} to 2**40"
+    return None
+
+
+def tma_order(matrix: Strided) -> str | None:
+    """The order, "C" or "F", in which TMA can read this matrix; None if there is none."""
+    if not tma_obstacle(matrix):
+        return "C"
+    return None if tma_obstacle(matrix.T) else "F"
+
+
+def nearest_order(matrix: Strided) -> str:
+    """Whether a matrix is closer to row-major or to column-major."""
+    if 1 in matrix.shape:
+        return "C" if matrix.shape[0] == 1 else "F"
+    return "F" if abs(matrix.strides[0]) < abs(matrix.strides[1]) else "C"
+
+
+def padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
+    """`shape`, widened until a row is a multiple of 16 bytes."""
+    return shape[0], round_up(shape[1], CHUNK // dtype.itemsize)

@@ -1,0 +1,86 @@
+"""Epilogues: two ways to get an accumulator from registers into C."""
+
+from itertools import product
+from typing import Any
+
+from matmul_book.layouts.fragments import accumulator_position, stmatrix_position
+from matmul_book.layouts.mma_plan import WGMMA_M
+from matmul_book.parts.mma import Accumulator
+from matmul_book.parts.tiles import TensorMap, Tile, Tiles, tma_store
+from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
+from matmul_book.ptx.arithmetic import pack
+from matmul_book.ptx.memory import fence_proxy_async, stmatrix, store_global
+from matmul_book.ptx.part import part
+from matmul_book.ptx.tma import commit_stores, wait_for_stores
+
+STAGING_BUFFERS = 2  # for each warpgroup: one to fill while TMA drains the other
+
+
+@part
+def store_direct(g_c: Any, row: int, col: int, r_acc: Accumulator) -> None:
+    """Each thread writes its own elements to `g_c[row:, col:]`, two at a time.
+
+    `g_c` is a row-major float16 or bfloat16 array with an even number of columns.
+    """
+    _require_16_bits(g_c.dtype)
+    my_row, my_col = accumulator_position(thread_in_warpgroup(), 0)
+    for band, registers in enumerate(r_acc.bands):
+        for i in range(0, len(registers), 2):
+            down, right = accumulator_position(0, i)
+            r, c = row + my_row + band * WGMMA_M + down, col + my_col + right
+            pair = pack(registers[i], registers[i + 1], g_c.dtype)
+            if (r < g_c.shape[0]) & (c < g_c.shape[1]):
+                store_global(g_c.address_of(r, c), pair)
+
+
+@part
+def store_staged(
+    g_c: TensorMap, row: int, col: int, r_acc: Accumulator, s_c: Tiles, warpgroup: int
+) -> None:
+    """A warpgroup sends its accumulator to `g_c[row:, col:]` through shared memory, in slices.
+
+    A slice is one of `g_c`'s tiles. `s_c` holds `STAGING_BUFFERS` of them for each warpgroup.
+    """
+    leader = leads_warpgroup()
+    for i, (down, right) in enumerate(_slices(r_acc, s_c)):
+        s_slice = s_c[warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS]
+        if i >= STAGING_BUFFERS:
+            if leader:
+                wait_for_stores(STAGING_BUFFERS - 1)  # the last store from this buffer has read it
+            sync_warpgroup()  # only the leader knew that
+        write_slice(s_slice, r_acc, down, right)
+        fence_proxy_async()  # each thread shows its own writes to TMA
+        sync_warpgroup()  # the slice is whole
+        if leader:
+            tma_store(g_c, row + down, col + right, s_slice)
+            commit_stores()
+    if leader:
+        wait_for_stores(0)  # shared memory is gone once the block ends
+
+
+@part
+def write_slice(s_slice: Tile, r_acc: Accumulator, down: int, right: int) -> None:
+    """Round the slice of `r_acc` whose corner is (down, right), and write it to a tile."""
+    registers, dtype = r_acc.bands[down // WGMMA_M], s_slice.layout.dtype
+    my_row, my_col = stmatrix_position(thread_in_warpgroup())
+    for col in range(0, s_slice.layout.shape[1], 16):
+        first = (right + col) // 2  # 16 columns take 8 registers
+        pairs = [pack(registers[i], registers[i + 1], dtype) for i in range(first, first + 8, 2)]
+        stmatrix(s_slice.address_of(my_row, my_col + col), *pairs)
+
+
+def _slices(r_acc: Accumulator, s_c: Tiles) -> list[tuple[int, int]]:
+    """The corner of each slice."""
+    (rows, cols), (height, width) = r_acc.shape, s_c.layout.shape
+    _require_16_bits(s_c.layout.dtype)
+    if s_c.layout.order != "C" or height != WGMMA_M or width % 16 or cols % width:
+        raise ValueError(
+            f"C's tiles must be row-major, with {WGMMA_M} rows and a multiple of 16 columns that "
+            f"divides the accumulator's {cols}; these are {height}×{width}, order {s_c.layout.order}"
+        )
+    return list(product(range(0, rows, height), range(0, cols, width)))
+
+
+def _require_16_bits(dtype: Any) -> None:
+    if dtype.name not in ("float16", "bfloat16"):
+        raise TypeError(f"this epilogue writes float16 or bfloat16, and C is {dtype}")

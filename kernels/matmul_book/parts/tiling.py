@@ -1,0 +1,181 @@
+"""The parameters of a kernel, and the rules that the hardware sets for them."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+from matmul_book.layouts.arithmetic import ceil_div, whole_number
+from matmul_book.layouts.hardware import HOPPER, MAX_BLOCK_THREADS, WARPGROUP, registers_at_launch
+from matmul_book.layouts.mma_plan import WGMMA_M, verify_accumulator
+from matmul_book.parts.epilogues import STAGING_BUFFERS
+from matmul_book.ptx.mbarrier import MBARRIER_BYTES
+from matmul_book.ptx.tensor_map import MAX_BOX_SIDE
+
+_ITEMSIZE = 2
+_WORKING_REGISTERS = 32  # for addresses and counters, beside the accumulator
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(
+                self, field.name, whole_number(field.name, getattr(self, field.name))
+            )
+        self.verify()
+
+    def verify(self) -> None:
+        """Raise ValueError, with the rule and the numbers, if no GPU could run this."""
+
+
+@dataclass(frozen=True)
+class Square(_Parameters):
+    """V0's parameter: a block is `tile` × `tile` threads, one for each element of its tile."""
+
+    tile: int = 16
+
+    def verify(self) -> None:
+        if self.tile**2 > MAX_BLOCK_THREADS:
+            raise ValueError(
+                f"a block has at most {MAX_BLOCK_THREADS} threads, "
+                f"and tile={self.tile} needs {self.tile**2}"
+            )
+
+    @property
+    def tile_shape(self) -> tuple[int, int, int]:
+        return self.tile, self.tile, self.tile
+
+
+@dataclass(frozen=True)
+class Tiling(_Parameters):
+    """V1's parameters: a block computes `tile_m` × `tile_n` of C, `tile_k` along K a step."""
+
+    tile_m: int = 128
+    tile_n: int = 256
+    tile_k: int = 64
+
+    @property
+    def tile_shape(self) -> tuple[int, int, int]:
+        return self.tile_m, self.tile_n, self.tile_k
+
+    @cached_property
+    def consumers(self) -> int:
+        """Warpgroups that multiply: two if the rows halve into 64s, otherwise one for each 64."""
+        return 2 if self.tile_m % (2 * WGMMA_M) == 0 else self.tile_m // WGMMA_M
+
+    @cached_property
+    def strip(self) -> int:
+        """Rows of the tile that one consumer computes."""
+        return self.tile_m // self.consumers
+
+    @property
+    def threads(self) -> int:
+        return WARPGROUP * self.consumers
+
+    @property
+    def consumer_registers(self) -> int:
+        return registers_at_launch(self.threads)
+
+    @cached_property
+    def step_bytes(self) -> int:
+        """One tile of A and one of B."""
+        return (self.tile_m + self.tile_n) * self.tile_k * _ITEMSIZE
+
+    def tiles(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """How many rows and columns of tiles cover a C of this shape."""
+        return ceil_div(shape[0], self.tile_m), ceil_div(shape[1], self.tile_n)
+
+    def steps(self, k: int) -> int:
+        """How many steps cover K."""
+        return ceil_div(k, self.tile_k)
+
+    def shared_memory(self) -> dict[str, int]:
+        """What a block keeps in shared memory, in bytes."""
+        return {"tiles of A and B": self.step_bytes, "a barrier": MBARRIER_BYTES}
+
+    def verify(self) -> None:
+        verify_accumulator(self.tile_m, self.tile_n)
+        if self.tile_k % 16:
+            raise ValueError(f"wgmma takes 16 along K at a time, so tile_k cannot be {self.tile_k}")
+        if max(self.tile_shape) > MAX_BOX_SIDE:
+            raise ValueError(
+                f"TMA moves at most {MAX_BOX_SIDE} elements a side, so the tile cannot be "
+                f"{self.tile_m}×{self.tile_n}×{self.tile_k}"
+            )
+        accumulator = self.strip * self.tile_n // WARPGROUP
+        if accumulator + _WORKING_REGISTERS > self.consumer_registers:
+            raise ValueError(
+                f"a {self.tile_m}×{self.tile_n} tile takes {accumulator} registers a thread for "
+                f"the accumulator and {_WORKING_REGISTERS} to work with, but in a block of "
+                f"{self.threads} threads a consumer can have {self.consumer_registers}"
+            )
+        uses = self.shared_memory()
+        if sum(uses.values()) > HOPPER.shared_bytes:
+            raise ValueError(
+                f"a block has {HOPPER.shared_bytes:,} bytes of shared memory, and this needs "
+                f"{sum(uses.values()):,}: " + ", ".join(f"{n:,} for {x}" for x, n in uses.items())
+            )
+
+
+@dataclass(frozen=True)
+class RingTiling(Tiling):
+    """V2's parameters: V1's, and a ring of `stages` that one more warpgroup keeps filled."""
+
+    stages: int = 4
+
+    @property
+    def threads(self) -> int:
+        return WARPGROUP * (self.consumers + 1)
+
+    @property
+    def lag(self) -> int:
+        """How many products a consumer leaves running while it fetches the next stage."""
+        return min(1, self.stages - 1)
+
+    @property
+    def producer_registers(self) -> int:
+        return 40
+
+    @property
+    def consumer_registers(self) -> int:
+        """An equal share of what the producer leaves."""
+        pool = registers_at_launch(self.threads) * (self.consumers + 1) - self.producer_registers
+        return min(256, pool // self.consumers // 8 * 8)
+
+    def shared_memory(self) -> dict[str, int]:
+        return {
+            f"{self.stages} stages of {self.step_bytes:,}": self.stages * self.step_bytes,
+            "barriers": 2 * self.stages * MBARRIER_BYTES,
+        }
+
+
+@dataclass(frozen=True)
+class GroupedTiling(RingTiling):
+    """V3's parameters: V2's, and tiles taken in groups of `group` rows."""
+
+    group: int = 16
+
+
+@dataclass(frozen=True)
+class StagedTiling(GroupedTiling):
+    """V4's parameters: the same as V3's, with room left to stage C in shared memory."""
+
+    @property
+    def slice_shape(self) -> tuple[int, int]:
+        """The piece of C that one TMA store moves."""
+        return WGMMA_M, math.gcd(self.tile_n, 64)
+
+    @property
+    def slice_buffers(self) -> int:
+        return STAGING_BUFFERS * self.consumers
+
+    def shared_memory(self) -> dict[str, int]:
+        staging = self.slice_buffers * math.prod(self.slice_shape) * _ITEMSIZE
+        return super().shared_memory() | {"slices of C": staging}
+
+    def verify(self) -> None:
+        if self.tile_n % 16:
+            raise ValueError(
+                f"stmatrix writes 16 columns at once, so tile_n cannot be {self.tile_n}"
+            )
+        super().verify()

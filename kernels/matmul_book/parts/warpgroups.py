@@ -1,0 +1,56 @@
+"""Warpgroups: the teams of 128 threads that a Hopper kernel gives its jobs to."""
+
+from matmul_book.layouts.hardware import WARPGROUP
+from matmul_book.ptx.part import part
+from matmul_book.ptx.threads import (
+    broadcast,
+    named_barrier,
+    setmaxnreg_dec,
+    setmaxnreg_inc,
+    thread_index,
+)
+
+__tracebackhide__ = True
+
+
+@part
+def warpgroup_index() -> int:
+    """Which warpgroup of its block this thread is in. All lanes of a warp must call it."""
+    # The broadcast tells the assembler that a warp's lanes agree, which wgmma relies on.
+    return broadcast(thread_index() // WARPGROUP)
+
+
+@part
+def thread_in_warpgroup() -> int:
+    """From 0 to 127."""
+    return thread_index() % WARPGROUP
+
+
+@part
+def leads_warpgroup() -> bool:
+    """True in one thread of each warpgroup, for jobs that must be done once."""
+    return thread_in_warpgroup() == 0
+
+
+@part
+def sync_warpgroup() -> None:
+    """`cuda.syncthreads()` for this warpgroup alone."""
+    named_barrier(1 + thread_index() // WARPGROUP, WARPGROUP)
+
+
+@part
+def shrink_registers(count: int) -> None:
+    """This warpgroup keeps `count` registers a thread, and frees the rest for the others."""
+    setmaxnreg_dec(_legal(count))
+
+
+@part
+def grow_registers(count: int) -> None:
+    """This warpgroup grows to `count` registers a thread, once the others have freed them."""
+    setmaxnreg_inc(_legal(count))
+
+
+def _legal(count: int) -> int:
+    if count % 8 or not 24 <= count <= 256:
+        raise ValueError(f"a thread's registers are a multiple of 8 from 24 to 256, not {count}")
+    return count

@@ -1,0 +1,26 @@
+"""Arithmetic that Python has no operator for."""
+
+import numpy as np
+
+from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.hardware import SM_80
+from matmul_book.ptx.instruction import B32, F32, instruction
+from matmul_book.ptx.machine import Thread
+
+
+@instruction("mul.hi.u32 $result, $x, $y;")
+def multiply_high(thread: Thread, x: B32, y: B32) -> B32:
+    """The upper half of the 64-bit product of two unsigned numbers."""
+    return (x % 2**32) * (y % 2**32) >> 32
+
+
+@instruction("{ .reg .pred p; setp.ne.b32 p, $condition, 0; selp.b32 $result, $x, $y, p; }")
+def select(thread: Thread, condition: B32, x: B32, y: B32) -> B32:
+    """`x if condition else y`, for integers, with no branch."""
+    return x if condition else y
+
+
+@instruction("cvt.rn.${dtype}x2.f32 $result, $high, $low;", needs=SM_80)
+def pack(thread: Thread, low: F32, high: F32, dtype: DType) -> B32:
+    """Round two float32 numbers to a 16-bit type, and put both in one register."""
+    return int.from_bytes(np.array((low, high), dtype).tobytes(), "little", signed=True)

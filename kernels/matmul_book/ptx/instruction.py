@@ -1,0 +1,78 @@
+"""How one hardware instruction becomes a Python function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from matmul_book.layouts.hardware import ANY_GPU, Architecture
+from matmul_book.ptx.backend import current
+from matmul_book.ptx.part import mark
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What kind of register an operand travels in, by its letter in inline assembly."""
+
+    letter: str
+    per_thread: bool = False  # where threads act together: may each bring its own value?
+    many: bool = False  # a tuple of registers, updated in place
+
+
+# An argument with any other annotation is a constant, written into the instruction's text.
+B32 = Annotated[int, Operand("r")]
+B64 = Annotated[Any, Operand("l")]
+F32 = Annotated[float, Operand("f")]
+EachB32 = Annotated[list[int], Operand("r", per_thread=True)]
+Registers = Annotated[Any, Operand("f", many=True)]
+EachRegisters = Annotated[list[Any], Operand("f", per_thread=True, many=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    name: str
+    text: str
+    model: Callable[..., Any]
+    operands: dict[str, Operand | None]
+    result: Operand | None
+    needs: Architecture
+    together: int
+
+    def missing_from(self, arch: Architecture) -> str:
+        """Why `arch` cannot run this instruction."""
+        who = f"only {self.needs} has" if self.needs.specific else f"arrived with {self.needs}"
+        return f"{arch} has no {self.name}, which {who}"
+
+
+def _operand(annotation: Any) -> Operand | None:
+    return next(iter(getattr(annotation, "__metadata__", ())), None)
+
+
+def instruction(
+    text: str, *, needs: Architecture = ANY_GPU, together: int = 1
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Define an instruction from its PTX `text` and, below, the Python that models it.
+
+    In the text, `$name` stands for the argument of that name and `$result` for what is returned.
+    The model's first argument is the thread that runs it, or the group when `together` threads
+    must issue it at once. Kernels leave that argument out.
+    """
+
+    def define(model: Callable[..., Any]) -> Callable[..., Any]:
+        full = inspect.signature(model, eval_str=True)
+        signature = full.replace(parameters=list(full.parameters.values())[1:])
+        operands = {name: _operand(p.annotation) for name, p in signature.parameters.items()}
+        result = _operand(signature.return_annotation)
+        spec = Instruction(model.__name__, text, model, operands, result, needs, together)
+
+        @functools.wraps(model)
+        def issue(*args: Any, **kwargs: Any) -> Any:
+            if kwargs or len(args) != len(operands):
+                args = signature.bind(*args, **kwargs).args
+            return current.get().execute(spec, args)
+
+        issue.__dict__.update(instruction=spec, __signature__=signature)
+        return mark(issue)
+
+    return define

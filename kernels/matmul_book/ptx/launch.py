@@ -1,0 +1,62 @@
+"""A kernel together with all that it takes to start it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from matmul_book.layouts.arithmetic import whole_number
+from matmul_book.layouts.hardware import MAX_BLOCK_THREADS, MAX_GRID
+
+Extent = int | tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Numba's `kernel[grid, block](*args)`, held as a value, to be run, simulated or compiled.
+
+    `args` may hold arrays, numbers, tensor maps and other parts, and frozen dataclasses, whose
+    fields the kernel sees as constants.
+    """
+
+    kernel: Any
+    grid: Extent
+    block: Extent
+    args: tuple[Any, ...]
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.kernel, "py_func"):
+            raise TypeError(f"the kernel must be a @cuda.jit function, not {self.kernel!r}")
+        if not isinstance(self.args, tuple):
+            raise TypeError(f"args must be a tuple, not {type(self.args).__name__}")
+        code = self.kernel.py_func.__code__
+        if code.co_argcount != len(self.args):
+            names = ", ".join(code.co_varnames[: code.co_argcount])
+            raise TypeError(f"{code.co_name}({names}) was given {len(self.args)} arguments")
+        if self.threads > MAX_BLOCK_THREADS:
+            raise ValueError(f"a block has at most {MAX_BLOCK_THREADS} threads, not {self.threads}")
+        if any(size > limit for size, limit in zip(self.grid_xyz, MAX_GRID, strict=True)):
+            raise ValueError(f"a grid is at most {MAX_GRID} blocks, not {self.grid_xyz}")
+
+    @property
+    def grid_xyz(self) -> tuple[int, ...]:
+        return _three_sides("grid", self.grid)
+
+    @property
+    def block_xyz(self) -> tuple[int, ...]:
+        return _three_sides("block", self.block)
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid_xyz)
+
+    @property
+    def threads(self) -> int:
+        """Threads in one block."""
+        return math.prod(self.block_xyz)
+
+
+def _three_sides(name: str, extent: Extent) -> tuple[int, ...]:
+    sides = tuple(extent) if isinstance(extent, tuple | list) else (extent,)
+    if not 1 <= len(sides) <= 3:
+        raise ValueError(f"{name} has one to three sides, not {len(sides)}")
+    return tuple(whole_number(name, side) for side in sides) + (1,) * (3 - len(sides))

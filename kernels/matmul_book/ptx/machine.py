@@ -1,0 +1,96 @@
+"""The machine that the instructions' models talk to. The simulator builds one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from matmul_book.layouts.dtypes import DType
+
+Array = NDArray[Any]
+
+
+class Cells(Protocol):
+    """Some elements of shared memory."""
+
+    nbytes: int
+
+    def get(self) -> Array: ...
+    def set(self, values: Array) -> None: ...
+
+
+class MBarrier(Protocol):
+    def expect(self, thread: Any, nbytes: int) -> None:
+        """The phase cannot end until copies have delivered `nbytes` more."""
+
+    def arrive(self, thread: Any) -> None:
+        """One arrival fewer is pending."""
+
+    def wait(self, thread: Any, parity: int) -> None:
+        """Sleep for as long as the phase in progress has this parity."""
+
+
+class Queue(Protocol):
+    """Asynchronous work that is waited for in groups, oldest first."""
+
+    def commit(self) -> None:
+        """Close a group: all that was started since the last commit."""
+
+    def wait(self, pending: int) -> None:
+        """Sleep until at most the `pending` newest groups are unfinished."""
+
+
+class Copies(Queue, Protocol):
+    """One thread's TMA copies."""
+
+    def start_load(self, cells: Cells, barrier: Any, fetch: Callable[[], Array]) -> None:
+        """Some time later, put `fetch()` in `cells` and count their bytes off `barrier`."""
+
+    def start_store(self, cells: Cells, tensor_map: Any, along: int, across: int) -> None:
+        """Some time later, `tensor_map.write_box(along, across, cells.get())`."""
+
+
+class TensorCores(Queue, Protocol):
+    """One warpgroup's wgmmas."""
+
+    def fence(self) -> None: ...
+    def start(self, registers: list[Any], a: Cells, b: Cells, compute: Callable[..., Array]) -> Any:
+        """Some time later, the registers become `compute(registers)`, one row a thread."""
+
+
+class Thread(Protocol):
+    x: int
+
+    @property
+    def copies(self) -> Copies: ...
+    def barrier(self, address: int) -> MBarrier: ...
+    def create_barrier(self, address: int, arrivals: int) -> None: ...
+    def tile(self, start: int, addresses: Array, dtype: DType, swizzle: int) -> Cells:
+        """The elements at `addresses`, of a tile that begins at `start`."""
+
+    def read_shared(self, address: int, dtype: DType) -> Any: ...
+    def write_shared(self, address: int, values: Array) -> None: ...
+    def write_global(self, pointer: Any, values: Array) -> None: ...
+    def publish(self, barriers_only: bool) -> None:
+        """Let TMA and wgmma see what this thread has written to shared memory so far."""
+
+    def meet(self, barrier: int, threads: int) -> None:
+        """Sleep until `threads` threads have come to the hardware barrier of this number."""
+
+    def settle(self, registers: Any) -> Any:
+        """The numbers in a wgmma's registers if it has been waited for, else still the promise."""
+
+
+class Group(Protocol):
+    """A warp or a warpgroup."""
+
+    @property
+    def threads(self) -> Sequence[Thread]: ...
+    @property
+    def tensor_cores(self) -> TensorCores: ...
+    def operand(self, descriptor: int, addresses: Array, dtype: DType) -> Cells: ...
+    def write_matrix(self, lanes: range, addresses: list[int], rows: Array) -> None:
+        """Write rows of 16 bytes to shared memory in one go, one for each of `lanes`."""
+
+    def resize_registers(self, count: int, grow: bool) -> None:
+        """Give registers to the block's pool, or sleep until the pool can supply them."""

@@ -1,0 +1,35 @@
+"""Who a thread is, whom it waits for, and how many registers it has."""
+
+from matmul_book.layouts.hardware import HOPPER, WARP, WARPGROUP
+from matmul_book.ptx.instruction import B32, EachB32, instruction
+from matmul_book.ptx.machine import Group, Thread
+
+
+@instruction("shfl.sync.idx.b32 $result, $value, 0, 31, -1;", together=WARP)
+def broadcast(warp: Group, value: EachB32) -> EachB32:
+    """Every lane receives lane 0's value."""
+    return [value[0]] * WARP
+
+
+@instruction("bar.sync $barrier, $threads;")
+def named_barrier(thread: Thread, barrier: B32, threads: int) -> None:
+    """`syncthreads` for part of a block. There are 16 barriers, and `syncthreads` uses number 0."""
+    thread.meet(barrier, threads)
+
+
+@instruction("setmaxnreg.dec.sync.aligned.u32 $count;", needs=HOPPER, together=WARPGROUP)
+def setmaxnreg_dec(warpgroup: Group, count: int) -> None:
+    """Keep `count` registers a thread, and give the rest to the block's pool."""
+    warpgroup.resize_registers(count, grow=False)
+
+
+@instruction("setmaxnreg.inc.sync.aligned.u32 $count;", needs=HOPPER, together=WARPGROUP)
+def setmaxnreg_inc(warpgroup: Group, count: int) -> None:
+    """Grow to `count` registers a thread, waiting until the pool has them."""
+    warpgroup.resize_registers(count, grow=True)
+
+
+@instruction("mov.u32 $result, %tid.x;")
+def thread_index(thread: Thread) -> B32:
+    """`cuda.threadIdx.x`."""
+    return thread.x

@@ -1,0 +1,58 @@
+"""`record`: everything in the book that needs a GPU, in one command."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from matmul_book import backends
+from matmul_book.benchmark.results import RECORDED
+from matmul_book.benchmark.tables import problem_table
+from matmul_book.benchmark.timing import bench
+from matmul_book.checkout import find_checkout
+from matmul_book.errors import Unavailable
+from matmul_book.layouts.hardware import HOPPER
+
+_NEEDS = ("pytest", "xdist", "nbval", "nbclient", "ipykernel", "torch")
+
+
+def record() -> None:
+    """GPU tests, the benchmark, the notebooks executed in place, and nbval on what they saved."""
+    root = find_checkout()
+    backends.gpu_with(HOPPER)
+    if missing := [name for name in _NEEDS if not importlib.util.find_spec(name)]:
+        raise Unavailable(
+            f"record needs {', '.join(missing)}; pip install -r requirements.txt torch"
+        )
+    _pytest(root, "GPU tests", "tests", "-m", "gpu", "-n", str(min(8, os.cpu_count() or 1)))
+    print("\n== Benchmark", flush=True)
+    results = bench(each=lambda measurements: print(problem_table(measurements), flush=True))
+    results.save(root / RECORDED, replace=True)
+    print("\n== Notebooks", flush=True)
+    for path in sorted((root / "notebooks").glob("*.ipynb")):
+        print(path.name, flush=True)
+        execute_in_place(path)
+    _pytest(root, "nbval", "notebooks", "--nbval")
+    print(f"\nRecorded on the {results.card}. Commit {RECORDED} and notebooks/.")
+
+
+def _pytest(root: Path, title: str, *arguments: str) -> None:
+    print(f"\n== {title}", flush=True)
+    if subprocess.run([sys.executable, "-m", "pytest", "-q", *arguments], cwd=root).returncode:
+        raise RuntimeError(f"{title} failed, so the recording stopped there")
+
+
+def execute_in_place(path: Path) -> None:
+    """Run a notebook and save its outputs. If a cell fails, the file stays as it was."""
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+    resources = {"metadata": {"path": str(path.parent)}}
+    client = NotebookClient(notebook, timeout=600, record_timing=False, resources=resources)
+    client.coalesce_streams = True
+    client.execute(env=os.environ | {"TQDM_DISABLE": "1"})
+    draft = path.with_name(f".{path.name}")
+    nbformat.write(notebook, draft)  # type: ignore[no-untyped-call]
+    draft.replace(path)

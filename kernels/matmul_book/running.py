@@ -1,0 +1,80 @@
+"""The three uses of a launch: run it, simulate it, or compile it and read the report."""
+
+from typing import Any
+
+import numpy as np
+
+from matmul_book import backends
+from matmul_book.errors import UnsupportedInstruction
+from matmul_book.gpu.assemble import CompileReport
+from matmul_book.gpu.probe import require_compiler
+from matmul_book.ladder.versions import Version, configure
+from matmul_book.layouts.dtypes import BFLOAT16
+from matmul_book.layouts.hardware import ANY_GPU, HOPPER, Architecture
+from matmul_book.ptx.launch import Launch
+from matmul_book.simulator.run import run_blocks
+from matmul_book.simulator.trace import Trace
+
+
+def run(launch: Launch, *, backend: str = "auto", debug: bool = False) -> None:
+    """Run your own kernel on NumPy arrays, which it changes in place.
+
+    `backend` and `debug` are as for `matmul`.
+    """
+    _require_launch(launch)
+    gpu = backends.choose(backend, ANY_GPU)
+    if gpu:
+        from matmul_book.gpu.mirror import run_mirrored
+        from matmul_book.gpu.workspace import Workspace
+
+        try:
+            return run_mirrored(launch, Workspace(gpu, debug=debug))
+        except UnsupportedInstruction:
+            if backend == "gpu" or backends.choose(backend, HOPPER):  # says why it will simulate
+                raise
+    return run_blocks(launch)
+
+
+def simulate(launch: Launch, *, arch: str = "sm_90a", seed: int = 0, checks: bool = True) -> Trace:
+    """Run a kernel in the simulator, and return what happened.
+
+    Args:
+        launch: A `Launch` on NumPy arrays, which it changes in place.
+        arch: The GPU to behave like.
+        seed: Picks the order in which warps run and copies land.
+        checks: With False, races go unreported and do their damage.
+    """
+    _require_launch(launch)
+    trace = Trace()
+    run_blocks(launch, Architecture.named(arch), seed, checks, trace)
+    return trace
+
+
+def compile_report(
+    version: str | Version | Launch, arch: str = "sm_90a", *, dtype: Any = BFLOAT16
+) -> CompileReport:
+    """Compile a kernel all the way to machine code. It needs no GPU.
+
+    Args:
+        version: A version, which is compiled for row-major matrices of `dtype`; or any `Launch`.
+        arch: The target, such as "sm_90a" or "sm_80".
+    """
+    target = Architecture.named(arch)
+    if isinstance(version, Launch):
+        launch = version
+    else:
+        chosen = configure(version)
+        if np.dtype(dtype) not in chosen.dtypes:
+            raise TypeError(f"{chosen.name} does not take {np.dtype(dtype)}")
+        if not target.includes(chosen.needs):
+            raise ValueError(f"{chosen.name} uses wgmma, which only sm_90a has, not {target}")
+        launch = chosen.launch(*np.zeros((3, 64, 64), dtype))
+    require_compiler()
+    from matmul_book.gpu.compile import compile_launch
+
+    return compile_launch(launch, target).report
+
+
+def _require_launch(launch: Any) -> None:
+    if not isinstance(launch, Launch):
+        raise TypeError(f"expected mb.Launch(kernel, grid, block, args), not {launch!r}")

@@ -1,0 +1,146 @@
+"""The arrays that a simulated kernel indexes: global, shared and local, all bounds-checked."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+
+from matmul_book.errors import BadAccess
+from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.strides import address_of
+from matmul_book.ptx.backend import current
+from matmul_book.ptx.machine import Array
+from matmul_book.simulator.hazards import READ, WRITE
+from matmul_book.simulator.shared import Buffer
+from matmul_book.simulator.source import here
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.thread import Thread
+
+
+def running() -> "Thread":
+    return cast("Thread", current.get())
+
+
+class LocalArray:
+    """One thread's own array, and the base of the other two kinds."""
+
+    def __init__(self, name: str, data: Array) -> None:
+        self.name, self.data = name, data
+        self.shape, self.strides, self.dtype = data.shape, data.strides, data.dtype
+        self.size, self.ndim, self.itemsize = data.size, data.ndim, data.itemsize
+        self._integers = data.dtype.kind in "iu"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        index = index if type(index) is tuple else (index,)
+        if not self._is_element(index):
+            return self._view(index)
+        self._note(index, READ)
+        value = self.data[index]
+        return int(value) if self._integers else value  # Numba widens integers to 64 bits
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        index = index if type(index) is tuple else (index,)
+        if not self._is_element(index):
+            view = self._view(index)
+            for position in np.ndindex(view.shape):
+                view[position] = value[position] if isinstance(value, LocalArray) else value
+            return
+        self._note(index, WRITE)
+        if self._integers:  # keep the low bits, as the GPU does
+            value = np.uint64(int(value) % 2**64).astype(self.dtype)
+        self.data[index] = value
+
+    def _is_element(self, index: tuple[Any, ...]) -> bool:
+        whole = len(index) == self.ndim
+        if len(index) > self.ndim:
+            self.out_of_bounds(index)
+        for i, size in zip(index, self.shape):  # noqa: B905 (an index may be partial)
+            if type(i) is slice:
+                whole = False
+            elif not -size <= operator.index(i) < size:
+                self.out_of_bounds(index)
+        return whole
+
+    def _view(self, index: tuple[Any, ...]) -> "LocalArray":
+        return type(self)(self.name, self.data[index])
+
+    def _note(self, index: tuple[int, ...], kind: str) -> None:
+        pass
+
+    def out_of_bounds(self, index: tuple[Any, ...]) -> NoReturn:
+        thread = running()
+        thread.block.fail(
+            BadAccess,
+            f"{self.name}[{', '.join(map(str, index))}] is outside its shape {self.shape}",
+            [(thread.name, here())],
+            "test the index against the shape first: a GPU checks nothing, and would touch "
+            "whatever lies there",
+        )
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An address in global memory that remembers its array."""
+
+    array: "GlobalArray"
+    index: tuple[int, ...]
+    extra_bytes: int = 0
+
+    def __add__(self, nbytes: int) -> "Pointer":
+        return replace(self, extra_bytes=self.extra_bytes + nbytes)
+
+
+class GlobalArray(LocalArray):
+    def _note(self, index: tuple[int, ...], kind: str) -> None:
+        running().touch_global(kind, self.itemsize, (id(self), index))
+
+    def address_of(self, *index: int) -> Pointer:
+        return Pointer(self, index)
+
+    def store(self, pointer: Pointer, values: Array) -> None:
+        """Write the bytes of `values` over neighbouring elements of the last dimension."""
+        elements = values.view(self.dtype)
+        *outer, first = pointer.index
+        first += pointer.extra_bytes // self.itemsize
+        for index in (*outer, first), (*outer, first + len(elements) - 1):
+            if min(index) < 0 or not self._is_element(index):
+                self.out_of_bounds(index)
+        target = self.data[(*outer, slice(first, first + len(elements)))]
+        start = address_of(target) + pointer.extra_bytes % self.itemsize
+        thread = running()
+        if start % values.nbytes or not target.flags.c_contiguous:
+            thread.block.fail(
+                BadAccess,
+                f"a {values.nbytes}-byte store to {self.name}{[*outer, first]} is not on "
+                f"{values.nbytes} contiguous, aligned bytes of it",
+                [(thread.name, here())],
+                f"use a row-major array whose rows start on multiples of {values.nbytes} bytes",
+            )
+        thread.touch_global(WRITE, values.nbytes, None)
+        target[:] = elements
+
+
+class SharedArray(LocalArray):
+    def __init__(self, buffer: Buffer, data: Array) -> None:
+        super().__init__(buffer.name, data)
+        self._buffer = buffer
+        self._offset = address_of(data) - address_of(buffer.bytes)
+
+    @classmethod
+    def of(cls, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> "SharedArray":
+        return cls(buffer, buffer.bytes.view(dtype)[: math.prod(shape)].reshape(shape))
+
+    def _view(self, index: tuple[Any, ...]) -> "SharedArray":
+        return SharedArray(self._buffer, self.data[index])
+
+    def _note(self, index: tuple[int, ...], kind: str) -> None:
+        offset = self._offset
+        for i, size, stride in zip(index, self.shape, self.strides):  # noqa: B905 (hot)
+            offset += i % size * stride
+        running().touch_shared(kind, self._buffer, offset, self.itemsize)

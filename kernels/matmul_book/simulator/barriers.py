@@ -1,0 +1,162 @@
+"""The two kinds of barrier: mbarriers in shared memory, and the 16 behind `syncthreads`."""
+
+from typing import TYPE_CHECKING
+
+from matmul_book.errors import BadAccess, Race
+from matmul_book.simulator.ordering import Access, Lesson, reaching, release
+from matmul_book.simulator.source import Site, here, name_threads
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.block import Block
+    from matmul_book.simulator.thread import Thread
+
+MAX_COUNT = 2**20 - 1
+
+
+class MBarrier:
+    """As an agent, its time is the number of phases that have ended."""
+
+    def __init__(self, block: "Block", name: str, arrivals: int, init: Access) -> None:
+        self.block, self.name, self.arrivals, self.init = block, name, arrivals, init
+        self.agent = block.new_agent()
+        self.phase = 0
+        self._ended: Lesson | None = None  # what a waiter learns
+        self._sleepers: list[Thread] = []
+        self._start_phase()
+
+    def _start_phase(self) -> None:
+        self._arrived: list[tuple[int, Site]] = []
+        self._expected = self._landed = 0
+        self._expecter: tuple[str, Site] | None = None
+        self._in_flight: dict[Access, int] = {}
+        self._clock = self.block.blank_clock
+        self._waited: set[int] = set()
+
+    def expect(self, thread: "Thread", nbytes: int) -> None:
+        self._expecter = f"{thread.name} expects {nbytes:,} bytes", here()
+        if not 0 <= nbytes <= MAX_COUNT:
+            self.block.fail(
+                BadAccess,
+                f"{self.name} cannot count {nbytes:,} bytes",
+                [self._expecter],
+                f"a phase expects from 0 to {MAX_COUNT:,} bytes",
+            )
+        self._expected += nbytes
+        self.block.log("expect", self.name, thread.index)
+
+    def arrive(self, thread: "Thread") -> None:
+        surplus = len(self._arrived) == self.arrivals
+        if self.block.checks and (surplus or not thread.knows.covers(self.agent, self.phase)):
+            others = self._arrived if surplus else self._last_arrived
+            self.block.fail(
+                Race,
+                f"an arrival on {self.name} could count towards the wrong phase: its "
+                f"{_count(self.arrivals, 'arrival')} for phase {self.phase - (not surplus)} "
+                "had come already, and this thread has not seen that phase end",
+                [
+                    (f"the arrival by {name_threads(i for i, _ in others)}", others[-1][1]),
+                    (f"the arrival by {thread.name}", here()),
+                ],
+                f"initialise {self.name} with the number of threads that arrive in one phase, "
+                "and let none arrive again until a wait has told it that the phase is over",
+            )
+        self._arrived.append((thread.index, here()))
+        self._clock = release([thread.knows], self._clock)
+        self.block.log("arrive", self.name, thread.index)
+        self._maybe_end_phase()
+
+    def start_copy(self, load: Access, nbytes: int) -> None:
+        self._in_flight[load] = nbytes
+
+    def land(self, load: Access, nbytes: int) -> None:
+        self._in_flight.pop(load, None)
+        self._landed += nbytes
+        self._maybe_end_phase()
+
+    def _maybe_end_phase(self) -> None:
+        if len(self._arrived) < self.arrivals or self._landed != self._expected:
+            return
+        if self._in_flight and self.block.checks:
+            self.block.fail(
+                Race,
+                f"{self.name} expects {self._expected:,} bytes but its copies bring "
+                f"{self._landed + sum(self._in_flight.values()):,}, so it says that the data is "
+                "there while some is still on its way",
+                [*filter(None, [self._expecter]), next(iter(self._in_flight)).actor()],
+                "expect the bytes of every tile that signals this barrier",
+            )
+        self.phase += 1
+        self._ended = Lesson(reaching(self._clock, self.agent, self.phase))
+        self._last_arrived = self._arrived
+        self._start_phase()
+        self.block.log("phase", self.name, None)
+        sleepers, self._sleepers = self._sleepers, []
+        self.block.wake(sleepers)
+
+    def wait(self, thread: "Thread", parity: int) -> None:
+        if parity not in (0, 1):
+            self.block.fail(
+                BadAccess,
+                f"a wait on {self.name} asks for parity {parity}",
+                [(thread.name, here())],
+                "a parity is 0 or 1: pass the phase's number % 2",
+            )
+        while self.phase % 2 == parity:
+            self._sleepers.append(thread)
+            thread.sleep(self)
+        if self._ended:
+            self._ended.teach(thread.knows)
+        if thread.role not in self._waited:
+            self._waited.add(thread.role)
+            self.block.log("wait", self.name, thread.index)
+
+    def explain(self) -> tuple[str, str]:
+        missing = self.arrivals - len(self._arrived)
+        what = f"for {self.name} to end phase {self.phase}"
+        if missing and self._arrived:
+            return (
+                f"{what}, which lacks {missing} of its {self.arrivals} arrivals "
+                f"({name_threads(i for i, _ in self._arrived)} came)",
+                f"initialise {self.name} with the number of threads that really arrive in a phase",
+            )
+        if missing:
+            landed = f", and {self._landed:,} bytes landed unexpected" * bool(self._landed)
+            return (
+                f"{what}, which has had none of its {_count(self.arrivals, 'arrival')}{landed}",
+                "",
+            )
+        return (
+            f"{what}, which expects {self._expected:,} bytes and has had {self._landed:,}",
+            f"{self.name} must expect exactly the bytes of the copies that signal it",
+        )
+
+
+class Meeting:
+    """One use of a hardware barrier, or of `syncwarp`."""
+
+    def __init__(self, block: "Block", name: str, size: int) -> None:
+        self.block, self.name, self.size = block, name, size
+        self.present: list[Thread] = []
+
+    def join(self, thread: "Thread") -> None:
+        self.present.append(thread)
+        if len(self.present) < self.size:
+            thread.sleep(self)
+            return
+        present, self.present = self.present, []
+        clock = release([member.knows for member in present])
+        for member in present:
+            member.knows.clock = clock
+        self.block.log("sync", self.name, thread.index)
+        self.block.wake(present[:-1])
+
+    def explain(self) -> tuple[str, str]:
+        return (
+            f"at {self.name}, which has {len(self.present)} of its {self.size} threads",
+            f"all {self.size} threads must reach {self.name}: move it out of the branch, or use "
+            "a barrier for just those that come, such as sync_warpgroup()",
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

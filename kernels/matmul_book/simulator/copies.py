@@ -1,0 +1,95 @@
+"""TMA: copies that move their bytes some time after a thread starts them."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from matmul_book.errors import BadAccess, Race
+from matmul_book.ptx.machine import Array
+from matmul_book.ptx.tensor_map import MapFields
+from matmul_book.simulator.barriers import MBarrier
+from matmul_book.simulator.hazards import LOAD, STORE
+from matmul_book.simulator.ordering import NEVER, Access
+from matmul_book.simulator.shared import Cells
+from matmul_book.simulator.source import here
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.thread import Thread
+
+
+class Copies:
+    """One thread's copies."""
+
+    def __init__(self, thread: "Thread") -> None:
+        self.thread, self.block = thread, thread.block
+        self._open: list[Access] = []
+        self._groups: deque[list[Access]] = deque()
+        self._moving: set[Access] = set()
+
+    def start_load(self, cells: Cells, barrier: MBarrier, fetch: Callable[[], Array]) -> None:
+        thread, block = self.thread, self.block
+        load = Access(LOAD, (thread.index,), here(), barrier.agent, barrier.phase + 1)
+        load.swizzle = cells.swizzle
+        if block.checks and not thread.knows.covers(barrier.init.agent, barrier.init.published):
+            block.fail(
+                Race,
+                f"a TMA load signals {barrier.name}, but may not see it initialised",
+                [barrier.init.actor(), load.actor()],
+                "call fence_mbarrier_init() after initialising, and before the syncthreads",
+            )
+        cells.note_write(load, thread.knows)
+        barrier.start_copy(load, cells.nbytes)
+
+        def land() -> None:
+            cells.set(fetch())
+            block.count(global_read=cells.nbytes, shared_written=cells.nbytes)
+            block.log("load done", cells.name, thread.index, load.site)
+            barrier.land(load, cells.nbytes)
+
+        block.unfinished[barrier] = load, cells.name
+        block.log("load", cells.name, thread.index)
+        block.later(land)
+
+    def start_store(self, cells: Cells, tensor_map: MapFields, along: int, across: int) -> None:
+        thread, block = self.thread, self.block
+        store = Access(
+            STORE, (thread.index,), here(), thread.index, NEVER
+        )  # until it is waited for
+        if block.checks and (spill := tensor_map.spill(along, across)):
+            block.fail(
+                BadAccess,
+                f"a TMA store from {cells.name} writes {spill} elements past the end of each "
+                f"line of its matrix, whose lines have {tensor_map.lines.shape[1]}",
+                [store.actor()],
+                "TMA clips a store in units of 16 bytes: store to a matrix whose lines are a "
+                "multiple of 16 bytes long, and copy from there",
+            )
+        cells.note_read(store, thread.knows)
+
+        def deliver() -> None:
+            tensor_map.write_box(along, across, cells.get())
+            block.count(shared_read=cells.nbytes, global_written=cells.nbytes)
+            block.log("store done", cells.name, thread.index, store.site)
+            self._moving.remove(store)
+            if thread.waiting_on is self:
+                block.wake([thread])
+
+        self._open.append(store)
+        self._moving.add(store)
+        block.unfinished[self] = store, cells.name
+        block.log("store", cells.name, thread.index)
+        block.later(deliver)
+
+    def commit(self) -> None:
+        self._groups.append(self._open)
+        self._open = []
+
+    def wait(self, pending: int) -> None:
+        while len(self._groups) > pending:
+            for store in self._groups.popleft():
+                while store in self._moving:
+                    self.thread.sleep(self)
+                store.time = self.thread.knows.time
+
+    def explain(self) -> tuple[str, str]:
+        return "for its TMA stores", ""

@@ -1,0 +1,93 @@
+"""Who knows what: the model of ordering behind every race diagnosis.
+
+Each *agent* (a thread, a warpgroup's tensor cores, an mbarrier) counts its own time. A thread's
+*clock* holds the latest time that it knows each agent to have reached. Clocks spread only where
+the hardware promises an order: through barriers and waits. An access is safely in the past for a
+thread only if the thread's clock has reached its stamp, whatever order the simulator ran them in.
+This is Lamport's "happened before", kept with vector clocks.
+"""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matmul_book.simulator.source import Site, name_threads
+
+Clock = NDArray[np.int32]  # never changed once made, so that threads can share one
+
+NEVER = 2**31 - 1
+
+
+class Access:
+    """One read or write of shared memory. It is over once `agent` has reached `time`."""
+
+    __slots__ = ("agent", "kind", "published", "site", "swizzle", "threads", "time")
+
+    def __init__(
+        self, kind: str, threads: Sequence[int], site: Site, agent: int, time: int
+    ) -> None:
+        self.kind = kind
+        self.threads = threads
+        self.site = site
+        self.agent = agent
+        self.time = time
+        self.published = NEVER  # for an ordinary write: the writer's time at its next proxy fence
+        self.swizzle: int | None = None  # for a TMA load: how it laid the bytes out
+
+    def actor(self) -> tuple[str, Site]:
+        return f"the {self.kind} by {name_threads(self.threads)}", self.site
+
+
+class Knowledge:
+    """What one thread knows. Its own time is kept beside the clock, not in it."""
+
+    __slots__ = ("agent", "clock", "time")
+
+    def __init__(self, agent: int, clock: Clock) -> None:
+        self.agent, self.clock, self.time = agent, clock, 1
+
+    def covers(self, agent: int, time: int) -> Any:
+        return time <= (self.time if agent == self.agent else self.clock[agent])
+
+
+def _distinct(members: Iterable[Knowledge]) -> Iterable[Clock]:
+    return {id(member.clock): member.clock for member in members}.values()
+
+
+def release(members: Sequence[Knowledge], into: Clock | None = None) -> Clock:
+    """A clock of all that `members` know and have done. What they do next is later than it."""
+    clocks = [*_distinct(members), *([] if into is None else [into])]
+    clock: Clock = functools.reduce(np.maximum, clocks).copy()
+    for member in members:
+        clock[member.agent] = member.time
+        member.time += 1
+    return clock
+
+
+def common(members: Sequence[Knowledge]) -> Knowledge:
+    """What all of `members` know: all that an instruction they issue together may rely on."""
+    return Knowledge(-1, functools.reduce(np.minimum, _distinct(members)))
+
+
+def reaching(clock: Clock, agent: int, time: int) -> Clock:
+    """`clock`, with `agent` known to have reached `time`."""
+    later = clock.copy()
+    later[agent] = max(later[agent], time)
+    return later
+
+
+class Lesson:
+    """A clock that many threads will learn. Those that shared a clock before share one after."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self._merged: dict[int, tuple[Clock, Clock]] = {}
+
+    def teach(self, pupil: Knowledge) -> None:
+        known = self._merged.get(id(pupil.clock))
+        if known is None:  # holding the old clock keeps its id from being reused
+            known = self._merged[id(pupil.clock)] = pupil.clock, np.maximum(pupil.clock, self.clock)
+        pupil.clock = known[1]

@@ -1,0 +1,109 @@
+"""Where in the reader's source something happened, and what the reader called it."""
+
+import dis
+import linecache
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_MACHINERY = tuple(os.path.join(_PACKAGE, name, "") for name in ("simulator", "ptx"))
+
+# A call stack from the kernel inwards, as (code, instruction offset): cheap to take.
+Site = tuple[tuple[CodeType, int], ...]
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+_kinds: dict[str, int] = {}
+_SKIP, _THIN, _SHOWN = range(3)
+
+
+def _kind(frame: FrameType) -> int:
+    """A module that sets `__tracebackhide__` only wraps instructions: its lines explain nothing."""
+    file = frame.f_code.co_filename
+    kind = _kinds.get(file)
+    if kind is None:
+        thin = frame.f_globals.get("__tracebackhide__")
+        kind = _kinds[file] = _SKIP if file.startswith(_MACHINERY) else _THIN if thin else _SHOWN
+    return kind
+
+
+def site_of(frame: FrameType | None) -> Site:
+    """A thread's stack ends at its kernel, since each thread is a coroutine of its own."""
+    site: Site = ()
+    while frame is not None:
+        if _kind(frame):
+            site = ((frame.f_code, frame.f_lasti), *site)
+        frame = frame.f_back
+    return site
+
+
+def here() -> Site:
+    return site_of(sys._getframe(2))
+
+
+@cache
+def _number(code: CodeType, file: str, offset: int) -> int:
+    """Code objects compare equal across files, so the file is part of the key."""
+    return next(n for start, end, n in code.co_lines() if start <= offset < end) or 0
+
+
+def lines_of(site: Site) -> list[Line]:
+    """The kernel's line, then the lines of the parts that it called."""
+    lines = []
+    for code, offset in site:
+        path = code.co_filename
+        if _kinds.get(path) == _SHOWN:
+            number = _number(code, path, offset)
+            stem = os.path.basename(path)
+            in_notebook = "ipykernel" in path or stem.startswith("<ipython")
+            text = linecache.getline(path, number).split("  #")[0].strip()
+            lines.append(Line("cell" if in_notebook else stem, number, text))
+    return lines
+
+
+def name_of(site: Site) -> str:
+    """What the value being made at `site` is assigned to: `s_a`, or `pipe.full` in a part."""
+    names = [_target(code, offset) for code, offset in site]
+    shown = [_kinds[code.co_filename] == _SHOWN for code, _ in site]
+    name = ".".join(name for name, show in zip(names, shown, strict=True) if name and show)
+    return name or f"the memory from {lines_of(site)[0]}"
+
+
+@cache
+def _target(code: CodeType, offset: int) -> str | None:
+    after = [i for i in dis.get_instructions(code) if i.offset > offset]
+    if after and after[0].opname == "CALL":  # Python 3.11 may make the call from PRECALL
+        after = after[1:]
+    if after and after[0].opname.startswith(("STORE_FAST", "STORE_DEREF")):
+        target = after[0].argval
+        return str(target[0] if isinstance(target, tuple) else target)
+    if len(after) > 1 and after[0].argval == "self" and after[1].opname == "STORE_ATTR":
+        return str(after[1].argval)
+    return None
+
+
+def name_threads(indices: Iterable[int]) -> str:
+    """For example "thread 5" or "threads 0-127, 256"."""
+    ordered = sorted(set(indices))
+    runs: list[list[int]] = []
+    for index in ordered:
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    words = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
+    if len(words) > 4:
+        words[3:] = [f"... ({len(ordered)} in all)"]
+    return f"thread{'s' * (len(ordered) > 1)} {', '.join(words)}"

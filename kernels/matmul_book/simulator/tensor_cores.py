@@ -1,0 +1,123 @@
+"""wgmma: products that read their tiles, and fill their registers, some time after they start."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matmul_book.errors import Race
+from matmul_book.ptx.machine import Array
+from matmul_book.simulator.arrays import running
+from matmul_book.simulator.hazards import MMA
+from matmul_book.simulator.ordering import Access, Lesson, common, reaching
+from matmul_book.simulator.shared import Cells
+from matmul_book.simulator.source import here
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.groups import Group
+
+
+@dataclass(eq=False)
+class _Product:
+    access: Access
+    cores: "TensorCores"
+    values: Array  # a row for each thread; what they were, until the wgmma has run
+
+    @property
+    def waited_for(self) -> bool:
+        return self.access.time <= self.cores.waited
+
+
+class Promise:
+    """One thread's registers, while a wgmma owns them."""
+
+    __slots__ = ("product", "row")
+
+    def __init__(self, product: _Product, row: int) -> None:
+        self.product, self.row = product, row
+
+    def __len__(self) -> int:
+        return int(self.product.values.shape[1])
+
+    def __getitem__(self, register: Any) -> Any:
+        thread = running()
+        if thread.block.checks and not self.product.waited_for:
+            thread.block.fail(
+                Race,
+                "the accumulator is read while a wgmma may still be writing it",
+                [self.product.access.actor(), (f"the read by {thread.name}", here())],
+                "commit the wgmma, and wait with none pending: r_acc = warpgroup_wait(r_acc)",
+            )
+        return self.product.values[self.row][register]
+
+    def settled(self) -> Any:
+        return tuple(self.product.values[self.row]) if self.product.waited_for else self
+
+
+class TensorCores:
+    """One warpgroup's wgmmas. They finish in order, and as an agent their time is their count."""
+
+    def __init__(self, group: "Group") -> None:
+        self.group, self.block = group, group.block
+        self.agent = self.block.new_agent()
+        self.started = self.finished = self.waited = 0
+        self._commits: deque[int] = deque()
+        self._queue: deque[Callable[[], None]] = deque()
+        self._fenced = False
+
+    def fence(self) -> None:
+        self._fenced = True
+
+    def start(self, registers: list[Any], a: Cells, b: Cells, compute: Callable[..., Array]) -> Any:
+        block, first = self.block, self.group.indices[0]
+        self.started += 1
+        access = Access(MMA, self.group.indices, here(), self.agent, self.started)
+        chained = registers[0].product if isinstance(registers[0], Promise) else None
+        if block.checks and not chained and not self._fenced:
+            block.fail(
+                Race,
+                "a wgmma takes over registers that its threads have written, with no fence between",
+                [access.actor()],
+                "call wgmma_fence() first, and again whenever the threads have used the registers",
+            )
+        knows = common([thread.knows for thread in self.group.threads])
+        a.note_read(access, knows)
+        b.note_read(access, knows)
+        product = _Product(access, self, chained.values if chained else np.array(registers, "f4"))
+        names = f"{a.name} @ {b.name}"
+
+        def multiply() -> None:
+            product.values = compute((chained or product).values)
+            block.count(shared_read=a.nbytes + b.nbytes)
+            block.log("wgmma done", names, first, access.site)
+
+        self._queue.append(multiply)
+        block.unfinished[self] = access, names
+        block.log("wgmma", names, first)
+        block.later(self._finish_oldest)
+        return [Promise(product, row) for row in range(len(registers))]
+
+    def _finish_oldest(self) -> None:
+        self._queue.popleft()()
+        self.finished += 1
+        self.block.wake([thread for thread in self.group.threads if thread.waiting_on is self])
+
+    def commit(self) -> None:
+        self._commits.append(self.started)
+
+    def wait(self, pending: int) -> None:
+        target = self.waited
+        while len(self._commits) > pending:
+            target = self._commits.popleft()
+        while self.finished < target:
+            running().sleep(self)
+        self.waited = target
+        self._fenced = self._fenced and target < self.started  # the threads have the registers back
+        lesson = Lesson(reaching(self.block.blank_clock, self.agent, target))
+        for thread in self.group.threads:
+            lesson.teach(thread.knows)
+
+    def explain(self) -> tuple[str, str]:
+        return "for its wgmmas", ""

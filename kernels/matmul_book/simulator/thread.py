@@ -1,0 +1,216 @@
+"""One GPU thread: a coroutine, and the back end that its instructions reach."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from greenlet import greenlet
+
+from matmul_book.errors import BadAccess, Race, UnsupportedInstruction
+from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.hardware import WARP, WARPGROUP
+from matmul_book.ptx.backend import current
+from matmul_book.ptx.instruction import Instruction
+from matmul_book.ptx.machine import Array
+from matmul_book.ptx.mbarrier import MBARRIER_BYTES
+from matmul_book.simulator.arrays import Pointer
+from matmul_book.simulator.barriers import MAX_COUNT, MBarrier
+from matmul_book.simulator.copies import Copies
+from matmul_book.simulator.hazards import READ, WRITE
+from matmul_book.simulator.ordering import Access, Knowledge
+from matmul_book.simulator.shared import Buffer, Cells
+from matmul_book.simulator.source import Site, here
+from matmul_book.simulator.tensor_cores import Promise
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.block import Block
+
+_READS_IN_A_TURN = 1024  # then the others get to run, in case this thread is polling for them
+_FEW_PLACES = 8
+
+
+class Obstacle(Protocol):
+    def explain(self) -> tuple[str, str]:
+        """What a thread waits for here, and a fix if the cause is plain."""
+
+
+class Thread:
+    def __init__(self, block: "Block", index: int, xyz: Any) -> None:
+        self.block, self.index, self.xyz, self.x = block, index, xyz, xyz.x
+        self.name = f"thread {index}"
+        self.role = index // WARPGROUP
+        self.knows = Knowledge(index, block.blank_clock)
+        self.coroutine = greenlet(self._main)
+        self.waiting_on: Obstacle | None = None
+        self._just_me = (index,)
+        self._unpublished: list[Access] = []
+        self._depth = self._allocations = self._reads = 0
+        self._places: set[Any] = set()
+
+    def _main(self) -> None:
+        current.set(self)
+        with np.errstate(all="ignore"):  # a GPU overflows to infinity without a word
+            try:
+                self.block.kernel(*self.block.args)
+            except Exception as error:
+                self.block.annotate(error, self)
+                raise
+
+    def sleep(self, obstacle: Obstacle) -> None:
+        """Stop until something wakes this thread."""
+        self.waiting_on = obstacle
+        self.block.scheduler.switch()
+
+    # What parts and instructions call: see ptx/backend.py.
+
+    def execute(self, instruction: Instruction, args: tuple[Any, ...]) -> Any:
+        block = self.block
+        if instruction not in block.supported:
+            if not block.arch.includes(instruction.needs):
+                block.fail(
+                    UnsupportedInstruction,
+                    instruction.missing_from(block.arch),
+                    [(self.name, here())],
+                    f"run this kernel on {instruction.needs}, or simulate that",
+                )
+            block.supported.add(instruction)
+        if instruction.together == 1:
+            return instruction.model(self, *args)
+        return block.group(self.index, instruction.together).issue(self, instruction, args)
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not self._depth:
+            self._allocations = 0
+        self._depth += 1
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> int:
+        return self.buffer(nbytes, count, alignment, dtype).start
+
+    def buffer(self, nbytes: int, count: int, alignment: int, dtype: DType) -> Buffer:
+        """As when compiled: one buffer for each line of a kernel, and each call inside a part."""
+        site = here()
+        self._allocations = self._allocations + 1 if self._depth else 0
+        key = site, self._allocations
+        return self.block.shared.allocate(key, site, nbytes, count, alignment, dtype)
+
+    # What the instructions' models call: see ptx/machine.py.
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self)
+
+    def create_barrier(self, address: int, arrivals: int) -> None:
+        name = self._barrier_name(address)
+        init = Access("initialisation", self._just_me, here(), self.index, self.knows.time)
+        old = self.block.barriers.get(address)
+        if not 1 <= arrivals <= MAX_COUNT:
+            fix = f"a barrier counts from 1 to {MAX_COUNT:,} arrivals"
+            self.block.fail(BadAccess, f"{name} is given {arrivals} arrivals", [init.actor()], fix)
+        if old and self.block.checks and not self.knows.covers(old.init.agent, old.init.time):
+            actors = [old.init.actor(), init.actor()]
+            self.block.fail(Race, f"{name} is initialised twice", actors, "let one thread do it")
+        self.block.barriers[address] = MBarrier(self.block, name, arrivals, init)
+        self._unpublished.append(init)
+
+    def barrier(self, address: int) -> MBarrier:
+        barrier = self.block.barriers.get(address)
+        if barrier and (
+            self.knows.covers(barrier.init.agent, barrier.init.time) or not self.block.checks
+        ):
+            return barrier
+        self.block.fail(
+            Race,
+            f"{self._barrier_name(address)} is used before its initialisation is visible",
+            [*([barrier.init.actor()] if barrier else []), (f"the use by {self.name}", here())],
+            "one thread initialises a barrier, then all call cuda.syncthreads(), then it is used",
+        )
+
+    def _barrier_name(self, address: int) -> str:
+        end = address + MBARRIER_BYTES
+        return self.block.shared.find(self.name, address, end, MBARRIER_BYTES).name_at(address)
+
+    def tile(self, start: int, addresses: Array, dtype: DType, swizzle: int) -> Cells:
+        return self.block.shared.tile(self.name, start, addresses, dtype, swizzle)
+
+    def read_shared(self, address: int, dtype: DType) -> Any:
+        buffer = self.block.shared.find(
+            self.name, address, address + dtype.itemsize, dtype.itemsize
+        )
+        offset = address - buffer.start
+        self.touch_shared(READ, buffer, offset, dtype.itemsize)
+        return buffer.bytes[offset : offset + dtype.itemsize].view(dtype)[0]
+
+    def write_shared(self, address: int, values: Array) -> None:
+        self.write_bytes(address, values, None)
+
+    def write_bytes(self, address: int, values: Array, site: Site | None) -> None:
+        buffer = self.block.shared.find(self.name, address, address + values.nbytes, values.nbytes)
+        offset = address - buffer.start
+        self.touch_shared(WRITE, buffer, offset, values.nbytes, site)
+        buffer.bytes[offset : offset + values.nbytes] = values.view(np.uint8)
+
+    def write_global(self, pointer: Pointer, values: Array) -> None:
+        pointer.array.store(pointer, values)
+
+    def publish(self, barriers_only: bool) -> None:
+        self.knows.time += 1  # later than any barrier that this thread has already passed
+        kept = []
+        for access in self._unpublished:
+            if barriers_only and access.kind == WRITE:
+                kept.append(access)
+            else:
+                access.published = self.knows.time
+        self._unpublished = kept
+
+    def meet(self, barrier: int, threads: int) -> None:
+        self.block.meeting(self, barrier, threads).join(self)
+
+    def settle(self, registers: Any) -> Any:
+        return registers.settled() if isinstance(registers, Promise) else registers
+
+    # Bookkeeping for ordinary loads and stores.
+
+    def touch_shared(
+        self, kind: str, buffer: Buffer, offset: int, nbytes: int, warp_site: Site | None = None
+    ) -> None:
+        """`warp_site` is given by an instruction that counts its own bank conflicts."""
+        history, trace = buffer.history, self.block.trace
+        site = warp_site or (here() if history or trace else ())
+        if history:
+            access = Access(kind, self._just_me, site, self.index, self.knows.time)
+            note = history.read_one if kind == READ else history.write_one
+            for index in range(
+                offset // buffer.itemsize, (offset + nbytes - 1) // buffer.itemsize + 1
+            ):
+                note(index, access, self.knows)
+            if kind == WRITE:
+                self._unpublished.append(access)
+        if trace:
+            trace.bytes["shared_read" if kind == READ else "shared_written"] += nbytes
+            if not warp_site:
+                trace.note_access(
+                    site, self.index // WARP, self.index, buffer.start + offset, nbytes
+                )
+        self._watch_for_polling(kind, buffer.start + offset)
+
+    def touch_global(self, kind: str, nbytes: int, place: Any) -> None:
+        if self.block.trace:
+            self.block.trace.bytes["global_read" if kind == READ else "global_written"] += nbytes
+        self._watch_for_polling(kind, place)
+
+    def _watch_for_polling(self, kind: str, place: Any) -> None:
+        if kind != READ:
+            self.block.idle_turns = 0
+            return
+        self._reads += 1
+        if len(self._places) <= _FEW_PLACES:
+            self._places.add(place)
+        if self._reads % _READS_IN_A_TURN == 0:
+            polling, self._places = len(self._places) <= _FEW_PLACES, set()
+            if polling:
+                self.block.give_way(self)

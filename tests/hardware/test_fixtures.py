@@ -1,0 +1,31 @@
+"""The simulator against what a real card did."""
+
+import numpy as np
+import pytest
+
+import matmul_book as mb
+from hardware.probes import FIXTURES, PROBES, on_gpu
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    with np.load(FIXTURES) as file:
+        return dict(file)
+
+
+def test_every_probe_was_recorded_on_a_hopper_card(recorded):
+    assert set(recorded) == {"card", *PROBES}
+    assert any(name in str(recorded["card"]) for name in ("H100", "H200"))
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_the_simulator_matches_bit_for_bit(name, recorded):
+    launch, output = PROBES[name]()
+    mb.simulate(launch, checks="clipping" not in name)  # a spill is a mistake, and is diagnosed
+    assert output.tobytes() == recorded[name].tobytes()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", PROBES)
+def test_this_card_matches_too(name, recorded):
+    assert on_gpu(name).tobytes() == recorded[name].tobytes()

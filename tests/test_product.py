@@ -1,0 +1,227 @@
+"""mb.matmul on NumPy arrays, in the simulator and on the GPU."""
+
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import matmul_book as mb
+from matmul_book import backends, product
+from matmul_book.gpu.probe import Gpu
+from matmul_book.layouts.hardware import Architecture
+from matmul_book.simulator.workspace import Workspace
+from support import HALVES, HOPPER, PLAIN, assert_same, exact, integers, on_both, operands, small
+
+
+@on_both
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("version", HOPPER)
+def test_default_tiles_on_ragged_normal_data(version, dtype, backend):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(130, 333)).astype(dtype), rng.normal(size=(333, 75)).astype(dtype)
+    assert mb.check(mb.matmul(a, b, version=version, backend=backend), a, b).worst <= 1
+
+
+@on_both
+@pytest.mark.parametrize("dtype", [*HALVES, np.float32])
+@pytest.mark.parametrize("version", PLAIN)
+def test_plain_versions_on_normal_data(version, dtype, backend):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(17, 21)).astype(dtype), rng.normal(size=(21, 5)).astype(dtype)
+    assert mb.check(mb.matmul(a, b, version=version, backend=backend), a, b).worst <= 1
+
+
+@on_both
+@pytest.mark.parametrize("version", PLAIN + HOPPER)
+@pytest.mark.parametrize(
+    "shape",
+    [(0, 9, 7), (9, 0, 7), (2, 3, 0), (0, 0, 0), (1, 1, 1), (1, 9, 20), (24, 1, 8), (3, 5, 1)],
+)
+def test_degenerate_shapes(version, shape, backend):
+    a, b = operands(*shape)
+    out = np.full(shape[:2], np.nan, np.float16)
+    assert mb.matmul(a, b, out=out, version=small(version), backend=backend) is out
+    assert_same(out, exact(a, b))
+
+
+@on_both
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize(
+    ("version", "parameters"),
+    [
+        ("v1", {"tile_m": 64, "tile_n": 8, "tile_k": 16}),
+        ("v1", {"tile_m": 256, "tile_n": 24, "tile_k": 48}),
+        ("v2", {"tile_n": 32, "tile_k": 32, "stages": 1}),
+        ("v2", {"tile_m": 192, "tile_n": 64, "tile_k": 16, "stages": 5}),
+        ("v3", {"tile_m": 64, "tile_n": 40, "tile_k": 128, "stages": 2, "group": 2}),
+        ("v4", {"tile_m": 256, "tile_n": 96, "tile_k": 32, "stages": 3}),
+        ("v4", {"tile_m": 64, "tile_n": 112, "tile_k": 64, "stages": 7, "group": 7}),
+    ],
+    ids=str,
+)
+def test_other_parameters_and_orders(version, parameters, orders, backend):
+    a, b = operands(136, 56, 136, mb.bfloat16, orders)
+    assert_same(
+        mb.matmul(a, b, version=mb.configure(version, **parameters), backend=backend), exact(a, b)
+    )
+
+
+def awkward(rng, matrix):
+    """The same values, as some view of a larger array of sevens. Returns the view and the array."""
+    turned = rng.random() < 0.5
+    rows, cols = matrix.shape[::-1] if turned else matrix.shape
+    down, across = rng.choice([1, 1, 2, -1]), rng.choice([1, 1, 1, 2, -1])
+    top, left = rng.choice([0, 3]), rng.choice([0, 0, 1, 8])
+    width = left + cols * abs(across)
+    whole = np.full(
+        (top + rows * abs(down), width + rng.choice([1, 8 - width % 8])), 7, matrix.dtype
+    )
+    view = whole[top:, left:width][::down, ::across]
+    view = view.T if turned else view
+    view[...] = matrix
+    return view, whole
+
+
+@on_both
+@pytest.mark.parametrize("seed", range(36))
+def test_any_strides_and_nothing_outside_out_is_written(seed, backend):
+    rng = random.Random(seed)
+    version = (PLAIN + HOPPER)[seed % 6]
+    m, n, k = (rng.choice([8, 16, rng.randint(1, 20 if version in PLAIN else 140)]) for _ in "mnk")
+    a, b = operands(m, n, k)
+    (x, _), (y, _), (out, whole) = (awkward(rng, matrix) for matrix in (a, b, a @ b * 0))
+    mb.matmul(x, y, out=out, version=small(version), backend=backend)
+    assert_same(out, exact(a, b))
+    out[...] = 7
+    assert (whole == 7).all()
+
+
+@on_both
+def test_store_does_not_spill_past_a_view(backend):
+    a, b = operands(32, 470, 16)
+    whole = np.full((32, 512), 7, np.float16)
+    mb.matmul(a, b, out=whole[:, :470], version="v4", backend=backend)
+    assert_same(whole[:, :470], exact(a, b))
+    assert (whole[:, 470:] == 7).all()
+
+
+@on_both
+@pytest.mark.parametrize("version", ["v0", "v4"])
+def test_out_may_be_an_operand_and_operands_may_be_broadcast(version, backend):
+    a = integers(16, 16)
+    b = np.broadcast_to(integers(1, 16), (16, 16))
+    want = exact(a, b)
+    assert_same(mb.matmul(a, b, out=a, version=small(version), backend=backend), want)
+
+
+@on_both
+@pytest.mark.parametrize("version", PLAIN + HOPPER)
+def test_infinities_and_nans_stay_in_their_rows(version, backend):
+    a, b = np.ones((4, 8), np.float16), np.full((8, 8), 100, np.float16)
+    a[1, 2], a[2, 0], a[3] = np.nan, -np.inf, 100
+    got = mb.matmul(a, b, version=small(version), backend=backend)
+    assert_same(got, np.repeat([[800], [np.nan], [-np.inf], [np.inf]], 8, 1).astype(np.float16))
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize("out_order", "CF")
+def test_aligned_operands_are_not_copied(orders, out_order, monkeypatch):
+    monkeypatch.delattr(Workspace, "repack")
+    monkeypatch.delattr(Workspace, "empty")
+    a, b = operands(16, 24, 32, orders=orders)
+    out = np.empty((16, 24), np.float16, out_order)
+    assert_same(mb.matmul(a, b, out=out, version=small("v4"), backend="simulator"), exact(a, b))
+
+
+def test_unaligned_operands_take_one_padded_copy_each(monkeypatch):
+    shapes = []
+    monkeypatch.setattr(Workspace, "empty", lambda _, s, t: shapes.append(s) or np.empty(s, t))
+    a, b = operands(9, 11, 13)
+    assert_same(mb.matmul(a, b, version=small("v4"), backend="simulator"), exact(a, b))
+    assert shapes == [(9, 16), (13, 16), (9, 16)]
+
+
+@pytest.mark.parametrize("version", ["v0", "v2"])
+def test_a_c_larger_than_the_grid_takes_several_launches(version, monkeypatch):
+    monkeypatch.setattr(product, "MAX_GRID", (1,))
+    a, b = operands(*((9, 10, 3) if version == "v0" else (130, 50, 3)))
+    assert_same(mb.matmul(a, b, version=small(version), backend="simulator"), exact(a, b))
+
+
+A, B = operands(8, 16, 24)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "words"),
+    [
+        ({"b": B[1:]}, ValueError, "a is 8×24 and b is 23×16"),
+        ({"b": B.astype(mb.bfloat16)}, TypeError, "a is float16 but b is bfloat16"),
+        ({"a": A.astype(float)}, TypeError, "a is float64"),
+        ({"a": A.astype(">f2")}, TypeError, "a is >f2"),
+        ({"a": A.tolist()}, TypeError, "not list"),
+        ({"a": np.ma.array(A)}, TypeError, "masked"),
+        ({"a": A[0]}, ValueError, "two dimensions"),
+        ({"a": A[1:]}, ValueError, r"shape \(7, 16\) but out has shape \(8, 16\)"),
+        ({"out": np.ones((8, 16), "f4")}, TypeError, "out is float32"),
+        ({"out": np.broadcast_to(B[0], (8, 16))}, ValueError, "read-only"),
+        (
+            {"out": np.lib.stride_tricks.as_strided(B.copy(), (8, 16), (2, 2))},
+            ValueError,
+            "overlap",
+        ),
+        ({"version": "v9"}, ValueError, "choose from v0, v0_tiled, v1"),
+        ({"version": 4}, TypeError, "version must be"),
+        ({"backend": "cpu"}, ValueError, "backend must be"),
+        (
+            {"a": A.astype("f4"), "b": B.astype("f4"), "out": None, "version": "v2"},
+            TypeError,
+            "use v0",
+        ),
+    ],
+)
+def test_bad_arguments_raise_before_anything_is_written(change, error, words):
+    out = np.full((8, 16), 7, np.float16)
+    with pytest.raises(error, match=words):
+        mb.matmul(**{"a": A, "b": B, "out": out} | change)
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize(("version", "side"), [("v4", 8192), ("v0", 512)])
+def test_a_huge_simulation_is_refused_before_any_memory_is_taken(version, side):
+    a = np.broadcast_to(np.float16(1), (side, side))
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=r"too big to simulate.*smaller matrices.*a GPU"):
+        mb.matmul(a, a, version=version, backend="simulator")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.size
+
+
+@pytest.fixture
+def an_a100(monkeypatch):
+    gpu = Gpu(0, "A100", Architecture(80), 108, 40 << 20)
+    for module in backends, product:
+        monkeypatch.setattr(module, "find_gpu", lambda ordinal=None: gpu)
+    monkeypatch.setattr(backends, "_said", set())
+
+
+def test_auto_says_once_that_it_simulates(an_a100, capsys):
+    for _ in range(2):
+        assert_same(mb.matmul(A, B, version=small("v1")), exact(A, B))
+    assert capsys.readouterr().err == (
+        "matmul_book: running in the CPU simulator, because the A100 is sm_80 and tensor-core "
+        "kernels need sm_90a.\n"
+    )
+
+
+def test_asking_for_the_gpu_never_falls_back(an_a100):
+    with pytest.raises(mb.Unavailable, match=r"A100 is sm_80.*H100"):
+        mb.matmul(A, B, version="v4", backend="gpu")
+
+
+def test_the_default_version_fits_the_card_and_the_type(an_a100):
+    half, single = (product.take_operands(A.astype(t), B.astype(t), None)[0] for t in ("f2", "f4"))
+    assert product._fastest(half, "auto").name == "v0_tiled"
+    assert product._fastest(half, "simulator").name == "v4"
+    assert product._fastest(single, "simulator").name == "v0_tiled"
