@@ -68,8 +68,9 @@ def test_many_waves_of_ragged_tiles(torch, version, b_order):
     b = b if b_order == "C" else b.T.contiguous().T
     out = torch.full((m, n), torch.nan, device="cuda").bfloat16()
     torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.max_memory_allocated()
     mb.matmul(a, b, out=out, version=version)
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()  # nothing was copied
+    assert torch.cuda.max_memory_allocated() == before  # nothing was copied
     assert mb.check(out, a, b).worst <= 1
     assert all(torch.equal(mb.matmul(a, b, version=version), out) for _ in range(10))
 

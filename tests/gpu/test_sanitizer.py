@@ -7,8 +7,6 @@ import sys
 
 import pytest
 
-from support import ROOT
-
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer"),
@@ -28,7 +26,7 @@ for (m, n, k), order in [((300, 520, 328), "C"), ((129, 257, 65), "F"), ((1, 1, 
 def memcheck(version):
     command = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=9", "--print-limit=2"]
     command += [sys.executable, "-c", PROGRAM.format(version)]
-    env = os.environ | {"PYTHONPATH": str(ROOT / "kernels")}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.run(command, capture_output=True, text=True, env=env, timeout=240)
 
 

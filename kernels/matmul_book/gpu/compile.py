@@ -23,6 +23,7 @@ from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.structure import TENSOR_MAP, flatten
 from matmul_book.gpu.symbols import I32, NUMBERS
 from matmul_book.layouts.hardware import Architecture
+from matmul_book.layouts.strides import dense_order
 from matmul_book.ptx.launch import Launch
 
 
@@ -41,7 +42,7 @@ def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -
 
 def _argument_type(value: Any) -> Any:
     if isinstance(value, np.ndarray | DeviceArray):
-        return types.Array(numba_scalar(value.dtype), len(value.shape), "A")
+        return types.Array(numba_scalar(value.dtype), len(value.shape), dense_order(value) or "A")
     if isinstance(value, NUMBERS):
         return typeof(value)
     if lower.is_staged(value):

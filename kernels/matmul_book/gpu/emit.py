@@ -72,7 +72,8 @@ class Emitter:
                 inputs.append(
                     (operand.letter, convert(given[name], _REGISTER_TYPES[operand.letter]))
                 )
-        results = _inline_asm(Template(instruction.text).substitute(words), outputs, inputs)
+        text = Template(instruction.text).substitute(words)
+        results = _inline_asm(text, outputs, inputs, instruction.pure)
         if result is None:
             return None
         return tuple(results) if result.many else results[0]
@@ -86,7 +87,7 @@ def _constant(instruction: Instruction, name: str, value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _inline_asm(text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]]) -> list[Symbol]:
+def _inline_asm(text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]], pure: bool) -> list[Symbol]:
     b = builder.get()
     types = [_REGISTER_TYPES[letter] for letter in outputs]
     if len(types) > 1:
@@ -96,9 +97,10 @@ def _inline_asm(text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]
     constraints = [f"={letter}" for letter in outputs] + [letter for letter, _ in inputs]
     values = [value for _, value in inputs]
     signature = ir.FunctionType(returns, [value.type for value in values])
-    # Volatile and touching memory: the compiler keeps instructions in the order they were written.
-    asm = ir.InlineAsm(signature, text, ",".join([*constraints, "~{memory}"]), side_effect=True)
-    call = b.call(asm, values, attrs=("convergent",))
+    if not pure:  # the compiler must keep such instructions in the order they were written
+        constraints.append("~{memory}")
+    asm = ir.InlineAsm(signature, text, ",".join(constraints), side_effect=not pure)
+    call = b.call(asm, values, attrs=("readnone",) if pure else ("convergent",))
     if len(types) > 1:
         return [Symbol(b.extract_value(call, i)) for i in range(len(types))]
     return [Symbol(call)] if types else []

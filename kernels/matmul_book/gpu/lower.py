@@ -96,7 +96,8 @@ class GlobalArray(Part):
         self.pointer, self.shape, self.strides, self.dtype = pointer, shape, strides, dtype
 
     def address_of(self, *index: Any) -> Any:
-        return self.pointer + sum(i * s for i, s in zip(index, self.strides, strict=True))
+        pairs = zip(index, self.strides, strict=True)
+        return self.pointer + sum(Symbol(convert(i, I64)) * stride for i, stride in pairs)
 
 
 def _to_python(context: Any, b: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
@@ -120,10 +121,13 @@ def _to_python(context: Any, b: ir.IRBuilder, kind: Any, value: ir.Value) -> Any
         return tuple(_to_python(context, b, *item) for item in items)
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, b, value)
+        strides: list[Any] = [Symbol(stride) for stride in cgutils.unpack_tuple(b, array.strides)]
+        if kind.layout == "C":
+            strides[-1] = numpy_dtype(kind.dtype).itemsize
         return GlobalArray(
             Symbol(b.ptrtoint(array.data, I64)),
             tuple(Symbol(b.trunc(size, I32)) for size in cgutils.unpack_tuple(b, array.shape)),
-            tuple(Symbol(stride) for stride in cgutils.unpack_tuple(b, array.strides)),
+            tuple(strides),
             numpy_dtype(kind.dtype),
         )
     raise TypeError(f"a kernel cannot pass a value of type {kind} to a part")
@@ -244,7 +248,8 @@ _typeof_anything = typeof_impl.dispatch(object)
 @typeof_impl.register(FunctionType)
 @typeof_impl.register(object)
 def _typeof(value: Any, context: Any) -> Any:
-    if emitter.get(None) is not None or isinstance(value, Part | PartClass) or is_part(value):
-        if is_staged(value):
-            return Staged(flatten(value, []))
+    # Frozen dataclasses are claimed only in our own compilations: other Numba code is not ours.
+    ours = emitter.get(None) or isinstance(value, Part | PartClass) or is_part(value)
+    if ours and is_staged(value):
+        return Staged(flatten(value, []))
     return _typeof_anything(value, context)

@@ -22,7 +22,7 @@ def type_of(number: Any) -> ir.Type:
     if isinstance(number, bool | np.bool_):
         return BOOL
     if isinstance(number, int | np.integer):
-        return I32 if -(2**31) <= int(number) < 2**32 else I64
+        return I32 if -(2**31) <= int(number) < 2**31 else I64
     if isinstance(number, float | np.floating):
         return F32
     raise TypeError(f"expected a number, not {type(number).__name__}")

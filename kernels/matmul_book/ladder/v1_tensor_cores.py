@@ -34,8 +34,8 @@ def kernel(g_a: TensorMap, g_b: TensorMap, g_c: Any, cfg: Tiling) -> None:
     for step in range(steps):
         if cuda.threadIdx.x == 0:
             full.arrive_and_expect(cfg.step_bytes)
+            tma_load(s_b, g_b, step * cfg.tile_k, col, full)  # the larger tile goes first
             tma_load(s_a, g_a, row, step * cfg.tile_k, full)
-            tma_load(s_b, g_b, step * cfg.tile_k, col, full)
         full.wait(step % 2)
         r_acc = warpgroup_mma(r_acc, s_a.strip(warpgroup, cfg.strip), s_b)
         r_acc = warpgroup_wait(r_acc)

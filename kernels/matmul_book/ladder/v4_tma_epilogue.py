@@ -43,8 +43,8 @@ def kernel(
         if leads_warpgroup():
             for step in range(steps):
                 stage, full = pipe.acquire(step, cfg.step_bytes)
-                tma_load(s_a[stage], g_a, row, step * cfg.tile_k, full)
                 tma_load(s_b[stage], g_b, step * cfg.tile_k, col, full)
+                tma_load(s_a[stage], g_a, row, step * cfg.tile_k, full)
     else:
         grow_registers(cfg.consumer_registers)
         r_acc = zero_accumulator(cfg.strip, cfg.tile_n)

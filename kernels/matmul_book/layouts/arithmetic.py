@@ -16,16 +16,16 @@ def round_up(size: int, unit: int) -> int:
 
 
 def magic_numbers(divisor: int) -> tuple[int, int]:
-    """`(multiplier, shift)` with `n // divisor == n * multiplier >> 31 + shift` for n < 2**31.
+    """`(multiplier, shift)` with `n // divisor == n * multiplier >> shift` for n < 2**31.
 
-    The multiplier is 2**(31 + shift) / divisor, rounded up, and fits in 32 bits. Rounding adds
-    less than 1, so the quotient gains less than n / 2**(31 + shift), which is below
+    The multiplier is 2**shift / divisor, rounded up, and fits in 32 bits. Rounding adds
+    less than 1, so the quotient gains less than n / 2**shift, which is below
     1 / divisor: never enough to reach the next whole number.
     """
     if not 1 <= divisor <= MAX_INDEX:
         raise ValueError(f"the divisor must be from 1 to {MAX_INDEX}, not {divisor}")
-    shift = (divisor - 1).bit_length()
-    return ceil_div(1 << 31 + shift, divisor), shift
+    shift = 31 + (divisor - 1).bit_length()
+    return ceil_div(1 << shift, divisor), shift
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

@@ -1,5 +1,6 @@
 """Matrices in global memory: which ones TMA can address, and how much memory they span."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -102,3 +103,12 @@ def nearest_order(matrix: Strided) -> str:
 def padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
     """`shape`, widened until a row is a multiple of 16 bytes."""
     return shape[0], round_up(shape[1], CHUNK // dtype.itemsize)
+
+
+def dense_order(array: Strided) -> str | None:
+    """The order, "C" or "F", in which an array fills its memory with no gaps; or None."""
+    for order, view in ("C", array), ("F", array.T):
+        dense = (view.dtype.itemsize * math.prod(view.shape[i + 1 :]) for i in range(len(view.shape)))
+        if view.strides == tuple(dense):
+            return order
+    return None

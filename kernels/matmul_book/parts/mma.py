@@ -43,7 +43,9 @@ class Accumulator(Part):
 def zero_accumulator(rows: int, cols: int) -> Accumulator:
     """A matrix of zeros in this warpgroup's registers."""
     verify_accumulator(rows, cols)
-    return Accumulator(((0.0,) * (WGMMA_M * cols // WARPGROUP),) * (rows // WGMMA_M))
+    zeros = (0.0,) * (WGMMA_M * cols // WARPGROUP)
+    # Unpinned, the zeros may be written again after the loop, and ptxas then serialises the wgmmas.
+    return Accumulator(tuple(pin(zeros) for _ in range(rows // WGMMA_M)))
 
 
 @part

@@ -1,7 +1,7 @@
 """Rasterization: the order in which blocks take the tiles of C."""
 
 from matmul_book.layouts.arithmetic import magic_numbers, whole_number
-from matmul_book.ptx.arithmetic import multiply_high, select
+from matmul_book.ptx.arithmetic import multiply_shift, select
 from matmul_book.ptx.part import Part, part
 
 
@@ -16,7 +16,7 @@ class Divisor(Part):
 @part
 def fast_divmod(n: int, divisor: Divisor) -> tuple[int, int]:
     """`divmod(n, divisor.value)` by a multiply and a shift. Exact for 0 <= n < 2**31."""
-    quotient = multiply_high(n << 1, divisor.multiplier) >> divisor.shift
+    quotient = multiply_shift(n, divisor.multiplier, divisor.shift)
     return quotient, n - quotient * divisor.value
 
 

@@ -109,6 +109,12 @@ class Tiling(_Parameters):
                 f"the accumulator and {_WORKING_REGISTERS} to work with, but in a block of "
                 f"{self.threads} threads a consumer can have {self.consumer_registers}"
             )
+        if self.tile_n // 2 + _WORKING_REGISTERS > registers_at_launch(self.threads):
+            raise ValueError(
+                f"ptxas fits each wgmma in the registers that a thread starts with, which is "
+                f"{registers_at_launch(self.threads)} in a block of {self.threads} threads, and "
+                f"tile_n={self.tile_n} takes {self.tile_n // 2} and {_WORKING_REGISTERS} to work with"
+            )
         uses = self.shared_memory()
         if sum(uses.values()) > HOPPER.shared_bytes:
             raise ValueError(

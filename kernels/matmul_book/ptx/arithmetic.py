@@ -8,19 +8,22 @@ from matmul_book.ptx.instruction import B32, F32, instruction
 from matmul_book.ptx.machine import Thread
 
 
-@instruction("mul.hi.u32 $result, $x, $y;")
-def multiply_high(thread: Thread, x: B32, y: B32) -> B32:
-    """The upper half of the 64-bit product of two unsigned numbers."""
-    return (x % 2**32) * (y % 2**32) >> 32
+@instruction(
+    "{ .reg .u64 w; mul.wide.u32 w, $x, $y; shr.u64 w, w, $shift; cvt.u32.u64 $result, w; }",
+    pure=True,
+)
+def multiply_shift(thread: Thread, x: B32, y: B32, shift: B32) -> B32:
+    """`x * y >> shift` for unsigned numbers, with all 64 bits of the product."""
+    return (x % 2**32) * (y % 2**32) >> shift
 
 
-@instruction("{ .reg .pred p; setp.ne.b32 p, $condition, 0; selp.b32 $result, $x, $y, p; }")
+@instruction("{ .reg .pred p; setp.ne.b32 p, $condition, 0; selp.b32 $result, $x, $y, p; }", pure=True)
 def select(thread: Thread, condition: B32, x: B32, y: B32) -> B32:
     """`x if condition else y`, for integers, with no branch."""
     return x if condition else y
 
 
-@instruction("cvt.rn.${dtype}x2.f32 $result, $high, $low;", needs=SM_80)
+@instruction("cvt.rn.${dtype}x2.f32 $result, $high, $low;", needs=SM_80, pure=True)
 def pack(thread: Thread, low: F32, high: F32, dtype: DType) -> B32:
     """Round two float32 numbers to a 16-bit type, and put both in one register."""
-    return int.from_bytes(np.array((low, high), dtype).tobytes(), "little", signed=True)
+    return int.from_bytes(np.array((low, high), dtype).tobytes(), "little")

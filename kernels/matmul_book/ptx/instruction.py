@@ -38,6 +38,7 @@ class Instruction:
     result: Operand | None
     needs: Architecture
     together: int
+    pure: bool
 
     def missing_from(self, arch: Architecture) -> str:
         """Why `arch` cannot run this instruction."""
@@ -50,13 +51,14 @@ def _operand(annotation: Any) -> Operand | None:
 
 
 def instruction(
-    text: str, *, needs: Architecture = ANY_GPU, together: int = 1
+    text: str, *, needs: Architecture = ANY_GPU, together: int = 1, pure: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Define an instruction from its PTX `text` and, below, the Python that models it.
 
     In the text, `$name` stands for the argument of that name and `$result` for what is returned.
     The model's first argument is the thread that runs it, or the group when `together` threads
-    must issue it at once. Kernels leave that argument out.
+    must issue it at once. Kernels leave that argument out. A `pure` instruction only computes its
+    result, so the compiler may move it or drop it.
     """
 
     def define(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +66,7 @@ def instruction(
         signature = full.replace(parameters=list(full.parameters.values())[1:])
         operands = {name: _operand(p.annotation) for name, p in signature.parameters.items()}
         result = _operand(signature.return_annotation)
-        spec = Instruction(model.__name__, text, model, operands, result, needs, together)
+        spec = Instruction(model.__name__, text, model, operands, result, needs, together, pure)
 
         @functools.wraps(model)
         def issue(*args: Any, **kwargs: Any) -> Any:

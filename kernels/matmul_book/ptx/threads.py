@@ -29,7 +29,7 @@ def setmaxnreg_inc(warpgroup: Group, count: int) -> None:
     warpgroup.resize_registers(count, grow=True)
 
 
-@instruction("mov.u32 $result, %tid.x;")
+@instruction("mov.u32 $result, %tid.x;", pure=True)
 def thread_index(thread: Thread) -> B32:
     """`cuda.threadIdx.x`."""
     return thread.x

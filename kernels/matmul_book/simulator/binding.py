@@ -86,7 +86,8 @@ class _NumberType:
 
     def __call__(self, value: Any) -> Any:
         if self._dtype.kind in "iu":
-            return int(np.uint64(int(value) % 2**64).astype(self._dtype))
+            wrapped = np.uint64(int(value) % 2**64).astype(self._dtype)
+            return wrapped if self._dtype == np.uint64 else int(wrapped)
         return self._dtype.type(value)
 
 

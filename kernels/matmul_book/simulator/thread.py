@@ -8,6 +8,7 @@ import numpy as np
 from greenlet import greenlet
 
 from matmul_book.errors import BadAccess, Race, UnsupportedInstruction
+from matmul_book.layouts.arithmetic import MAX_INDEX
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import WARP, WARPGROUP
 from matmul_book.ptx.backend import current
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _READS_IN_A_TURN = 1024  # then the others get to run, in case this thread is polling for them
 _FEW_PLACES = 8
+_LOWEST = -MAX_INDEX - 1
 
 
 class Obstacle(Protocol):
@@ -76,12 +78,24 @@ class Thread:
                 )
             block.supported.add(instruction)
         if instruction.together == 1:
-            return instruction.model(self, *args)
-        return block.group(self.index, instruction.together).issue(self, instruction, args)
+            result = instruction.model(self, *args)
+        else:
+            result = block.group(self.index, instruction.together).issue(self, instruction, args)
+        if type(result) is int and not _LOWEST <= result <= MAX_INDEX:
+            return (result - _LOWEST) % 2**32 + _LOWEST  # a register's bits, read as an int32
+        return result
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if not self._depth:
             self._allocations = 0
+            for value in (*args, *kwargs.values()):
+                if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
+                    self.block.fail(
+                        BadAccess,
+                        f"{function.__name__} is given {value:,}, which does not fit in 32 bits",
+                        [(self.name, here())],
+                        "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
+                    )
         self._depth += 1
         try:
             return function(*args, **kwargs)
