@@ -8,6 +8,7 @@ from matmul_book.parts import (
     Launch,
     TensorMap,
     Tiling,
+    leads_block,
     shared_barrier,
     shared_tile,
     store_direct,
@@ -29,10 +30,11 @@ def kernel(g_a: TensorMap, g_b: TensorMap, g_c: Any, cfg: Tiling) -> None:
     row, col = cuda.blockIdx.x * cfg.tile_m, cuda.blockIdx.y * cfg.tile_n
     steps = cfg.steps(g_a.shape[1])
     warpgroup = warpgroup_index()
+    leader = leads_block()
 
     r_acc = zero_accumulator(cfg.strip, cfg.tile_n)
     for step in range(steps):
-        if cuda.threadIdx.x == 0:
+        if leader:
             full.arrive_and_expect(cfg.step_bytes)
             tma_load(s_b, g_b, step * cfg.tile_k, col, full)  # the larger tile goes first
             tma_load(s_a, g_a, row, step * cfg.tile_k, full)

@@ -17,6 +17,7 @@ from matmul_book.parts.tiles import (
 from matmul_book.parts.tiling import GroupedTiling, RingTiling, Square, StagedTiling, Tiling
 from matmul_book.parts.warpgroups import (
     grow_registers,
+    leads_block,
     leads_warpgroup,
     shrink_registers,
     sync_warpgroup,
@@ -45,6 +46,7 @@ __all__ = [
     "Tiling",
     "fast_divmod",
     "grow_registers",
+    "leads_block",
     "leads_warpgroup",
     "part",
     "shared_barrier",

@@ -1,9 +1,10 @@
 """Warpgroups: the teams of 128 threads that a Hopper kernel gives its jobs to."""
 
-from matmul_book.layouts.hardware import WARPGROUP
+from matmul_book.layouts.hardware import WARP, WARPGROUP
 from matmul_book.ptx.part import part
 from matmul_book.ptx.threads import (
     broadcast,
+    elect,
     named_barrier,
     setmaxnreg_dec,
     setmaxnreg_inc,
@@ -30,6 +31,16 @@ def thread_in_warpgroup() -> int:
 def leads_warpgroup() -> bool:
     """True in one thread of each warpgroup, for jobs that must be done once."""
     return thread_in_warpgroup() == 0
+
+
+@part
+def leads_block() -> bool:
+    """True in one thread of the block. All lanes of a warp must call it.
+
+    Unlike `cuda.threadIdx.x == 0`, it tells the assembler that just one lane goes on, which
+    saves a loop over the lanes round each TMA instruction.
+    """
+    return (broadcast(thread_index() // WARP) == 0) & (elect() != 0)
 
 
 @part

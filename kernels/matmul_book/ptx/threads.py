@@ -1,6 +1,6 @@
 """Who a thread is, whom it waits for, and how many registers it has."""
 
-from matmul_book.layouts.hardware import HOPPER, WARP, WARPGROUP
+from matmul_book.layouts.hardware import HOPPER, SM_90, WARP, WARPGROUP
 from matmul_book.ptx.instruction import B32, EachB32, instruction
 from matmul_book.ptx.machine import Group, Thread
 
@@ -9,6 +9,14 @@ from matmul_book.ptx.machine import Group, Thread
 def broadcast(warp: Group, value: EachB32) -> EachB32:
     """Every lane receives lane 0's value."""
     return [value[0]] * WARP
+
+
+@instruction(
+    "{ .reg .pred p; elect.sync _|p, -1; selp.b32 $result, 1, 0, p; }", needs=SM_90, together=WARP
+)
+def elect(warp: Group) -> EachB32:
+    """1 in one lane, the same one every time, and 0 in the others."""
+    return [int(lane == 0) for lane in range(WARP)]
 
 
 @instruction("bar.sync $barrier, $threads;")
