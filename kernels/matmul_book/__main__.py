@@ -5,13 +5,13 @@ import re
 import sys
 from pathlib import Path
 
+from matmul_book.benchmark.bench import SHAPES, bench
 from matmul_book.benchmark.results import FOLDER, Results, Shape
 from matmul_book.benchmark.tables import problem_table
-from matmul_book.benchmark.timing import SHAPES, bench
 from matmul_book.checkout import find_checkout
 from matmul_book.doctor import doctor
 from matmul_book.ladder.versions import VERSIONS
-from matmul_book.record import record
+from matmul_book.record import STEPS, record
 
 
 def _shape(text: str) -> Shape:
@@ -35,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
     timing.add_argument("--b-orders", nargs="+", choices=("C", "F"), default=("C", "F"))
     timing.add_argument("--dtype", choices=("bfloat16", "float16"), default="bfloat16")
     timing.add_argument("--out", type=Path, help=f"default: a new file in {FOLDER}")
-    commands.add_parser("record", help="on a Hopper GPU: tests, the book's results, the notebooks")
+    recording = commands.add_parser("record", help="on a Hopper GPU: tests, results and notebooks")
+    recording.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     return parser
 
 
@@ -70,7 +71,7 @@ def main(arguments: list[str] | None = None) -> int:
         if options.command == "bench":
             _bench(options)
         else:
-            record()
+            record(options.steps)
     except (RuntimeError, ValueError, OSError, AssertionError) as error:
         print(f"{options.command}: {error}", file=sys.stderr)
         return 1

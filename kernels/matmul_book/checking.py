@@ -70,7 +70,8 @@ class Reference:
             )
         if 0 in self.shape:
             return Checked(self.shape, 0.0)
-        got, exact, limits = self._widen(matrix), self.exact, ml_dtypes.finfo(dtype)
+        got, exact = self._widen(matrix), self.exact
+        limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
         half_step, smallest = float(limits.eps) / 2, float(limits.smallest_subnormal)
         with np.errstate(all="ignore"):
             tolerance = half_step * (abs(exact) + self._slack) + self._slack + smallest / 2
@@ -109,5 +110,5 @@ class Reference:
             stream = matrix.library.stream(matrix.given)
             download(host, matrix.view, find_gpu(matrix.device), stream)  # type: ignore[arg-type]
         else:
-            np.copyto(host, matrix.view, casting="same_kind")  # type: ignore[call-overload]
+            np.copyto(host, matrix.given, casting="same_kind")
         return host if self._like is None else self._like.double().new_tensor(host)

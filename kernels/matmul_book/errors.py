@@ -30,7 +30,7 @@ class Race(KernelError):
 
 
 class BadAccess(KernelError):
-    """Memory is used out of bounds, out of alignment, in the wrong layout or before it is written."""
+    """Memory is used out of bounds, misaligned, in the wrong layout or before it is written."""
 
 
 class UnsupportedInstruction(KernelError, ValueError):

@@ -4,12 +4,14 @@ import importlib.util
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from matmul_book import backends
+from matmul_book.benchmark.bench import bench
 from matmul_book.benchmark.results import RECORDED
+from matmul_book.benchmark.studies import STUDIES
 from matmul_book.benchmark.tables import problem_table
-from matmul_book.benchmark.timing import bench
 from matmul_book.checkout import find_checkout
 from matmul_book.errors import Unavailable
 from matmul_book.layouts.hardware import HOPPER
@@ -17,24 +19,34 @@ from matmul_book.layouts.hardware import HOPPER
 _NEEDS = ("pytest", "xdist", "nbval", "nbclient", "ipykernel", "torch")
 
 
-def record() -> None:
-    """GPU tests, the benchmark, the notebooks executed in place, and nbval on what they saved."""
+STEPS = ("tests", "results", "notebooks")
+
+
+def record(steps: Sequence[str] = STEPS) -> None:
+    """GPU tests; the benchmark and the studies; the notebooks executed in place, then nbval."""
     root = find_checkout()
-    backends.gpu_with(HOPPER)
+    gpu = backends.gpu_with(HOPPER)
     if missing := [name for name in _NEEDS if not importlib.util.find_spec(name)]:
         raise Unavailable(
             f"record needs {', '.join(missing)}; pip install -r requirements.txt torch"
         )
-    _pytest(root, "GPU tests", "tests", "-m", "gpu", "-n", str(min(8, os.cpu_count() or 1)))
-    print("\n== Benchmark", flush=True)
-    results = bench(each=lambda measurements: print(problem_table(measurements), flush=True))
-    results.save(root / RECORDED, replace=True)
-    print("\n== Notebooks", flush=True)
-    for path in sorted((root / "notebooks").glob("*.ipynb")):
-        print(path.name, flush=True)
-        execute_in_place(path)
-    _pytest(root, "nbval", "notebooks", "--nbval")
-    print(f"\nRecorded on the {results.card}. Commit {RECORDED} and notebooks/.")
+    workers = "-n", str(min(8, os.cpu_count() or 1))
+    if "tests" in steps:
+        _pytest(root, "GPU tests", "tests", "-m", "gpu", *workers)
+    if "results" in steps:
+        print("\n== Benchmark", flush=True)
+        results = bench(each=lambda measurements: print(problem_table(measurements), flush=True))
+        for study in STUDIES:
+            print(f"study: {study.__name__}", flush=True)
+            results.studies[study.__name__] = study()
+        results.save(root / RECORDED, replace=True)
+    if "notebooks" in steps:
+        print("\n== Notebooks", flush=True)
+        for path in sorted((root / "notebooks").glob("*.ipynb")):
+            print(path.name, flush=True)
+            execute_in_place(path)
+        _pytest(root, "nbval", "notebooks", "--nbval", "--dist", "loadscope", *workers)
+    print(f"\nRecorded on the {gpu.name}. Review what changed with git diff, and commit it.")
 
 
 def _pytest(root: Path, title: str, *arguments: str) -> None:

@@ -17,6 +17,7 @@ from matmul_book import parts
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.layouts.descriptors import Descriptor
 from matmul_book.layouts.mma_plan import MmaShape
+from matmul_book.layouts.warp_fragments import WMMA_KINDS
 from matmul_book.parts import TensorMap, part
 from matmul_book.ptx.arithmetic import pack
 from matmul_book.ptx.memory import (
@@ -26,6 +27,7 @@ from matmul_book.ptx.memory import (
     stmatrix,
     store_shared,
 )
+from matmul_book.ptx.mma import ldmatrix, ldmatrix_transposed, mma_sync
 from matmul_book.ptx.tma import commit_stores, wait_for_stores
 from matmul_book.ptx.wgmma import wgmma, wgmma_commit, wgmma_fence
 
@@ -216,6 +218,49 @@ def arithmetic():
     return mb.Launch(compute, 1, len(x), args), results
 
 
+@cuda.jit
+def wmma_tile(g_a, g_b, g_c, g_registers, row):
+    r_a, r_b = parts.wmma_load_a(g_a, row, 0), parts.wmma_load_b(g_b)
+    r_c = parts.wmma_multiply(r_a, r_b, parts.wmma_zeros(g_a.dtype))
+    parts.wmma_store(g_c, r_c)
+    for i in range(g_registers.shape[2]):
+        g_registers[0, cuda.threadIdx.x, i], g_registers[1, cuda.threadIdx.x, i] = r_a[i], r_b[i]
+
+
+def wmma(dtype, order, want):
+    """float32 inputs have bits below tf32's last, to show what becomes of them."""
+    kind = WMMA_KINDS[np.dtype(dtype)]
+    a, b = integers(2 * kind.m, kind.k, dtype, order), integers(kind.k, kind.n, dtype, order)
+    a *= 1 + 7 * 2**-13 * (dtype == np.float32)
+    c = np.zeros((kind.m, kind.n), kind.dtype("c"), order)
+    registers = np.zeros((2, 32, 1 if dtype == np.float64 else 4), np.int64)
+    launch = mb.Launch(wmma_tile, 1, 32, (a, b, c, registers, kind.m))
+    return launch, c if want == "product" else registers
+
+
+@cuda.jit
+def mma_tile(g_a, g_b, g_c):
+    s_a = cuda.shared.array((16, 16), np.uint16, alignment=16)
+    s_b = cuda.shared.array((16, 8), np.uint16, alignment=16)
+    lane = cuda.threadIdx.x
+    for i in range(lane, 256, 32):
+        s_a[i // 16, i % 16] = g_a[i // 16, i % 16]
+        if i < 128:
+            s_b[i // 8, i % 8] = g_b[i // 8, i % 8]
+    cuda.syncwarp()
+    r_a = ldmatrix(parts.shared_address(s_a, lane % 16, 8 * (lane // 16)))
+    r_b = ldmatrix_transposed(parts.shared_address(s_b, lane % 16, 0))
+    r_half = mma_sync(r_a, r_b, (1.0, 2.0, 3.0, 4.0), np.float16)
+    for i in range(4):
+        g_c[lane, i], g_c[lane, 4 + i], g_c[lane, 8 + i] = r_half[i], r_a[i], r_b[i % 2]
+
+
+def mma():
+    a, b = integers(16, 16, F16), integers(16, 8, F16)
+    registers = np.zeros((32, 12), np.float64)
+    return mb.Launch(mma_tile, 1, 32, (a.view("u2"), b.view("u2"), registers)), registers
+
+
 def whole_matmul(version, dtype, b_order):
     """Sums pass 256, so bfloat16 has to round them."""
     m, n, k = (18, 20, 40) if version.startswith("v0") else (136, 72, 328)
@@ -242,6 +287,12 @@ PROBES = {
         for s, t in product(SWIZZLES, (False, True))
     },
     "stmatrix": matrices,
+    "ldmatrix-and-mma": mma,
+    **{
+        f"wmma-{dtype.__name__}-{order}-{want}": partial(wmma, dtype, order, want)
+        for dtype in (np.float16, np.float32, np.float64)
+        for order, want in product("CF", ("product", "fragments"))
+    },
     "rounding-f16": partial(rounding, F16),
     "rounding-bf16": partial(rounding, BF16),
     "arithmetic": arithmetic,

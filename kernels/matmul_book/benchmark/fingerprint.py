@@ -5,23 +5,46 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from matmul_book import parts
 from matmul_book.ladder.versions import VERSIONS
 
 PACKAGE = Path(__file__).parent.parent
 
-_FOR_ALL = ("gpu/compile.py", "gpu/bfloat16.py", "parts/tiling.py")
-_FOR_TENSOR_CORES = ("parts/*.py", "layouts/*.py", "ptx/*.py", "gpu/emit.py", "gpu/symbols.py")
+_COMPILER = ("gpu/compile.py", "gpu/bfloat16.py")
+_COMPILER_OF_PARTS = ("gpu/emit.py", "gpu/symbols.py", "gpu/lower.py")
 
 
 def fingerprint(version: str, package: Path = PACKAGE) -> str:
-    """Comments, docstrings, annotations, error messages and the simulator's models don't count."""
+    """Of the version's file, all that it imports, and the compiler.
+
+    Comments, docstrings, annotations, error messages and the simulator's models don't count.
+    """
     chosen = VERSIONS[version]
+    trees: dict[Path, ast.Module] = {}
+
+    def visit(module: str) -> None:
+        path = package.joinpath(*module.split(".")[1:]).with_suffix(".py")
+        if module.startswith("matmul_book.") and path.is_file() and path not in trees:
+            trees[path] = _parse(path)
+            for node in trees[path].body:
+                if isinstance(node, ast.ImportFrom) and node.module == parts.__name__:
+                    for name in node.names:
+                        visit(getattr(parts, name.name).__module__)
+                elif isinstance(node, ast.ImportFrom) and node.module:
+                    visit(node.module)
+
+    if chosen.uses_tma:
+        visit(chosen.module.__name__)
     own = f"ladder/{chosen.module.__name__.rpartition('.')[2]}.py"
-    patterns = (own, *_FOR_ALL, *(_FOR_TENSOR_CORES if chosen.uses_tma else ()))
-    digest = hashlib.sha256(repr(chosen).encode())
-    for path in sorted({path for pattern in patterns for path in package.glob(pattern)}):
-        digest.update(repr(_essence(ast.parse(path.read_text(encoding="utf-8")))).encode())
-    return digest.hexdigest()[:16]
+    for name in own, *_COMPILER, *(_COMPILER_OF_PARTS if chosen.uses_tma else ()):
+        trees[package / name] = _parse(package / name)
+    trees.pop(package / "ptx/machine.py", None)  # it describes the simulator
+    essence = chosen, [_essence(trees[path]) for path in sorted(trees)]
+    return hashlib.sha256(repr(essence).encode()).hexdigest()[:16]
+
+
+def _parse(path: Path) -> ast.Module:
+    return ast.parse(path.read_text(encoding="utf-8"))
 
 
 def _essence(node: Any) -> Any:

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,13 @@ class Results:
     method: dict[str, Any]
     fingerprints: dict[str, str]
     measurements: tuple[Measurement, ...]
+    studies: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def study(self, name: str) -> list[dict[str, Any]]:
+        """The rows of one of the chapters' experiments."""
+        if name not in self.studies:
+            raise ValueError(f"these results have no study {name!r}: `record` runs the studies")
+        return self.studies[name]
 
     def problems(self) -> list[tuple[Shape, str]]:
         """Each (shape, order of B) that was measured."""
@@ -119,6 +126,7 @@ def load(path: str | Path | None = None) -> Results:
             dict(data["method"]),
             dict(data["fingerprints"]),
             tuple(map(_measurement, data["measurements"])),
+            {name: list(map(dict, rows)) for name, rows in dict(data["studies"]).items()},
         )
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from None

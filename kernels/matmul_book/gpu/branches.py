@@ -41,7 +41,8 @@ class _Forgotten:
     __getattr__ = __getitem__ = __bool__ = __index__ = __hash__ = __eq__ = __ne__ = refuse
 
 
-for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "lshift", "rshift", "and", "or", "xor"]:
+_OPERATORS = "add sub mul truediv floordiv mod divmod lshift rshift and or xor lt le gt ge"
+for _name in _OPERATORS.split():
     setattr(_Forgotten, f"__{_name}__", _Forgotten.refuse)
     setattr(_Forgotten, f"__r{_name}__", _Forgotten.refuse)
 

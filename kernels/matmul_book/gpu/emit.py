@@ -51,32 +51,31 @@ class Emitter:
     def execute(self, instruction: Instruction, args: tuple[Any, ...]) -> Any:
         if not self.arch.includes(instruction.needs):
             raise UnsupportedInstruction(instruction.missing_from(self.arch))
+        instruction.check_counts(args)
         given = dict(zip(instruction.operands, args, strict=True))
-        result = instruction.result
-        outputs: list[str] = []
+        result, operands = instruction.result, instruction.operands.items()
+        replaced = next((given[name] for name, x in operands if x and x.in_place), ())
+        outputs = [result.letter] * (len(replaced) or result.count or 1) if result else []
+        words = {"result": ", ".join(f"${i}" for i in range(len(outputs)))}
         inputs: list[tuple[str, ir.Value]] = []
-        words: dict[str, str] = {}
-        if result and not result.many:
-            outputs, words["result"] = [result.letter], "$0"
-        for name, operand in instruction.operands.items():
-            if operand and operand.many:  # read and written: each input is tied to its output
-                register = _REGISTER_TYPES[operand.letter]
-                inputs = [(str(i), convert(x, register)) for i, x in enumerate(given[name])]
-                outputs = [operand.letter] * len(inputs)
-                words[name] = ", ".join(f"${i}" for i in range(len(outputs)))
-        for name, operand in instruction.operands.items():
+        for name, operand in operands:
             if operand is None:
                 words[name] = _constant(instruction, name, given[name])
-            elif not operand.many:
-                words[name] = f"${len(outputs) + len(inputs)}"
-                inputs.append(
-                    (operand.letter, convert(given[name], _REGISTER_TYPES[operand.letter]))
-                )
+                continue
+            first = len(outputs) + len(inputs)
+            values = given[name] if operand.count or operand.in_place else (given[name],)
+            for i, value in enumerate(values):
+                constraint = (
+                    str(i) if operand.in_place else operand.letter
+                )  # i: output i's register
+                inputs.append((constraint, convert(value, _REGISTER_TYPES[operand.letter])))
+            places = ", ".join(f"${first + i}" for i in range(len(values)))
+            words[name] = words["result"] if operand.in_place else places
         text = Template(instruction.text).substitute(words)
         results = _inline_asm(text, outputs, inputs, instruction.pure)
         if result is None:
             return None
-        return tuple(results) if result.many else results[0]
+        return tuple(results) if result.count or result.in_place else results[0]
 
 
 def _constant(instruction: Instruction, name: str, value: Any) -> str:
@@ -87,7 +86,9 @@ def _constant(instruction: Instruction, name: str, value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def _inline_asm(text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]], pure: bool) -> list[Symbol]:
+def _inline_asm(
+    text: str, outputs: list[str], inputs: list[tuple[str, ir.Value]], pure: bool
+) -> list[Symbol]:
     b = builder.get()
     types = [_REGISTER_TYPES[letter] for letter in outputs]
     if len(types) > 1:

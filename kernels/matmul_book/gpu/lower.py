@@ -92,8 +92,9 @@ class _StagedModel(models.StructModel):
 class GlobalArray(Part):
     """A Numba array, as a part sees it."""
 
-    def __init__(self, pointer: Any, shape: Any, strides: Any, dtype: DType) -> None:
-        self.pointer, self.shape, self.strides, self.dtype = pointer, shape, strides, dtype
+    def __init__(self, pointer: Any, shape: Any, strides: Any, dtype: DType, order: Any) -> None:
+        self.pointer, self.shape, self.strides = pointer, shape, strides
+        self.dtype, self.order = dtype, order
 
     def address_of(self, *index: Any) -> Any:
         pairs = zip(index, self.strides, strict=True)
@@ -129,6 +130,7 @@ def _to_python(context: Any, b: ir.IRBuilder, kind: Any, value: ir.Value) -> Any
             tuple(Symbol(b.trunc(size, I32)) for size in cgutils.unpack_tuple(b, array.shape)),
             tuple(strides),
             numpy_dtype(kind.dtype),
+            None if kind.layout == "A" else kind.layout,
         )
     raise TypeError(f"a kernel cannot pass a value of type {kind} to a part")
 

@@ -14,7 +14,7 @@ from matmul_book.ptx.launch import Launch
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.tensor_map import MapFields
 
-_ALIGNMENT = 256
+_ALIGNMENT = 16  # all that NumPy promises; an array that has it lands on a multiple of 256
 
 
 def run_mirrored(launch: Launch, workspace: Workspace) -> None:
@@ -43,7 +43,7 @@ def run_mirrored(launch: Launch, workspace: Workspace) -> None:
 class _Mirror:
     def __init__(self, first: int, end: int, workspace: Workspace) -> None:
         self.first, self.end = first, end
-        self.memory = driver.Allocation(workspace.gpu.ordinal, end - first + 2 * _ALIGNMENT)
+        self.memory = driver.Allocation(workspace.gpu.ordinal, end - first + 4 * _ALIGNMENT)
         self.shift = self.memory.pointer + first % _ALIGNMENT - first
         driver.copy(first + self.shift, first, end - first, workspace.stream)
 

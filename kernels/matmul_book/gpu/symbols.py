@@ -21,10 +21,13 @@ def type_of(number: Any) -> ir.Type:
         return number.value.type
     if isinstance(number, bool | np.bool_):
         return BOOL
+    if isinstance(number, np.uint64):
+        return I64
     if isinstance(number, int | np.integer):
         return I32 if -(2**31) <= int(number) < 2**31 else I64
     if isinstance(number, float | np.floating):
         return F32
+    bool(number)  # a variable that a run-time `if` has spoiled says so here
     raise TypeError(f"expected a number, not {type(number).__name__}")
 
 

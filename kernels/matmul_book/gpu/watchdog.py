@@ -53,9 +53,8 @@ ld.acquire.cta.shared.u32 lap, [w2+4];
 atom.acq_rel.cta.shared.inc.u32 w0, [w2], {count} - 1; setp.eq.u32 q, w0, {count} - 1;
 add.u32 w0, lap, 1; @q st.release.cta.shared.u32 [w2+4], w0;"""
 _POLL_BARRIER = "ld.acquire.cta.shared.u32 w0, [w2+4]; setp.ne.u32 p, w0, lap;"
-_CLEAR_BARRIERS = "{ .reg .u32 w0; mov.u32 w0, 0; %s bar.sync 0; }" % " ".join(
-    f"st.shared.u32 [watchdog_barriers+{at}], w0;" for at in range(0, 128, 4)
-)
+_ZEROS = " ".join(f"st.shared.u32 [watchdog_barriers+{at}], w0;" for at in range(0, 128, 4))
+_CLEAR_BARRIERS = f"{{ .reg .u32 w0; mov.u32 w0, 0; {_ZEROS} bar.sync 0; }}"
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ VERSIONS = {
 }
 
 
-def configure(version: str | Version, **parameters: int) -> Version:
+def configure(version: str | Version, **parameters: Any) -> Version:
     """A version with other parameters, to pass wherever a version's name can go.
 
     V0 takes `tile`. V1 takes `tile_m`, `tile_n` and `tile_k`; V2 adds `stages`; V3 and V4 add

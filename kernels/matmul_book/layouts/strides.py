@@ -108,7 +108,9 @@ def padded(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, int]:
 def dense_order(array: Strided) -> str | None:
     """The order, "C" or "F", in which an array fills its memory with no gaps; or None."""
     for order, view in ("C", array), ("F", array.T):
-        dense = (view.dtype.itemsize * math.prod(view.shape[i + 1 :]) for i in range(len(view.shape)))
+        dense = (
+            view.dtype.itemsize * math.prod(view.shape[i + 1 :]) for i in range(len(view.shape))
+        )
         if view.strides == tuple(dense):
             return order
     return None

@@ -2,6 +2,15 @@
 
 from matmul_book.parts.barriers import Barrier, Barriers, shared_barrier, shared_barriers
 from matmul_book.parts.epilogues import store_direct, store_staged, write_slice
+from matmul_book.parts.fragments import (
+    Fragment,
+    shared_address,
+    wmma_load_a,
+    wmma_load_b,
+    wmma_multiply,
+    wmma_store,
+    wmma_zeros,
+)
 from matmul_book.parts.mma import Accumulator, warpgroup_mma, warpgroup_wait, zero_accumulator
 from matmul_book.parts.pipeline import Pipeline
 from matmul_book.parts.raster import Divisor, Raster, fast_divmod
@@ -32,6 +41,7 @@ __all__ = [
     "Barrier",
     "Barriers",
     "Divisor",
+    "Fragment",
     "GroupedTiling",
     "Launch",
     "Part",
@@ -49,6 +59,7 @@ __all__ = [
     "leads_block",
     "leads_warpgroup",
     "part",
+    "shared_address",
     "shared_barrier",
     "shared_barriers",
     "shared_tile",
@@ -63,6 +74,11 @@ __all__ = [
     "warpgroup_index",
     "warpgroup_mma",
     "warpgroup_wait",
+    "wmma_load_a",
+    "wmma_load_b",
+    "wmma_multiply",
+    "wmma_store",
+    "wmma_zeros",
     "write_slice",
     "zero_accumulator",
 ]

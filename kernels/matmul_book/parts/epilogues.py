@@ -76,7 +76,8 @@ def _slices(r_acc: Accumulator, s_c: Tiles) -> list[tuple[int, int]]:
     if s_c.layout.order != "C" or height != WGMMA_M or width % 16 or cols % width:
         raise ValueError(
             f"C's tiles must be row-major, with {WGMMA_M} rows and a multiple of 16 columns that "
-            f"divides the accumulator's {cols}; these are {height}×{width}, order {s_c.layout.order}"
+            f"divides the accumulator's {cols}; these are {height}×{width}, "
+            f"in order {s_c.layout.order}"
         )
     return list(product(range(0, rows, height), range(0, cols, width)))
 

@@ -113,7 +113,7 @@ class Tiling(_Parameters):
             raise ValueError(
                 f"ptxas fits each wgmma in the registers that a thread starts with, which is "
                 f"{registers_at_launch(self.threads)} in a block of {self.threads} threads, and "
-                f"tile_n={self.tile_n} takes {self.tile_n // 2} and {_WORKING_REGISTERS} to work with"
+                f"tile_n={self.tile_n} takes {self.tile_n // 2} and {_WORKING_REGISTERS} more"
             )
         uses = self.shared_memory()
         if sum(uses.values()) > HOPPER.shared_bytes:

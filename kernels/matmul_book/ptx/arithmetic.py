@@ -17,7 +17,9 @@ def multiply_shift(thread: Thread, x: B32, y: B32, shift: B32) -> B32:
     return (x % 2**32) * (y % 2**32) >> shift
 
 
-@instruction("{ .reg .pred p; setp.ne.b32 p, $condition, 0; selp.b32 $result, $x, $y, p; }", pure=True)
+@instruction(
+    "{ .reg .pred p; setp.ne.b32 p, $condition, 0; selp.b32 $result, $x, $y, p; }", pure=True
+)
 def select(thread: Thread, condition: B32, x: B32, y: B32) -> B32:
     """`x if condition else y`, for integers, with no branch."""
     return x if condition else y

@@ -17,7 +17,8 @@ class Operand:
 
     letter: str
     per_thread: bool = False  # where threads act together: may each bring its own value?
-    many: bool = False  # a tuple of registers, updated in place
+    count: int | None = None  # a tuple of this many registers
+    in_place: bool = False  # a tuple of any length, which the result replaces
 
 
 # An argument with any other annotation is a constant, written into the instruction's text.
@@ -25,8 +26,8 @@ B32 = Annotated[int, Operand("r")]
 B64 = Annotated[Any, Operand("l")]
 F32 = Annotated[float, Operand("f")]
 EachB32 = Annotated[list[int], Operand("r", per_thread=True)]
-Registers = Annotated[Any, Operand("f", many=True)]
-EachRegisters = Annotated[list[Any], Operand("f", per_thread=True, many=True)]
+Registers = Annotated[Any, Operand("f", in_place=True)]
+EachRegisters = Annotated[list[Any], Operand("f", per_thread=True, in_place=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,13 @@ class Instruction:
     needs: Architecture
     together: int
     pure: bool
+
+    def check_counts(self, args: tuple[Any, ...]) -> None:
+        for (name, operand), value in zip(self.operands.items(), args, strict=True):
+            if operand and operand.count and len(value) != operand.count:
+                raise TypeError(
+                    f"{self.name} takes {operand.count} registers for `{name}`, not {len(value)}"
+                )
 
     def missing_from(self, arch: Architecture) -> str:
         """Why `arch` cannot run this instruction."""

@@ -89,6 +89,9 @@ class Group(Protocol):
     @property
     def tensor_cores(self) -> TensorCores: ...
     def operand(self, descriptor: int, addresses: Array, dtype: DType) -> Cells: ...
+    def read_matrix(self, lanes: range, addresses: list[int]) -> Array:
+        """Read rows of eight 16-bit elements from shared memory, one for each of `lanes`."""
+
     def write_matrix(self, lanes: range, addresses: list[int], rows: Array) -> None:
         """Write rows of 16 bytes to shared memory in one go, one for each of `lanes`."""
 

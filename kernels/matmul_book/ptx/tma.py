@@ -43,8 +43,3 @@ def commit_stores(thread: Thread) -> None:
 def wait_for_stores(thread: Thread, pending: int) -> None:
     """Wait until all but this thread's `pending` newest groups have read their shared memory."""
     thread.copies.wait(pending)
-
-
-@instruction("prefetch.tensormap [$tensor_map];", needs=SM_90)
-def prefetch_map(thread: Thread, tensor_map: B64) -> None:
-    """Fetch a tensor map ahead of its first copy. It changes the timing and nothing else."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import DType
-from matmul_book.layouts.strides import address_of
+from matmul_book.layouts.strides import address_of, dense_order
 from matmul_book.ptx.backend import current
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.hazards import READ, WRITE
@@ -18,6 +18,8 @@ from matmul_book.simulator.source import here
 
 if TYPE_CHECKING:
     from matmul_book.simulator.thread import Thread
+
+_WMMA_ALIGNMENT = 32
 
 
 def running() -> "Thread":
@@ -95,8 +97,36 @@ class Pointer:
     def __add__(self, nbytes: int) -> "Pointer":
         return replace(self, extra_bytes=self.extra_bytes + nbytes)
 
+    def gather(self, offsets: Array) -> Array:
+        """The tile whose elements lie these many places further on in memory."""
+        return self.array.data[self._tile(offsets, READ)]
+
+    def scatter(self, offsets: Array, values: Array) -> None:
+        self.array.data[self._tile(offsets, WRITE)] = values
+
+    def _tile(self, offsets: Array, kind: str) -> Any:
+        array, thread = self.array, running()
+        corner = tuple(i + side - 1 for i, side in zip(self.index, offsets.shape, strict=True))
+        if min(self.index) < 0 or any(map(operator.ge, corner, array.shape)):
+            array.out_of_bounds(self.index if min(self.index) < 0 else corner)
+        start = int(np.dot(self.index, array.strides)) + self.extra_bytes
+        if (start | max(array.strides)) % _WMMA_ALIGNMENT:
+            thread.block.fail(
+                BadAccess,
+                f"the tile at {array.name}{list(self.index)} has lines that do not start on "
+                f"multiples of {_WMMA_ALIGNMENT} bytes",
+                [(thread.name, here())],
+                "WMMA needs that of the tile's corner and of the array's line length",
+            )
+        thread.touch_global(kind, offsets.size * array.itemsize, (id(array), self.index))
+        return np.unravel_index(start // array.itemsize + offsets, array.shape, array.order)
+
 
 class GlobalArray(LocalArray):
+    @property
+    def order(self) -> Any:
+        return dense_order(self.data)
+
     def _note(self, index: tuple[int, ...], kind: str) -> None:
         running().touch_global(kind, self.itemsize, (id(self), index))
 
@@ -111,7 +141,7 @@ class GlobalArray(LocalArray):
         for index in (*outer, first), (*outer, first + len(elements) - 1):
             if min(index) < 0 or not self._is_element(index):
                 self.out_of_bounds(index)
-        target = self.data[(*outer, slice(first, first + len(elements)))]
+        target = self.data[tuple(outer)][first : first + len(elements)]
         start = address_of(target) + pointer.extra_bytes % self.itemsize
         thread = running()
         if start % values.nbytes or not target.flags.c_contiguous:
@@ -135,6 +165,9 @@ class SharedArray(LocalArray):
     @classmethod
     def of(cls, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> "SharedArray":
         return cls(buffer, buffer.bytes.view(dtype)[: math.prod(shape)].reshape(shape))
+
+    def address_of(self, *index: int) -> int:
+        return self._buffer.start + self._offset + int(np.dot(index, self.strides))
 
     def _view(self, index: tuple[Any, ...]) -> "SharedArray":
         return SharedArray(self._buffer, self.data[index])

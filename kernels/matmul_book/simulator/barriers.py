@@ -115,14 +115,14 @@ class MBarrier:
         what = f"for {self.name} to end phase {self.phase}"
         if missing and self._arrived:
             return (
-                f"{what}, which lacks {missing} of its {self.arrivals} arrivals "
+                f"{what}, which has had {len(self._arrived)} of {self.arrivals} arrivals "
                 f"({name_threads(i for i, _ in self._arrived)} came)",
                 f"initialise {self.name} with the number of threads that really arrive in a phase",
             )
         if missing:
             landed = f", and {self._landed:,} bytes landed unexpected" * bool(self._landed)
             return (
-                f"{what}, which has had none of its {_count(self.arrivals, 'arrival')}{landed}",
+                f"{what}, which has had 0 of {_count(self.arrivals, 'arrival')}{landed}",
                 "",
             )
         return (

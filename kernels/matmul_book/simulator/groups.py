@@ -13,7 +13,7 @@ from matmul_book.layouts.swizzle import CHUNK, turns
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.shared import Cells
-from matmul_book.simulator.source import here, name_threads, site_of
+from matmul_book.simulator.source import Site, here, name_threads, site_of
 from matmul_book.simulator.tensor_cores import TensorCores
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class Group:
         else:
             everyone = [self._arguments[index] for index in self.indices]
             self._arguments = {}
+            instruction.check_counts(args)
             self._results = instruction.model(self, *self._gather(instruction, everyone))
             self.block.wake([other for other in self.threads if other is not thread])
         # The next instruction cannot replace the results until every thread has come to it.
@@ -103,13 +104,22 @@ class Group:
             self.block.shared.require_aligned(self.name, start, fields.swizzle)
         return self.block.shared.cells(self.name, addresses, dtype, fields.swizzle)
 
+    def read_matrix(self, lanes: range, addresses: list[int]) -> Array:
+        site = self._count_turns(addresses)
+        pairs = zip(lanes, addresses, strict=True)
+        return np.array([self.threads[i].read_bytes(at, CHUNK, site) for i, at in pairs]).view("u2")
+
     def write_matrix(self, lanes: range, addresses: list[int], rows: Array) -> None:
-        site = here()
+        site = self._count_turns(addresses)
         for lane, address, row in zip(lanes, addresses, rows, strict=True):
             self.threads[lane].write_bytes(address, row, site)
+
+    def _count_turns(self, rows: list[int]) -> Site:
+        site = here()
         if self.block.trace:
-            words = np.add.outer(addresses, np.arange(0, CHUNK, 4)).ravel().tolist()
+            words = np.add.outer(rows, np.arange(0, CHUNK, 4)).ravel().tolist()
             self.block.trace.count_turns(site, turns(words), 1)
+        return site
 
     def resize_registers(self, count: int, grow: bool) -> None:
         if (count < self.registers) if grow else (count > self.registers):

@@ -6,7 +6,7 @@ import numpy as np
 
 from matmul_book.errors import BadAccess, Race
 from matmul_book.layouts.swizzle import describe
-from matmul_book.simulator.ordering import NEVER, Access, Knowledge
+from matmul_book.simulator.ordering import Access, Knowledge
 
 if TYPE_CHECKING:
     from matmul_book.simulator.shared import Buffer
@@ -23,6 +23,10 @@ _AFTER = {
     MMA: "that warpgroup must commit the wgmma and wait for it, and only then release the tile; "
     "whoever refills the tile must wait for every such release",
 }
+
+
+def _noun(access: Access) -> str:
+    return "another thread" if access.kind in (READ, WRITE) else f"a {access.kind}"
 
 
 class _Readers:
@@ -81,7 +85,8 @@ class History:
                 BadAccess,
                 f"{self.buffer.name_of(index)} is read, but nothing has written it yet",
                 [read.actor()],
-                "fill it first, and wait for the fill: shared memory starts as garbage",
+                "shared memory starts as garbage: fill it, and have each reader pass a barrier "
+                "after the fill",
             )
         if swizzle is not None and write.swizzle not in (None, swizzle):
             block.fail(
@@ -92,18 +97,17 @@ class History:
                 "give the tile the layout of the tensor map that fills it",
             )
         if not knows.covers(write.agent, write.time):
-            self._race(index, f"is read while a {write.kind} may still be filling it", write, read)
-        if read.kind != READ and write.kind == WRITE:
-            if not knows.covers(write.agent, write.published):
-                block.fail(
-                    Race,
-                    f"a {read.kind} reads {self.buffer.name_of(index)}, but may not see an "
-                    "ordinary write to it",
-                    [write.actor(), read.actor()],
-                    "each thread that writes must call fence_proxy_async() "
-                    + ("after its writes, " if write.published == NEVER else "")
-                    + "before the barrier",
-                )
+            self._race(index, f"is read while {_noun(write)} may still be writing it", write, read)
+        needs_fence = read.kind != READ and write.kind == WRITE
+        if needs_fence and not knows.covers(write.agent, write.published):
+            block.fail(
+                Race,
+                f"a {read.kind} reads {self.buffer.name_of(index)}, but may not see an ordinary "
+                "write to it",
+                [write.actor(), read.actor()],
+                "each thread that writes must call fence_proxy_async() after its writes and "
+                "before the barrier",
+            )
 
     def _check_write(
         self, index: int, last: Access | None, readers: Any, write: Access, knows: Knowledge
@@ -111,14 +115,16 @@ class History:
         while readers is not None:
             read = readers.latest
             if not knows.covers(read.agent, read.time):
-                who = "another thread" if read.kind == READ else f"a {read.kind}"
                 self._race(
-                    index, f"is overwritten while {who} may still be reading it", read, write
+                    index,
+                    f"is overwritten while {_noun(read)} may still be reading it",
+                    read,
+                    write,
                 )
             readers = readers.earlier
         if last is not None and not knows.covers(last.agent, last.time):
             self._race(
-                index, f"is overwritten while a {last.kind} may still be filling it", last, write
+                index, f"is overwritten while {_noun(last)} may still be writing it", last, write
             )
 
     def _race(self, index: int, problem: str, first: Access, second: Access) -> NoReturn:

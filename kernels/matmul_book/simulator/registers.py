@@ -16,7 +16,7 @@ class RegisterPool:
         self.free = 0
 
     def take(self, count: int) -> None:
-        """Wait until `count` registers are free, and take them. A negative count gives some back."""
+        """Take `count` registers once they are free. A negative count gives some back."""
         while count > self.free:
             running().sleep(_Request(self, count))
         self.free -= count

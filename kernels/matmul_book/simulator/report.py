@@ -9,7 +9,7 @@ _WIDTH = 88
 
 
 def diagnosis(block: str, problem: str, actors: Iterable[tuple[str, Site]], fix: str) -> str:
-    rows = [textwrap.fill(f"in block {block}, {problem}.", _WIDTH)]
+    rows = [textwrap.fill(f"in block {block}, {problem}.", _WIDTH - len("BadAccess: "))]
     for who, site in actors:
         rows.append(textwrap.fill(f"{who}:", _WIDTH, initial_indent="  ", subsequent_indent="  "))
         for depth, line in enumerate(lines_of(site)):

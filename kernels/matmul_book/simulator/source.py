@@ -26,25 +26,24 @@ class Line(NamedTuple):
 
 
 _kinds: dict[str, int] = {}
-_SKIP, _THIN, _SHOWN = range(3)
+_SKIP, _THIN, _SHOWN = range(1, 4)
 
 
-def _kind(frame: FrameType) -> int:
+def _classify(frame: FrameType) -> int:
     """A module that sets `__tracebackhide__` only wraps instructions: its lines explain nothing."""
     file = frame.f_code.co_filename
-    kind = _kinds.get(file)
-    if kind is None:
-        thin = frame.f_globals.get("__tracebackhide__")
-        kind = _kinds[file] = _SKIP if file.startswith(_MACHINERY) else _THIN if thin else _SHOWN
-    return kind
+    thin = frame.f_globals.get("__tracebackhide__")
+    _kinds[file] = _SKIP if file.startswith(_MACHINERY) else _THIN if thin else _SHOWN
+    return _kinds[file]
 
 
 def site_of(frame: FrameType | None) -> Site:
     """A thread's stack ends at its kernel, since each thread is a coroutine of its own."""
     site: Site = ()
     while frame is not None:
-        if _kind(frame):
-            site = ((frame.f_code, frame.f_lasti), *site)
+        code = frame.f_code
+        if (_kinds.get(code.co_filename) or _classify(frame)) != _SKIP:
+            site = ((code, frame.f_lasti), *site)
         frame = frame.f_back
     return site
 

@@ -152,12 +152,13 @@ class Thread:
         return self.block.shared.tile(self.name, start, addresses, dtype, swizzle)
 
     def read_shared(self, address: int, dtype: DType) -> Any:
-        buffer = self.block.shared.find(
-            self.name, address, address + dtype.itemsize, dtype.itemsize
-        )
+        return self.read_bytes(address, dtype.itemsize, None).view(dtype)[0]
+
+    def read_bytes(self, address: int, nbytes: int, site: Site | None) -> Array:
+        buffer = self.block.shared.find(self.name, address, address + nbytes, nbytes)
         offset = address - buffer.start
-        self.touch_shared(READ, buffer, offset, dtype.itemsize)
-        return buffer.bytes[offset : offset + dtype.itemsize].view(dtype)[0]
+        self.touch_shared(READ, buffer, offset, nbytes, site)
+        return buffer.bytes[offset : offset + nbytes]
 
     def write_shared(self, address: int, values: Array) -> None:
         self.write_bytes(address, values, None)

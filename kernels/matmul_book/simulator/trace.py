@@ -70,7 +70,7 @@ class Trace:
         return [e for e in self.events if (e.block, e.warpgroup) == (block, warpgroup)]
 
     def ring(self, name: str = "pipe", block: int = 0) -> list[tuple[Stage, ...]]:
-        """Each state that a ring went through, read from its barriers `name.full` and `name.empty`."""
+        """Each state that a ring went through, from its barriers `name.full` and `name.empty`."""
         changes = {("full", "expect"): LOADING, ("full", "phase"): FULL}
         changes |= {("full", "wait"): IN_USE, ("empty", "phase"): EMPTY}
         moves = []

@@ -1,0 +1,65 @@
+"""`mma.sync` and `ldmatrix`: one warp multiplies small matrices that it holds in registers."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.hardware import SM_80, WARP, Architecture
+from matmul_book.layouts.warp_fragments import MMA_A, MMA_B, MMA_C, NVIDIA_8X8
+from matmul_book.ptx.instruction import B32, B64, EachB32, Operand, instruction
+from matmul_book.ptx.machine import Array, Group, Thread
+
+TwoWords = Annotated[list[Any], Operand("r", per_thread=True, count=2)]
+FourWords = Annotated[list[Any], Operand("r", per_thread=True, count=4)]
+FourFloats = Annotated[list[Any], Operand("f", per_thread=True, count=4)]
+_SM_75 = Architecture(75)
+
+
+def _elements(words: Any, dtype: DType) -> Array:
+    """Each 32-bit register holds two 16-bit numbers."""
+    return np.array(words).astype(np.int32).view(dtype).astype(np.float32)
+
+
+@instruction(
+    "mma.sync.aligned.m16n8k16.row.col.f32.$dtype.$dtype.f32 {$result}, {$a}, {$b}, {$c};",
+    needs=SM_80,
+    together=WARP,
+)
+def mma_sync(warp: Group, a: FourWords, b: TwoWords, c: FourFloats, dtype: DType) -> FourFloats:
+    """(16×16) @ (16×8) + (16×8). Each lane brings its fragment of each, and gets its share back."""
+    product = MMA_A.gather(_elements(a, dtype)) @ MMA_B.gather(_elements(b, dtype))
+    return list(map(tuple, MMA_C.scatter(product) + np.array(c, np.float32)))
+
+
+def _load(warp: Group, address: list[int], count: int, transposed: bool) -> list[tuple[int, ...]]:
+    registers = []
+    for j in range(count):
+        matrix = warp.read_matrix(range(8 * j, 8 * j + 8), address[8 * j : 8 * j + 8])
+        pairs = NVIDIA_8X8.scatter(matrix.T if transposed else matrix)
+        registers.append(pairs.view(np.int32)[:, 0].tolist())
+    return list(zip(*registers, strict=True))
+
+
+@instruction(
+    "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$result}, [$address];", needs=_SM_75, together=WARP
+)
+def ldmatrix(warp: Group, address: EachB32) -> FourWords:
+    """Load four 8×8 matrices of 16-bit numbers. Lane 8j + i says where row i of matrix j is."""
+    return _load(warp, address, 4, transposed=False)
+
+
+@instruction(
+    "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {$result}, [$address];",
+    needs=_SM_75,
+    together=WARP,
+)
+def ldmatrix_transposed(warp: Group, address: EachB32) -> TwoWords:
+    """Load two 8×8 matrices, so that a lane's pairs run down a column. Lanes 0-15 give the rows."""
+    return _load(warp, address, 2, transposed=True)
+
+
+@instruction("{ .reg .u64 w; cvta.to.shared.u64 w, $pointer; cvt.u32.u64 $result, w; }", pure=True)
+def to_shared(thread: Thread, pointer: B64) -> B32:
+    """A 64-bit pointer into shared memory, as the 32-bit address that instructions take."""
+    return pointer

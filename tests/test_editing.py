@@ -1,0 +1,21 @@
+"""mb.edit."""
+
+import numpy as np
+import pytest
+
+import matmul_book as mb
+from support import assert_same, exact, operands, small
+
+
+def test_an_edit_changes_the_copy_alone():
+    a, b = operands(3, 3, 3)
+    doubled = mb.edit(small("v0"), "= r_acc", "= 2 * r_acc")
+    assert doubled.label == "v0 edited tile=4"
+    assert_same(mb.matmul(a, b, version=doubled, backend="simulator"), exact(a, b) * np.float16(2))
+    assert_same(mb.matmul(a, b, version=small("v0"), backend="simulator"), exact(a, b))
+
+
+@pytest.mark.parametrize(("old", "count"), [("no such text", 0), ("tma_load(", 2)])
+def test_the_text_must_occur_once(old, count):
+    with pytest.raises(ValueError, match=f"occurs {count} times"):
+        mb.edit("v2", old, "")
