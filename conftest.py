@@ -30,5 +30,5 @@ def pytest_collection_modifyitems(items):
         if "timing" in tags and "gpu" in missing:
             item.add_marker(pytest.mark.skip(reason=f"timing cell: {missing['gpu']}"))
         for need, reason in missing.items():
-            if item.get_closest_marker(need):
+            if item.get_closest_marker(need) or need in tags:
                 item.add_marker(pytest.mark.skip(reason=reason))

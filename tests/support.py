@@ -1,5 +1,6 @@
 """Data and parameters that many tests share."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -40,3 +41,11 @@ def small(version, **parameters):
     if version in PLAIN:
         return mb.configure(version, tile=4)
     return mb.configure(version, **{"tile_n": 48, "tile_k": 16} | parameters)
+
+
+def copy_of_the_book(folder):
+    for name in "book", "notebooks", "kernels":
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "_config.yml", "_toc.yml", "conftest.py", "pyproject.toml":
+        shutil.copy(ROOT / name, folder)
+    return folder

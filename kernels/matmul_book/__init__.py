@@ -3,6 +3,7 @@
 import ml_dtypes
 
 from matmul_book.backends import where
+from matmul_book.benchmark.bench import timeit
 from matmul_book.checking import check
 from matmul_book.editing import edit
 from matmul_book.errors import (
@@ -42,5 +43,6 @@ __all__ = [
     "matmul",
     "run",
     "simulate",
+    "timeit",
     "where",
 ]

@@ -1,6 +1,7 @@
 """`matmul`: picks a version and a back end, repacks what they cannot address, and launches."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 from typing import Any, Protocol
 
@@ -26,7 +27,7 @@ class Workspace(Protocol):
     def repack(self, matrix: Any) -> Any: ...
     def copy(self, target: Any, source: Any) -> None: ...
     def zero(self, target: Any) -> None: ...
-    def run(self, launch: Launch) -> None: ...
+    def run_on(self, make: Callable[..., Launch], *arrays: Any) -> None: ...
 
 
 def matmul(
@@ -140,6 +141,9 @@ def _multiply(space: Workspace, version: Version, a: Any, b: Any, out: Any) -> N
 def _launch_in_bands(space: Workspace, version: Version, a: Any, b: Any, c: Any) -> None:
     """One launch, unless C has more tiles along a side than a grid can."""
     height, width = (side * min(MAX_GRID) for side in version.cfg.tile_shape[:2])
+    if a.shape[0] <= height and b.shape[1] <= width:
+        space.run_on(version.launch, a, b, c)
+        return
     for top, left in product(range(0, a.shape[0], height), range(0, b.shape[1], width)):
         rows, cols = slice(top, top + height), slice(left, left + width)
-        space.run(version.launch(a[rows, :], b[:, cols], c[rows, cols]))
+        space.run_on(version.launch, a[rows, :], b[:, cols], c[rows, cols])

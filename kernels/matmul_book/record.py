@@ -11,7 +11,7 @@ from matmul_book import backends
 from matmul_book.benchmark.bench import bench
 from matmul_book.benchmark.results import RECORDED
 from matmul_book.benchmark.studies import STUDIES
-from matmul_book.benchmark.tables import problem_table
+from matmul_book.benchmark.tables import problem_table, with_headline
 from matmul_book.checkout import find_checkout
 from matmul_book.errors import Unavailable
 from matmul_book.layouts.hardware import HOPPER
@@ -40,6 +40,8 @@ def record(steps: Sequence[str] = STEPS) -> None:
             print(f"study: {study.__name__}", flush=True)
             results.studies[study.__name__] = study()
         results.save(root / RECORDED, replace=True)
+        readme = root / "README.md"
+        readme.write_text(with_headline(readme.read_text("utf-8"), results), "utf-8")
     if "notebooks" in steps:
         print("\n== Notebooks", flush=True)
         for path in sorted((root / "notebooks").glob("*.ipynb")):

@@ -128,6 +128,11 @@ MISTAKES = {
         [("tma_load(s_b[stage]", "tma_load(Tile(s_b[3].address + 256, s_b.layout)"), WITH_TILE],
         "BadAccess~256 bytes past the end of s_b",
     ),
+    "too few tiles": (
+        "v2",
+        [("(g_a, cfg.stages)", "(g_a, 3)")],
+        "BadAccess~s_a has 3 tiles, and so no number 3~s_a[stage]",
+    ),
     "global out of bounds": (
         "v0_tiled",
         [("row < m and start + x < k", "row < m")],
@@ -236,8 +241,8 @@ def skips_a_row(g_flag):
 
 @cuda.jit
 def all_write(g_flag):
-    s_cell = cuda.shared.array(1, np.int32)
-    s_cell[0] = cuda.threadIdx.x
+    value, s_cell = cuda.threadIdx.x, cuda.shared.array(1, np.int32)
+    s_cell[0] = value
 
 
 @pytest.mark.parametrize(

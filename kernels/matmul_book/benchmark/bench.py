@@ -1,6 +1,7 @@
 """`bench`: the ladder beside cuBLAS, on a few large problems."""
 
 import contextlib
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -9,8 +10,9 @@ from typing import Any
 
 from matmul_book import backends
 from matmul_book.benchmark.fingerprint import fingerprint
-from matmul_book.benchmark.results import Measurement, Results, Shape
+from matmul_book.benchmark.results import CUBLAS, Measurement, Results, Shape, name_shape
 from matmul_book.benchmark.timing import METHOD, compare, make_inputs
+from matmul_book.errors import Unavailable
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.ladder.versions import VERSIONS, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
@@ -21,7 +23,7 @@ SHAPES: tuple[Shape, ...] = (
     (16384, 16384, 8192),
     (8192, 8192, 1024),
 )
-_LARGEST_FOR_V0 = 4096**3  # beyond it, V0 is timed only when asked for by name
+_LONGEST_FOR_V0 = 4096  # past this side, V0 is timed only when asked for by name
 _LIBRARIES = ("numpy", "numba", "numba-cuda", "torch", "nvidia-cublas", "nvidia-cublas-cu12")
 
 
@@ -43,8 +45,10 @@ def bench(
     chosen = chosen or {name: v for name, v in VERSIONS.items() if gpu.arch.includes(v.needs)}
     measurements: list[Measurement] = []
     for shape, order in problems:
-        slow_too = bool(versions) or shape[0] * shape[1] * shape[2] <= _LARGEST_FOR_V0
+        slow_too = bool(versions) or max(shape) <= _LONGEST_FOR_V0
         timed = {label: v for label, v in chosen.items() if v.uses_tma or slow_too}
+        if not timed:
+            continue
         samples = compare(timed, make_inputs(shape, order, dtype))
         new = [Measurement(name, shape, dtype, order, **found) for name, found in samples.items()]
         measurements += new
@@ -57,6 +61,25 @@ def bench(
         {name: fingerprint(name) for name in chosen if name in VERSIONS},
         tuple(measurements),
     )
+
+
+def timeit(*versions: str | Version, shape: Shape = (4096, 4096, 4096)) -> None:
+    """Check these versions on this machine's GPU, and print their speed beside cuBLAS's.
+
+    It uses the benchmark's burst method, in bfloat16. With no GPU for them, it says so.
+    """
+    chosen, size = _by_label(versions or ("v4",)), _shape(shape)
+    try:
+        for version in chosen.values():
+            gpu = backends.gpu_with(version.needs)
+        samples = compare(chosen, make_inputs(size), {"burst": METHOD["burst"]})
+    except Unavailable as error:
+        print(f"Nothing was timed: {error}.")
+        return
+    speeds = {name: statistics.median(found["burst"]) for name, found in samples.items()}
+    print(f"{name_shape(size)}, timed on: {gpu.name}")
+    for name, speed in speeds.items():
+        print(f"  {name}: {speed:.1f} TFLOP/s, {speed / speeds[CUBLAS]:.3f} of cuBLAS")
 
 
 def _shape(shape: Any) -> Shape:

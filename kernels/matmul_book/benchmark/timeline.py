@@ -14,7 +14,7 @@ from matmul_book.layouts.dtypes import BFLOAT16
 from matmul_book.running import run
 
 START, ISSUED, LANDED, MULTIPLYING, WAITED, STORING, STORED = range(7)
-SHAPE = (4096, 4096, 768)
+SHAPE = (4096, 4096, 640)
 
 _STAMP = """
 from matmul_book.ptx.clock import clock
@@ -104,5 +104,6 @@ def measure(
             start = max(mine[MULTIPLYING][s], done[s - 1] if s else 0)
             spans.append((lane, "multiply", s, start, done[s]))
         spans.append((lane, "store", 0, mine[STORING][0], mine[STORED][0]))
+    run_of = {"version": chosen.label, "shape": list(shape)}
     keys = "lane", "kind", "step", "start", "end"
-    return [{"version": chosen.label} | dict(zip(keys, span, strict=True)) for span in spans]
+    return [run_of | dict(zip(keys, span, strict=True)) for span in spans]

@@ -1,6 +1,7 @@
 """Starts a kernel on the GPU. Numba's own launch has no place for tensor maps."""
 
 import ctypes
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -18,22 +19,37 @@ from matmul_book.ptx.tensor_map import MapFields
 _C_TYPES = {BOOL: ctypes.c_bool, I32: ctypes.c_uint32, I64: ctypes.c_uint64, F32: ctypes.c_float}
 
 
-def start(launch: Launch, gpu: Gpu, stream: int, compiled: Compiled | None = None) -> None:
-    """Put a launch whose arrays are on the GPU on a stream, and return without waiting."""
+@dataclass(frozen=True)
+class Prepared:
+    """A launch as the driver takes it. It holds addresses, and keeps no array alive."""
+
+    ordinal: int
+    function: Any
+    sides: tuple[int, ...]
+    dynamic_shared: int
+    parameters: list[Any]
+
+    def start(self, stream: int) -> None:
+        """Put the kernel on a stream, and return without waiting."""
+        with driver.using(self.ordinal):
+            driver.launch(self.function, self.sides, self.dynamic_shared, stream, self.parameters)
+
+
+def prepare(launch: Launch, gpu: Gpu, compiled: Compiled | None = None) -> Prepared:
+    """Compile and load a launch whose arrays are on the GPU, and encode its arguments."""
     compiled = compiled or compile_launch(launch, gpu.arch)
     with driver.using(gpu.ordinal):
-        parameters = [word for value in launch.args for word in _parameters(value)]
-        driver.launch(
-            loaded(compiled, gpu.ordinal),
+        return Prepared(
+            gpu.ordinal,
+            _loaded(compiled, gpu.ordinal),
             launch.grid_xyz + launch.block_xyz,
             compiled.dynamic_shared,
-            stream,
-            parameters,
+            [word for value in launch.args for word in _parameters(value)],
         )
 
 
 @cache
-def loaded(compiled: Compiled, ordinal: int) -> Any:
+def _loaded(compiled: Compiled, ordinal: int) -> Any:
     return driver.load(compiled.report.cubin, compiled.entry, compiled.dynamic_shared)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 from matmul_book.layouts.dtypes import DType
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class DeviceArray:
     pointer: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes
     dtype: DType
-    owner: Any = field(default=None, repr=False)  # keeps the memory alive
+    owner: Any = field(default=None, repr=False, compare=False)  # keeps the memory alive
 
     @property
     def size(self) -> int:

@@ -16,7 +16,7 @@ from matmul_book.errors import Deadlock
 from matmul_book.gpu import driver
 from matmul_book.gpu.assemble import assemble
 from matmul_book.gpu.compile import Compiled, compile_launch
-from matmul_book.gpu.launch import loaded, start
+from matmul_book.gpu.launch import prepare
 from matmul_book.gpu.probe import Gpu
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import address_of
@@ -115,10 +115,11 @@ def run_watched(launch: Launch, gpu: Gpu, stream: int) -> None:
     with_lines = compile_launch(launch, gpu.arch, lineinfo=True)
     compiled, waits = watched(with_lines, launch.threads, gpu.arch)
     state = np.zeros((1 + len(waits), 2), np.uint32)
+    prepared = prepare(launch, gpu, compiled)
     with driver.using(gpu.ordinal):
-        variable = driver.variable(loaded(compiled, gpu.ordinal), "watchdog")
+        variable = driver.variable(prepared.function, "watchdog")
         driver.copy(variable, address_of(state), state.nbytes, stream)
-        start(launch, gpu, stream, compiled)
+        prepared.start(stream)
         driver.copy(address_of(state), variable, state.nbytes, stream)
     if not state[0, 0]:
         return

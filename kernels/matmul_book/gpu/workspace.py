@@ -1,13 +1,14 @@
 """One GPU and one stream: the place where a call allocates, copies and launches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from matmul_book.gpu import driver
-from matmul_book.gpu.launch import start
+from matmul_book.gpu.launch import Prepared, prepare
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.probe import Gpu
 from matmul_book.gpu.repack import copy_launch, zero_launch
@@ -38,11 +39,21 @@ class Workspace:
         return DeviceArray(memory.pointer, shape, (pitch, dtype.itemsize), dtype, memory)
 
     def run(self, launch: Launch) -> None:
-        (run_watched if self.debug else start)(launch, self.gpu, self.stream)
+        if self.debug:
+            run_watched(launch, self.gpu, self.stream)
+        else:
+            prepare(launch, self.gpu).start(self.stream)
+
+    def run_on(self, make: Callable[..., Launch], *arrays: Any) -> None:
+        """Run `make(*arrays)`. Doing so again on the same memory skips the host's work."""
+        if self.debug:
+            self.run(make(*arrays))
+        else:
+            _prepared(make, self.gpu, *(replace(x, owner=None) for x in arrays)).start(self.stream)
 
     def zero(self, target: Any) -> None:
         if self.holds(target):
-            start(zero_launch(target), self.gpu, self.stream)
+            self.run_on(zero_launch, target)
         else:
             target[...] = 0
 
@@ -51,7 +62,7 @@ class Workspace:
             download(target, source, self.gpu, self.stream)
         else:
             resident = source if self.holds(source) else self.repack(source)
-            start(copy_launch(target, resident), self.gpu, self.stream)
+            self.run_on(copy_launch, target, resident)
 
     def repack(self, matrix: Any) -> Any:
         """A copy on the GPU whose lines are a multiple of 16 bytes apart."""
@@ -68,6 +79,11 @@ class Workspace:
             with driver.using(self.gpu.ordinal):
                 driver.copy(whole[band].pointer, address_of(staged), staged.nbytes, self.stream)
         return copy
+
+
+@lru_cache(maxsize=256)
+def _prepared(make: Callable[..., Launch], gpu: Gpu, *arrays: DeviceArray) -> Prepared:
+    return prepare(make(*arrays), gpu)
 
 
 def download(target: Any, source: DeviceArray, gpu: Gpu, stream: int) -> None:

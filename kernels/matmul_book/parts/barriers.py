@@ -10,7 +10,7 @@ from matmul_book.ptx.mbarrier import (
     mbarrier_init,
     mbarrier_wait,
 )
-from matmul_book.ptx.memory import allocate_shared
+from matmul_book.ptx.memory import allocate_shared, require_piece
 from matmul_book.ptx.part import Part, part
 from matmul_book.ptx.threads import thread_index
 
@@ -39,17 +39,19 @@ class Barrier(Part):
 class Barriers(Part):
     """Several mbarriers: `barriers[i]` is a `Barrier`."""
 
-    def __init__(self, address: int) -> None:
-        self.address = address
+    def __init__(self, address: int, count: int) -> None:
+        self.address, self.count = address, count
 
     def __getitem__(self, index: int) -> Barrier:
+        require_piece(index, self.count, "barriers", self.address)
         return Barrier(self.address + index * MBARRIER_BYTES)
 
 
 @part
 def shared_barriers(count: int, arrivals: int) -> Barriers:
     """Make `count` barriers. Call `cuda.syncthreads()` before any thread uses them."""
-    barriers = Barriers(allocate_shared(MBARRIER_BYTES, count, MBARRIER_BYTES, np.dtype("u8")))
+    address = allocate_shared(MBARRIER_BYTES, count, MBARRIER_BYTES, np.dtype("u8"))
+    barriers = Barriers(address, count)
     if thread_index() == 0:
         for i in range(count):
             mbarrier_init(barriers[i].address, arrivals)

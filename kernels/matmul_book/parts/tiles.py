@@ -7,7 +7,7 @@ from matmul_book.layouts.strides import nearest_order, tma_order
 from matmul_book.layouts.swizzle import alignment
 from matmul_book.layouts.tiles import TileLayout, strip_of
 from matmul_book.parts.barriers import Barrier
-from matmul_book.ptx.memory import allocate_shared, load_shared_half
+from matmul_book.ptx.memory import allocate_shared, load_shared_half, require_piece
 from matmul_book.ptx.part import Part, part
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.tma import load_box, store_box
@@ -48,6 +48,7 @@ class Tile(Part):
     def strip(self, index: int, rows: int) -> "Tile":
         """Strip number `index`, when the tile is cut into strips of `rows` rows. No copy."""
         layout, stride = strip_of(self.layout, rows)
+        require_piece(index, self.layout.shape[0] // rows, "such strips", self.address)
         return Tile(self.address + index * stride, layout)
 
     def address_of(self, row: int, col: int) -> int:
@@ -64,11 +65,11 @@ class Tile(Part):
 class Tiles(Part):
     """Several tiles of one layout, side by side: `tiles[i]` is a `Tile`."""
 
-    def __init__(self, address: int, layout: TileLayout) -> None:
-        self.address = address
-        self.layout = layout
+    def __init__(self, address: int, layout: TileLayout, count: int) -> None:
+        self.address, self.layout, self.count = address, layout, count
 
     def __getitem__(self, index: int) -> Tile:
+        require_piece(index, self.count, "tiles", self.address)
         return Tile(self.address + index * _footprint(self.layout), self.layout)
 
 
@@ -81,7 +82,7 @@ def shared_tiles(tensor_map: TensorMap, count: int) -> Tiles:
     """Set aside shared memory for `count` of a tensor map's tiles."""
     layout = tensor_map.layout
     address = allocate_shared(_footprint(layout), count, alignment(layout.swizzle), layout.dtype)
-    return Tiles(address, layout)
+    return Tiles(address, layout, count)
 
 
 @part

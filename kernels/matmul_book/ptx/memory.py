@@ -12,6 +12,20 @@ from matmul_book.ptx.part import mark
 _WORD = np.dtype(np.int32)
 
 
+class OutOfRange(IndexError):
+    """An index past the pieces of shared memory at `address`."""
+
+    def __init__(self, message: str, address: int) -> None:
+        super().__init__(message)
+        self.address = address
+
+
+def require_piece(index: int, count: int, noun: str, address: int) -> None:
+    """Check an index if its value is known: always in the simulator, and seldom when compiling."""
+    if isinstance(index, int) and isinstance(count, int) and not 0 <= index < count:
+        raise OutOfRange(f"{count} {noun}, and so no number {index}", address)
+
+
 @mark
 def allocate_shared(nbytes: int, count: int, alignment: int, dtype: DType) -> int:
     """Set aside `count` pieces of shared memory, `nbytes` each, and return the first address.

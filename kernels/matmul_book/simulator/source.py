@@ -1,6 +1,6 @@
 """Where in the reader's source something happened, and what the reader called it."""
 
-import dis
+import ast
 import linecache
 import os
 import sys
@@ -74,22 +74,27 @@ def lines_of(site: Site) -> list[Line]:
 
 def name_of(site: Site) -> str:
     """What the value being made at `site` is assigned to: `s_a`, or `pipe.full` in a part."""
-    names = [_target(code, offset) for code, offset in site]
-    shown = [_kinds[code.co_filename] == _SHOWN for code, _ in site]
-    name = ".".join(name for name, show in zip(names, shown, strict=True) if name and show)
-    return name or f"the memory from {lines_of(site)[0]}"
+    shown = [(code, offset) for code, offset in site if _kinds[code.co_filename] == _SHOWN]
+    names = (_target(code, code.co_filename, offset) for code, offset in shown)
+    return ".".join(filter(None, names)) or f"(the memory from {lines_of(site)[0]})"
 
 
 @cache
-def _target(code: CodeType, offset: int) -> str | None:
-    after = [i for i in dis.get_instructions(code) if i.offset > offset]
-    if after and after[0].opname == "CALL":  # Python 3.11 may make the call from PRECALL
-        after = after[1:]
-    if after and after[0].opname.startswith(("STORE_FAST", "STORE_DEREF")):
-        target = after[0].argval
-        return str(target[0] if isinstance(target, tuple) else target)
-    if len(after) > 1 and after[0].argval == "self" and after[1].opname == "STORE_ATTR":
-        return str(after[1].argval)
+def _target(code: CodeType, file: str, offset: int) -> str | None:
+    position = list(code.co_positions())[offset // 2]
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            target, value = node.targets[0], node.value
+            pairs = [(target, value)]
+            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+                pairs = list(zip(target.elts, value.elts, strict=False))
+            for name, call in pairs:
+                if (call.end_lineno, call.end_col_offset) == position[1::2]:
+                    return ast.unparse(name).removeprefix("self.")
     return None
 
 

@@ -15,6 +15,7 @@ from matmul_book.ptx.backend import current
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
 from matmul_book.ptx.mbarrier import MBARRIER_BYTES
+from matmul_book.ptx.memory import OutOfRange
 from matmul_book.simulator.arrays import Pointer
 from matmul_book.simulator.barriers import MAX_COUNT, MBarrier
 from matmul_book.simulator.copies import Copies
@@ -35,6 +36,10 @@ _LOWEST = -MAX_INDEX - 1
 class Obstacle(Protocol):
     def explain(self) -> tuple[str, str]:
         """What a thread waits for here, and a fix if the cause is plain."""
+
+
+def _as_dtype(value: Any) -> Any:
+    return np.dtype(value) if type(value) is type and issubclass(value, np.generic) else value
 
 
 class Thread:
@@ -77,6 +82,8 @@ class Thread:
                     f"run this kernel on {instruction.needs}, or simulate that",
                 )
             block.supported.add(instruction)
+        if not self._depth:
+            args = tuple(map(_as_dtype, args))
         if instruction.together == 1:
             result = instruction.model(self, *args)
         else:
@@ -88,19 +95,28 @@ class Thread:
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if not self._depth:
             self._allocations = 0
-            for value in (*args, *kwargs.values()):
-                if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
-                    self.block.fail(
-                        BadAccess,
-                        f"{function.__name__} is given {value:,}, which does not fit in 32 bits",
-                        [(self.name, here())],
-                        "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
-                    )
+            args = [self._from_kernel(value, function.__name__) for value in args]
+            kwargs = {key: self._from_kernel(x, function.__name__) for key, x in kwargs.items()}
         self._depth += 1
         try:
             return function(*args, **kwargs)
+        except OutOfRange as error:
+            name = self.block.shared.find(self.name, error.address, error.address, 1).name
+            fix = "set aside enough of them, or reduce the index with %"
+            self.block.fail(BadAccess, f"{name} has {error}", [(self.name, here())], fix)
         finally:
             self._depth -= 1
+
+    def _from_kernel(self, value: Any, callee: str) -> Any:
+        """What a compiled part would receive: a dtype for a type, and an integer of 32 bits."""
+        if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
+            self.block.fail(
+                BadAccess,
+                f"{callee} is given {value:,}, which does not fit in 32 bits",
+                [(self.name, here())],
+                "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
+            )
+        return _as_dtype(value)
 
     def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> int:
         return self.buffer(nbytes, count, alignment, dtype).start

@@ -1,5 +1,6 @@
 """Host memory, as the place where a simulated call allocates, copies and launches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,8 @@ class Workspace:
     def empty(self, shape: tuple[int, int], dtype: DType) -> Any:
         return np.empty(shape, dtype)
 
-    def run(self, launch: Launch) -> None:
-        run_blocks(launch)
+    def run_on(self, make: Callable[..., Launch], *arrays: Any) -> None:
+        run_blocks(make(*arrays))
 
     def zero(self, target: Any) -> None:
         if self.holds(target):

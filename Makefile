@@ -1,0 +1,36 @@
+# Each target sets up .venv first. Choose the interpreter with, say, make test PYTHON=python3.12.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: book test lab pins clean
+
+book: .venv/installed
+	$(BIN)/jupyter-book build . --all --warningiserror --keep-going
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup tests
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadscope --nbval notebooks
+
+lab: .venv/installed
+	$(BIN)/jupyter trust notebooks/*.ipynb
+	$(BIN)/jupyter lab notebooks
+
+# Rewrites requirements.txt from pyproject.toml. It needs uv.
+pins:
+	uv pip compile pyproject.toml --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.txt
+
+clean:
+	rm -rf _build .venv
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' || \
+		{ echo "This needs Python 3.11 or 3.12. Name one: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@

@@ -1,0 +1,34 @@
+title: Tensor Cores from Python
+author: the book's maintainers
+copyright: "2026"
+
+# Both are needed to keep Sphinx out of .venv.
+only_build_toc_files: true
+exclude_patterns: [".*", "_build"]
+
+execute:
+  execute_notebooks: "off"  # the committed outputs come from a GPU, and nbval checks them
+
+parse:
+  myst_enable_extensions: [colon_fence, deflist]  # no dollarmath: MathJax would need the network
+
+sphinx:
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
+  local_extensions:
+    recorded: book/extensions
+  config:
+    html_static_path: [book/styles]
+    html_css_files: [book.css]
+    html_show_copyright: false
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    add_module_names: false
+    toc_object_entries: false
+    napoleon_use_ivar: true
+    myst_heading_anchors: 2
+    nb_merge_streams: true
+    nb_mime_priority_overrides:
+      - [html, text/html, 0]
+    html_theme_options:
+      use_download_button: true
+      use_fullscreen_button: false

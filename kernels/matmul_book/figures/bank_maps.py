@@ -1,0 +1,60 @@
+"""Where a tile's chunks lie among shared memory's banks."""
+
+from collections import Counter
+
+import numpy as np
+
+from matmul_book.figures import palette as ink
+from matmul_book.figures.canvas import Canvas
+from matmul_book.figures.figure import Control, Figure, live
+from matmul_book.layouts.dtypes import FLOAT16
+from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, CHUNK, SWIZZLES, describe, turns
+from matmul_book.layouts.tiles import TileLayout
+
+_SWEEP = BANKS * BANK_BYTES
+_ELEMENTS = CHUNK // FLOAT16.itemsize
+
+
+def banks(swizzle: int = 128, chunk: int = 0, cols: int = 64) -> Figure:
+    """Eight rows of a float16 tile in shared memory, with one chunk of each row being read."""
+    layout = TileLayout.of((8, cols), FLOAT16, "C", swizzle)
+    if not 0 <= chunk < cols // _ELEMENTS:
+        raise ValueError(f"chunk must be from 0 to {cols // _ELEMENTS - 1}, not {chunk}")
+    sweeps, left, width, height = layout.nbytes // _SWEEP, 92, 76, 27
+    canvas = Canvas(96 + sweeps * height)
+    canvas.text(left - 8, 22, "banks", 12, "end", ink.MUTED)
+    for row, piece in np.ndindex(8, cols // _ELEMENTS):
+        line, place = divmod(layout.offset(row, piece * _ELEMENTS), _SWEEP)
+        fill = ink.tint(ink.CYCLE[piece % 8], 1 if piece == chunk else 0.22)
+        x, y = left + place // CHUNK * width, 36 + line * height
+        canvas.box(x, y, width, height, fill, ink.PAPER, f"r{row} c{piece}", pick=piece)
+    for line in range(sweeps):
+        canvas.text(
+            left - 8, 36 + (line + 0.5) * height, f"byte {line * _SWEEP}", 12, "end", ink.MUTED
+        )
+    read = layout.offset(
+        *np.indices((8, _ELEMENTS)) + np.array([0, chunk * _ELEMENTS])[:, None, None]
+    )
+    asked, y = Counter((read[:, 0] % _SWEEP // CHUNK).tolist()), 50 + sweeps * height
+    canvas.text(left - 8, y + 14, "requests", 12, "end", ink.MUTED)
+    for place in range(_SWEEP // CHUNK):
+        x = left + place * width
+        canvas.text(x + width / 2, 22, f"{4 * place}–{4 * place + 3}", 12, "middle", ink.MUTED)
+        colour = ink.FAINT if not asked[place] else ink.GREEN if asked[place] == 1 else ink.RED
+        canvas.box(x, y, width, 28, colour, ink.PAPER, asked[place], 14)
+    taken = turns(read.ravel().tolist())
+    caption = (
+        f"With {describe(swizzle)}, reading chunk {chunk} of eight rows takes {taken} "
+        f'turn{"s" * (taken > 1)}. "r2 c5" is the 16-byte chunk 5 of row 2.'
+    )
+    return Figure(canvas, caption, f"Map of a tile's chunks over the 32 banks. {caption}")
+
+
+def bank_explorer(cols: int = 64) -> Figure:
+    """`banks`, live: choose the chunk to read, and the swizzle."""
+    modes = [mode for mode in sorted(SWIZZLES) if not mode or cols * FLOAT16.itemsize % mode == 0]
+    return live(
+        lambda chunk, swizzle: banks(swizzle, chunk, cols),
+        Control("chunk", range(cols // _ELEMENTS), 0),
+        Control("swizzle", modes, 0, [f"{mode} bytes" if mode else "none" for mode in modes]),
+    )

@@ -1,0 +1,205 @@
+"""Charts of recorded results. Each takes `results`: a file's path, or None for the book's."""
+
+import statistics
+from pathlib import Path
+
+from matmul_book.benchmark import results as files
+from matmul_book.benchmark.results import CUBLAS, Results, Shape, name_order, name_shape
+from matmul_book.figures import palette as ink
+from matmul_book.figures.canvas import Canvas
+from matmul_book.figures.figure import Figure
+from matmul_book.figures.plot import Axis, Plot, bars
+from matmul_book.ladder.versions import VERSIONS, configure
+
+Source = Results | str | Path | None
+
+
+def opened(results: Source) -> Results:
+    return results if isinstance(results, Results) else files.load(results)
+
+
+def chart(canvas: Canvas, found: Results, versions: list[str], caption: str, alt: str) -> Figure:
+    caption = f"{caption} Measured on an {found.card}."
+    return Figure(canvas, caption, alt, measured=True, warning=found.warning(versions))
+
+
+def ladder(
+    upto: str = "v4", shape: Shape = (4096, 4096, 4096), b_order: str = "C", results: Source = None
+) -> Figure:
+    """Each version's speed, as far as `upto`, beside cuBLAS's."""
+    found, names = opened(results), list(VERSIONS)
+    timed = found.on(shape, b_order)
+    later = names[names.index(configure(upto).name) + 1 :]
+    shown = [name for name in timed if name != CUBLAS and name not in later]
+    rows = []
+    for name in *shown, CUBLAS:
+        speed, ratio = timed[name].median(), found.ratio(name, shape, b_order)
+        title = f"{name[:2].upper()} {VERSIONS[name].idea}" if name in VERSIONS else name
+        colour = ink.GREY if name == CUBLAS else ink.BLUE if name == upto else ink.SKY
+        share = f" ({ratio:.{1 if ratio < 0.1 else 0}%})" * (name != CUBLAS)
+        rows.append((title, speed, colour, f"{speed:.{1 if speed < 10 else 0}f}{share}"))
+    caption = (
+        f"TFLOP/s, and share of cuBLAS, at {name_shape(shape)} in {timed[CUBLAS].dtype} with "
+        f"{name_order(b_order)}: medians of short bursts."
+    )
+    alt = "Bar chart of TFLOP/s. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
+    return chart(bars(rows), found, shown, caption, alt)
+
+
+def roofline(upto: str = "v0_tiled", results: Source = None) -> Figure:
+    """Speed against operations a byte, under the card's measured ceilings."""
+    found, names = opened(results), list(VERSIONS)
+    (roofs,), timed = found.study("ceilings"), found.on((4096, 4096, 4096))
+    bandwidth, canvas = roofs["tb_per_s"], Canvas(360)
+    x = Axis(
+        "operations for each byte that a block asks for", [0.25, 1, 4, 16, 64, 256, 1024], True
+    )
+    plot = Plot(canvas, x, Axis("TFLOP/s", [0.5, 1, 10, 100, 1000], True))
+    for title, peak, colour in (
+        ("tensor cores", roofs["bfloat16"], ink.GREEN),
+        ("ordinary float32 units", roofs["float32"], ink.ORANGE),
+    ):
+        plot.series([(peak / bandwidth, peak), (1024, peak)], colour, dots=False)
+        right, y = plot.at(1024, peak)
+        canvas.text(right, y - 12, f"{title}: {peak:.0f}", 12, "end")
+    knee = roofs["bfloat16"] / bandwidth
+    plot.series([(0.25, bandwidth / 4), (knee, roofs["bfloat16"])], ink.BLUE, dots=False)
+    left, y = plot.at(3, 3 * bandwidth)
+    canvas.text(left - 6, y - 12, f"memory: {bandwidth:.1f} TB/s", 12, "end")
+    shown = names[: names.index(configure(upto).name) + 1]
+    for name in shown:
+        m, n = (1, 1) if name == "v0" else VERSIONS[name].cfg.tile_shape[:2]
+        left, y = plot.at(m * n / (m + n), timed[name].median())  # 2mn operations, 2(m + n) bytes
+        canvas.dot(left, y, ink.INK)
+        if name in ("v0", "v0_tiled", "v1", upto):
+            above = VERSIONS[name].uses_tma
+            canvas.text(
+                left + (-9 if above else 9),
+                y + 4 * (not above),
+                name,
+                12,
+                "end" if above else "start",
+            )
+    caption = (
+        f"Memory alone cannot feed the tensor cores below {knee:.0f} operations a "
+        "byte; a kernel that sits above the slope gets its bytes from a cache. The roofs are a "
+        "large copy and cuBLAS, and the dots are at 4096³."
+    )
+    return chart(canvas, found, shown, caption, "Roofline chart on logarithmic axes. " + caption)
+
+
+def speed_by_stages(results: Source = None) -> Figure:
+    """V2's speed against the length of its ring."""
+    found, canvas = opened(results), Canvas(300)
+    rows = found.study("stages")
+    x = Axis("stages", range(1, 1 + max(row["stages"] for row in rows)))
+    plot = Plot(canvas, x, Axis("share of cuBLAS", [0, 0.25, 0.5, 0.75, 1]))
+    legend, bests = {}, []
+    for width, colour in (256, ink.BLUE), (128, ink.ORANGE):
+        points = [(r["stages"], r["tflops"] / r["cublas"]) for r in rows if r["tile_n"] == width]
+        plot.series(points, colour)
+        legend[f"128×{width} tiles"] = colour
+        stages, best = max(points, key=lambda point: point[1])
+        bests.append(f"128×{width} goes from {points[0][1]:.2f} to {best:.2f} at {stages} stages")
+    canvas.legend(430, 18, legend)
+    caption = f"V2 at {name_shape(tuple(rows[0]['shape']))}: {', and '.join(bests)}."
+    return chart(canvas, found, ["v2"], caption, "Line chart of speed against stages. " + caption)
+
+
+def speed_by_group(shape: Shape = (16384, 16384, 8192), results: Source = None) -> Figure:
+    """V3's speed, and the bytes that it reads from DRAM, against its group width."""
+    found, canvas = opened(results), Canvas(290)
+    rows = [row for row in found.study("groups") if tuple(row["shape"]) == tuple(shape)]
+    if not rows:
+        raise ValueError(f"group widths were not measured at {name_shape(shape)}")
+    x = Axis("group (rows of tiles)", [row["group"] for row in rows], log=True)
+    speeds = [(row["group"], row["tflops"] / row["cublas"]) for row in rows]
+    Plot(canvas, x, Axis("share of cuBLAS", [0, 0.25, 0.5, 0.75, 1]), right=330).series(
+        speeds, ink.BLUE
+    )
+    best = max(speed for _, speed in speeds)
+    caption = (
+        f"V3 at {name_shape(shape)}. Row order (left end) gives {speeds[0][1]:.2f} of cuBLAS, "
+        f"V2's column order (right end) {speeds[-1][1]:.2f}, and the best group {best:.2f}."
+    )
+    if all(row["dram_bytes"] for row in rows):
+        read = [(row["group"], row["dram_bytes"] / 1e9) for row in rows]
+        y = Axis.up_to("GB read from DRAM", max(gb for _, gb in read))
+        Plot(canvas, x, y, left=425, right=695).series(read, ink.RED)
+        caption += f" A and B together are {2 * (shape[0] + shape[1]) * shape[2] / 1e9:.2g} GB."
+    else:
+        canvas.text(540, 140, "DRAM traffic was not measured", 13, "middle", ink.MUTED)
+    return chart(canvas, found, ["v3"], caption, "Speed and traffic against group. " + caption)
+
+
+def gain_by_k(results: Source = None) -> Figure:
+    """V3 and V4 against K."""
+    found, canvas = opened(results), Canvas(300)
+    rows = found.study("epilogue")
+    depths = sorted({row["shape"][2] for row in rows})
+    plot = Plot(
+        canvas, Axis("K", depths, log=True), Axis.up_to("TFLOP/s", max(r["cublas"] for r in rows))
+    )
+    speeds = {v: [r["tflops"] for r in rows if r["version"] == v] for v in ("v3", "v4")}
+    speeds[CUBLAS] = [r["cublas"] for r in rows if r["version"] == "v4"]
+    colours = {CUBLAS: ink.GREY, "v3": ink.ORANGE, "v4": ink.BLUE}
+    for name, colour in colours.items():
+        plot.series(list(zip(depths, speeds[name], strict=True)), colour)
+    canvas.legend(500, 18, colours)
+    first, last = (speeds["v4"][i] / speeds["v3"][i] - 1 for i in (0, -1))
+    caption = (
+        f"With M = N = {rows[0]['shape'][0]}, V4 is {first:.0%} faster than V3 at K = {depths[0]} "
+        f"and {last:.0%} faster at K = {depths[-1]}."
+    )
+    return chart(canvas, found, ["v3", "v4"], caption, "Line chart of speed against K. " + caption)
+
+
+def stopwatches(results: Source = None) -> Figure:
+    """The speed that each way of timing would have reported for one and the same kernel."""
+    found, rows = opened(results), []
+    for row in found.study("warm_up"):
+        (m, n, k), took = row["shape"], row["seconds"]
+        speed = 2 * m * n * k / took / 1e12
+        colour = ink.BLUE if row["way"] == "GPU events" else ink.RED
+        rows.append((row["way"], speed, colour, f"{speed:,.1f} TFLOP/s ({took * 1e3:.3g} ms)"))
+    caption = f"One call of V4 at {name_shape((m, n, k))}, timed in four ways."
+    alt = "Bar chart. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
+    return chart(bars(rows), found, ["v4"], caption, alt)
+
+
+def cache_effect(results: Source = None) -> Figure:
+    """One problem, timed on the same inputs again and again, and on inputs taken in turn."""
+    found = opened(results)
+    same, rotated = found.study("cache")
+    rows = [
+        (f"{name}, {row['inputs']} inputs", row[key], colour, f"{row[key]:.0f} TFLOP/s")
+        for name, key in (("V4", "tflops"), (CUBLAS, "cublas"))
+        for row, colour in ((same, ink.RED), (rotated, ink.BLUE))
+    ]
+    caption = (
+        f"At {name_shape(tuple(same['shape']))}, reusing one set of inputs flatters V4 by "
+        f"{same['tflops'] / rotated['tflops'] - 1:.0%}."
+    )
+    return chart(bars(rows), found, ["v4"], caption, "Bar chart. " + caption)
+
+
+def power(results: Source = None) -> Figure:
+    """V4's speed from a standing start, on zeros and on random numbers."""
+    found, canvas = opened(results), Canvas(300)
+    rows = found.study("power")
+    x = Axis.up_to("seconds without a break", max(row["seconds"][-1] for row in rows))
+    plot = Plot(canvas, x, Axis.up_to("TFLOP/s", max(max(row["tflops"]) for row in rows)))
+    legend, facts = {}, []
+    for row, colour in zip(rows, (ink.RED, ink.BLUE), strict=True):
+        name = "zeros" if row["data"] == "zeros" else "random numbers"
+        plot.series(list(zip(row["seconds"], row["tflops"], strict=True)), colour, dots=False)
+        legend[name] = colour
+        facts.append(
+            f"On {name} it starts at {row['tflops'][0]:.0f} and has a median of "
+            f"{statistics.median(row['tflops']):.0f} TFLOP/s; one reading showed "
+            f"{row['watts']:.0f} W and {row['mhz']:.0f} MHz."
+        )
+    canvas.legend(480, 18, legend)
+    facts.append(f"The card's limit is {row['limit_watts']:.0f} W.")
+    caption = f"V4 at {name_shape(tuple(row['shape']))}. {' '.join(facts)}"
+    return chart(canvas, found, ["v4"], caption, "Line chart of speed against time. " + caption)

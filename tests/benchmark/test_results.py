@@ -1,0 +1,152 @@
+"""Results files, fingerprints, and the commands that make them."""
+
+import json
+import shutil
+
+import pytest
+
+import matmul_book as mb
+from matmul_book import __main__ as command_line
+from matmul_book.benchmark import results, tables, timeline
+from matmul_book.benchmark.fingerprint import PACKAGE, fingerprint
+from matmul_book.benchmark.results import Measurement, Results
+
+SHAPE = (256, 256, 256)
+FORMAT_1 = {
+    "format": 1,
+    "date": "2026-01-02T03:04:05+00:00",
+    "card": "A made-up card",
+    "libraries": {"numpy": "2.4"},
+    "method": {"burst": {"sample_seconds": 0.003, "rest_seconds": 0.03, "samples": 3}},
+    "fingerprints": {"v4": "old"},
+    "measurements": [
+        {"contender": name, "shape": list(SHAPE), "dtype": "bfloat16", "b_order": "C"} | samples
+        for name, samples in [
+            ("cuBLAS", {"burst": [10.0, 8.0, 100.0], "sustained": [8.0, 8.0]}),
+            ("v4", {"burst": [4.0, 5.0, 6.0], "sustained": [2.0, 2.0]}),
+        ]
+    ],
+    "studies": {"cache": [{"inputs": "same"}]},
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "one.json").write_text(json.dumps(FORMAT_1))
+    return tmp_path / "one.json"
+
+
+def test_format_1_opens_whole_and_saves_the_same(path, tmp_path):
+    found = results.load(path)
+    assert (found.ratio("v4", SHAPE), found.ratio("v4", SHAPE, regime="sustained")) == (0.5, 0.25)
+    assert found.on(SHAPE)["v4"].spread() == pytest.approx(0.1)
+    assert found.outdated() == ["v4"]
+    assert tables.problem_table(list(found.measurements)).split()[-6:] == (
+        ["5.0", "±10.0%", "0.500", "2.0", "±0.0%", "0.250"]
+    )
+    found.save(tmp_path / "two.json")
+    assert json.loads((tmp_path / "two.json").read_text()) == FORMAT_1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_windows_saved(path, encoding):
+    want = results.load(path)
+    path.write_text(json.dumps(FORMAT_1, indent=1), encoding=encoding, newline="\r\n")
+    assert results.load(path) == want
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{", "not a results file"),
+        ("[]", "not a results file"),
+        (json.dumps(FORMAT_1 | {"format": 2}), "has format 2"),
+        (json.dumps({"format": 1}), "has no 'date'"),
+        (json.dumps(FORMAT_1).replace("[2.0, 2.0]", "[2.0, NaN]"), "v4 needs two or more positive"),
+    ],
+)
+def test_a_bad_file_is_named(path, text, words):
+    path.write_text(text)
+    with pytest.raises(ValueError, match=rf"one\.json.*{words}"):
+        results.load(path)
+
+
+def test_nothing_is_overwritten(path, capsys):
+    with pytest.raises(FileExistsError):
+        Results("", "", {}, {}, {}, ()).save(path)
+    assert command_line.main(["bench", "--out", str(path)]) == 1
+    assert "exists already" in capsys.readouterr().err
+    assert json.loads(path.read_text()) == FORMAT_1
+
+
+def test_a_cards_name_stays_text_in_a_table():
+    row = Measurement("cuBLAS", SHAPE, "bfloat16", "C", (1.0, 1.0), (1.0, 1.0))
+    assert r"\<b\>\|" in tables.machine_markdown(Results("", "<b>|", {}, {}, {}, (row,)))
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "changed"),
+    [
+        ("ladder/v2_pipelining.py", "pending=cfg.lag", "pending=0", ["v2"]),
+        ("parts/raster.py", "select(short, last_row", "select(short, row", ["v3", "v4"]),
+        ("ptx/mbarrier.py", "try_wait", "test_wait", ["v1", "v2", "v3", "v4"]),
+        ("ladder/v2_pipelining.py", "is the producer", "loads", []),
+        ("ptx/mbarrier.py", ".wait(thread, parity)", ".wait(thread, parity + 0)", []),
+    ],
+)
+def test_a_fingerprint_follows_the_code_that_runs(tmp_path, file, old, new, changed):
+    copy = shutil.copytree(PACKAGE, tmp_path / "matmul_book")
+    text = (copy / file).read_text()
+    assert old in text
+    (copy / file).write_text(text.replace(old, new))
+    names = ["v0", "v1", "v2", "v3", "v4"]
+    assert [name for name in names if fingerprint(name, copy) != fingerprint(name)] == changed
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v4"])
+def test_kernels_with_clock_readings_are_still_correct_and_free_of_races(version):
+    rows = timeline.measure(mb.configure(version, tile_n=16, tile_k=16), (128, 16, 96), "simulator")
+    assert [sum(row["kind"] == kind for row in rows) for kind in ("load", "multiply", "store")] == [
+        6,
+        12,
+        2,
+    ]
+    assert all(0 < row["start"] <= row["end"] for row in rows if row["kind"] == "load")
+
+
+def test_bad_shapes_on_the_command_line(capsys):
+    with pytest.raises(SystemExit):
+        command_line.main(["bench", "--shapes", "4096x0x4"])
+    assert "is not MxNxK" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_bench_saves_what_it_measured(tmp_path):
+    out = tmp_path / "mine.json"
+    options = [
+        "--versions",
+        "v2",
+        "--shapes",
+        "1024x1024x1024",
+        "--b-orders",
+        "F",
+        "--out",
+        str(out),
+    ]
+    assert command_line.main(["bench", *options]) == 0
+    found = results.load(out)
+    assert list(found.on((1024,) * 3, "F")) == ["cuBLAS", "v2"]
+    assert found.outdated() == []
+
+
+@pytest.mark.gpu
+def test_a_wrong_kernel_is_not_timed():
+    wrong = mb.edit("v1", "range(steps)", "range(steps - 1)")
+    with pytest.raises(AssertionError, match="v1 edited is wrong, so it was not timed"):
+        mb.timeit(wrong, shape=(1024, 1024, 1024))
+
+
+@pytest.mark.gpu
+def test_doctor_on_a_hopper(capsys):
+    assert command_line.main(["doctor"]) == 0
+    assert capsys.readouterr().out.count("yes") == 18

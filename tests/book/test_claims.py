@@ -1,0 +1,82 @@
+"""What the README and the chapters say about speed, against the recorded results."""
+
+import statistics
+
+import pytest
+
+from matmul_book.benchmark import results, tables
+from support import ROOT
+
+FOUND = results.load(ROOT / results.RECORDED)
+CUBE, LARGE = (4096,) * 3, (16384, 16384, 8192)
+
+
+def speeds(study, key, **where):
+    rows = FOUND.study(study)
+    return {str(r[key]): r["tflops"] for r in rows if all(r[k] == v for k, v in where.items())}
+
+
+@pytest.mark.parametrize("b_order", "CF")
+@pytest.mark.parametrize(
+    ("version", "shape", "least"),
+    [
+        ("v1", CUBE, 0.45),
+        ("v2", CUBE, 0.8),
+        ("v3", LARGE, 0.9),
+        ("v4", CUBE, 0.97),
+        ("v4", (8192,) * 3, 0.97),
+    ],
+)
+def test_each_rung_of_the_recorded_ladder(version, shape, least, b_order):
+    assert FOUND.ratio(version, shape, b_order) >= least
+
+
+def test_the_readmes_table_is_current():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert tables.with_headline(readme, FOUND) == readme
+
+
+def test_the_rooflines_story():
+    (roofs,), timed = FOUND.study("ceilings"), FOUND.on(CUBE)
+    assert roofs["bfloat16"] > 10 * roofs["float32"]
+    assert timed["v0"].median() < timed["v0_tiled"].median() < 8 * roofs["tb_per_s"] / 2
+    assert timed["v2"].median() > 86 * roofs["tb_per_s"]  # faster than memory alone could feed it
+    assert 0.4 < FOUND.ratio("v1", CUBE) < 0.6  # "about half"
+
+
+def test_stages_help_until_the_wait_is_hidden():
+    wide, narrow = (list(speeds("stages", "stages", tile_n=n).values()) for n in (256, 128))
+    assert wide == sorted(wide)
+    assert narrow[2] / max(narrow) < wide[2] / max(wide)
+    assert narrow[-1] < 1.02 * narrow[4]
+
+
+def test_rasterization_pays_on_large_problems_only():
+    assert FOUND.ratio("v3", LARGE) > 1.04 * FOUND.ratio("v2", LARGE)
+    assert FOUND.ratio("v3", CUBE) < 1.04 * FOUND.ratio("v2", CUBE)
+    short = speeds("groups", "group", shape=[8192, 8192, 1024]).values()
+    assert max(short) < 1.05 * min(short)
+    read = {r["group"]: r["dram_bytes"] for r in FOUND.study("groups") if r["shape"] == list(LARGE)}
+    assert None in read.values() or min(read, key=read.get) in (8, 16)
+
+
+def test_the_epilogue_matters_most_at_short_k():
+    old, new = (speeds("epilogue", "shape", version=name) for name in ("v3", "v4"))
+    gains = [new[shape] / old[shape] for shape in old]
+    assert gains[0] == max(gains) > gains[-1] > 1
+    assert FOUND.ratio("v4", (8192, 8192, 1024)) < 1
+
+
+@pytest.mark.parametrize(("version", "overlaps"), [("v1", False), ("v2", True), ("v4", True)])
+def test_loads_overlap_products_only_in_a_pipeline(version, overlaps):
+    rows = [row for row in FOUND.study("timelines") if row["version"] == version]
+    loads, products = ([r for r in rows if r["kind"] == kind] for kind in ("load", "multiply"))
+    hidden = [any(p["start"] < x["end"] and x["start"] < p["end"] for p in products) for x in loads]
+    assert (sum(hidden) > len(loads) / 2) == overlaps
+
+
+def test_the_ways_to_mismeasure():
+    cached = speeds("cache", "inputs")
+    assert cached["same"] > 1.1 * cached["rotated"]
+    zeros, normal = (row["tflops"] for row in FOUND.study("power"))
+    assert statistics.median(zeros) > normal[0] > statistics.median(normal)

@@ -1,0 +1,115 @@
+"""The chapters: their exercises, their prose, and that nbval can fail them."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from matmul_book import exercises
+from support import ROOT, copy_of_the_book
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def cells(path):
+    return [
+        (cell["cell_type"], cell["metadata"].get("tags", []), "".join(cell["source"]))
+        for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]
+    ]
+
+
+def exercises_in(path):
+    """(the first cell, a starting point, the cell with its hint and solution)."""
+    found = cells(path)
+    imports = next(source for kind, _, source in found if kind == "code")
+    return [
+        (imports, cell[2], found[i + 1][2]) for i, cell in enumerate(found) if "exercise" in cell[1]
+    ]
+
+
+def verdict(imports, source):
+    scope = {"__name__": "reader"}
+    definitions, _, last = source.rpartition("exercises.check(")
+    exec(f"{imports}\n{definitions}", scope)
+    return eval(f"exercises.check({last}", scope)
+
+
+@pytest.mark.parametrize(
+    ("imports", "start", "folded"),
+    [
+        pytest.param(*x, id=f"{p.stem}-{i}")
+        for p in NOTEBOOKS
+        for i, x in enumerate(exercises_in(p), 1)
+    ],
+)
+def test_the_starting_point_fails_and_the_solution_passes(imports, start, folded):
+    assert "<summary>Hint</summary>" in folded
+    solution = re.search(r"(?s)<summary>Solution</summary>\s+```python\n(.*?)\n```", folded)[1]
+    assert not verdict(imports, start)
+    assert (result := verdict(imports, solution)), result
+    if "..." in start:  # a prediction: the checker must turn down a wrong number too
+        assert not verdict(imports, start.replace("...", "-1"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_chapter_is_listed_has_exercises_and_was_run_on_a_gpu(path):
+    assert f"notebooks/{path.stem}" in (ROOT / "_toc.yml").read_text()
+    assert len(exercises_in(path)) >= 2
+    assert re.search(r"Kernels run on: NVIDIA H[12]00", path.read_text(encoding="utf-8"))
+    assert all(
+        ("timing" in tags) == ("mb.timeit(" in text)
+        for kind, tags, text in cells(path)
+        if kind == "code"
+    )
+
+
+def test_an_unknown_exercise():
+    with pytest.raises(ValueError, match="no exercise 'v9'"):
+        exercises.check("v9", 1)
+
+
+SPEED = re.compile(r"\d\s*(TFLOP|TB/s|GB/s|µs|ms\b)|\d(%| times| ×)? (of cuBLAS|faster|slower)")
+
+
+def test_prose_quotes_no_measured_speed():
+    assert SPEED.search("V4 reaches 0.97 of cuBLAS") and SPEED.search("it is 3 times faster")
+    prose = [text for path in NOTEBOOKS for kind, _, text in cells(path) if kind == "markdown"]
+    prose += [
+        path.read_text(encoding="utf-8")
+        for path in (ROOT / "README.md", *ROOT.glob("book/**/*.md"))
+    ]
+    assert [match[0] for text in prose for match in SPEED.finditer(text)] == []
+
+
+def test_the_readmes_example_runs():
+    example = re.search(
+        r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8")
+    )[1]
+    scope = {}
+    exec(example, scope)
+    assert scope["c"].shape == (256, 256)
+
+
+def test_a_wrong_kernel_fails_its_notebook(tmp_path):
+    """The fault is in a part that the chapter doesn't list, so only running the kernel shows it."""
+    root = copy_of_the_book(tmp_path)
+    path = root / "kernels/matmul_book/parts/epilogues.py"
+    right = "pack(registers[i], registers[i + 1], g_c.dtype)"
+    assert right in path.read_text()
+    path.write_text(path.read_text().replace(right, "pack(registers[i], registers[i], g_c.dtype)"))
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--nbval",
+        "notebooks/06_v1_tensor_cores.ipynb",
+    ]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root / "kernels"), *sys.path])}
+    done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "elements are wrong" in done.stdout
+    assert "1 failed" in done.stdout

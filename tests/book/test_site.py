@@ -1,0 +1,170 @@
+"""The built book, in a real browser."""
+
+import functools
+import http.server
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from urllib.parse import unquote, urldefrag, urljoin
+
+import pytest
+
+from support import ROOT, copy_of_the_book
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+PAGES = [
+    line.split("file: ")[1]
+    for line in (ROOT / "_toc.yml").read_text().splitlines()
+    if "file: " in line
+]
+PAGES.insert(0, "book/welcome")
+
+pytestmark = pytest.mark.xdist_group("site")
+
+
+def build(root):
+    command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+    done = subprocess.run([*command, "build", ".", "-W"], cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return root / "_build" / "html"
+
+
+@pytest.fixture(scope="module")
+def html(tmp_path_factory):
+    return build(copy_of_the_book(tmp_path_factory.mktemp("book")))
+
+
+@pytest.fixture(scope="module")
+def site(html):
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    server = http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Quiet, directory=html)
+    )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.server_port}/"
+    server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("Chromium is not on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def page(browser, site):
+    """A page that fails its test on a script error, a missing file or a request to anywhere else."""
+    page, problems = browser.new_page(), []
+
+    def keep_local(route):
+        if route.request.url.startswith(site):
+            route.continue_()
+        else:
+            problems.append(route.request.url)
+            route.abort()
+
+    page.route("**/*", keep_local)
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("response", lambda response: response.ok or problems.append(response.url))
+    yield page
+    page.close()
+    assert not problems
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_links_soundly_and_fits_a_phone(page, site, html, name):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site}{name}.html")
+    page.evaluate("document.querySelectorAll('article details').forEach(x => x.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator("article img:not([alt]), article img[alt='']").count() == 0
+    assert page.locator(".mb-figure").count() == page.locator(".mb-figure figcaption").count()
+    for link in set(
+        page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
+    ):
+        url, fragment = urldefrag(urljoin(page.url, link))
+        if url.startswith(site):
+            target = html / unquote(url.removeprefix(site))
+            assert target.is_file(), link
+            assert not fragment or f'id="{fragment}"' in target.read_text(), link
+
+
+def test_the_index_leads_to_the_measured_ladder(page, site):
+    page.goto(site)
+    page.wait_for_url("**/welcome.html")
+    assert "V4 TMA epilogue" in page.locator(".mb-measured img").get_attribute("alt")
+
+
+def test_search_finds_mbarrier(page, site):
+    page.goto(f"{site}search.html?q=mbarrier")
+    playwright.expect(page.locator("#search-results")).to_contain_text(
+        "Feeding them", timeout=20000
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "slider", "key", "before", "after"),
+    [
+        ("04_fragments", "lane", "ArrowRight", "Lane 5 holds (1, 2)", "Lane 6 holds (1, 4)"),
+        ("05_feeding_them", "swizzle", "End", "takes 8 turns", "takes 1 turn."),
+        ("07_v2_pipelining", "moment", "ArrowRight", "starts empty", "acquires stage 0"),
+        ("08_v3_rasterization", "group", "End", "4 + 4 = 8 strips", "8 + 2 = 10 strips"),
+        ("08_v3_rasterization", "wave", "End", "4 + 4 = 8 strips", "4 + 8 = 12 strips"),
+    ],
+)
+def test_a_live_figure_answers_the_keyboard_and_the_mouse(
+    page, site, name, slider, key, before, after
+):
+    page.goto(f"{site}notebooks/{name}.html")
+    figure = page.locator(".mb-live")
+    caption, picture = figure.locator("figcaption"), figure.locator("svg")
+    control = figure.locator("label", has_text=slider).locator("input")
+    drawn = picture.inner_html()
+    assert before in caption.inner_text()
+    control.press(key)
+    assert after in caption.inner_text()
+    assert picture.inner_html() != drawn
+    control.click(position={"x": control.bounding_box()["width"] * 0.4, "y": 5})
+    assert after not in caption.inner_text()
+
+
+def test_pointing_at_a_lane_lights_its_fragment(page, site):
+    page.goto(f"{site}notebooks/04_fragments.html")
+    page.locator(".mb-live rect[data-pick='22']").first.hover()
+    assert "Lane 22 holds (5, 4)" in page.locator(".mb-live figcaption").inner_text()
+    assert page.locator(".mb-live rect[data-pick='22'][fill='#1f2328']").count() == 8 + 4 + 4
+
+
+def test_with_no_scripts_a_live_figure_is_a_still_picture(browser, site):
+    page = browser.new_page(java_script_enabled=False)
+    page.goto(f"{site}notebooks/04_fragments.html")
+    assert page.locator(".mb-figure img").first.bounding_box()["height"] > 200
+    page.close()
+
+
+def test_a_page_says_so_when_its_results_are_older_than_the_code(html, tmp_path):
+    root = html.parent.parent
+    shutil.copytree(root, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("_build"))
+    path = tmp_path / "book/results/recorded.json"
+    data = json.loads(path.read_text())
+    data["fingerprints"]["v2"] = "something else"
+    path.write_text(json.dumps(data))
+    stale = build(tmp_path)
+    warned = {name for name in PAGES if "older than the code: " in _banner(stale / f"{name}.html")}
+    assert warned >= {"book/welcome", "book/reference/results", "notebooks/07_v2_pipelining"}
+    assert "notebooks/04_fragments" not in warned
+    assert "v2" in _banner(stale / "book/welcome.html")
+
+
+def _banner(path):
+    return path.read_text().partition('class="admonition warning"')[2][:400]

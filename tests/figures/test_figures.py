@@ -1,0 +1,97 @@
+"""Figures with other parameters than the book's, and with a reader's own text."""
+
+import base64
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import matmul_book as mb
+from matmul_book import figures, show
+from matmul_book.benchmark import results
+from matmul_book.figures.canvas import CHARACTER, Text
+from matmul_book.layouts.warp_fragments import MMA_B, wgmma_accumulator
+from matmul_book.parts import TensorMap
+from support import operands, small
+
+HOSTILE = '</script><b>"&'
+
+
+def trace(version):
+    return mb.simulate(version.launch(*operands(128, 48, 160), np.zeros((128, 48), np.float16)))
+
+
+OTHERS = {
+    "ladder": lambda: figures.ladder("v2", (8192, 8192, 1024), "F"),
+    "roofline": lambda: figures.roofline("v4"),
+    "timelines": lambda: figures.timelines("v4", "v1"),
+    "fragments": lambda: figures.fragments(wgmma_accumulator(8), thread=127),
+    "banks": lambda: figures.banks(64, 3, cols=32),
+    "block": lambda: figures.block_work((100, 70, 50), (32, 32, 16), (3, 2)),
+    "steps": lambda: figures.mma_steps((64, 256, 128), mb.bfloat16),
+    "box": lambda: figures.box(TensorMap(np.zeros((9, 8), "f2"), (8, 16)), -4, -8),
+    "descriptor": lambda: figures.descriptor(2**64 - 1),
+    "order": lambda: figures.tile_order(19, 5, 7, 1000),
+    "ring": lambda: figures.ring(trace(small("v2", stages=9))),
+    "ring of one": lambda: figures.ring(trace(small("v2", stages=1))),
+    "sequence": lambda: figures.sequence(trace(small("v4")), first=30),
+    "epilogue": lambda: figures.epilogue_flow(mb.configure("v4", tile_m=256, tile_n=96)),
+    "store": lambda: figures.direct_store(30),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_it_is_valid_and_its_text_is_inside_it(name):
+    figure = OTHERS[name]()
+    canvas = figure.canvas
+    assert ElementTree.fromstring(canvas.svg()).tag.endswith("svg")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    for text in (shape for shape in canvas.shapes if isinstance(shape, Text)):
+        length = len(text.text) * text.size * CHARACTER * 0.9
+        left = text.x - length * ("start", "middle", "end").index(text.anchor) / 2
+        assert 0 <= left <= left + length <= canvas.width, text
+        assert 0 < text.y < canvas.height, text
+
+
+def test_captions_are_computed():
+    assert "takes 8 turns" in figures.banks(swizzle=0).caption
+    assert "8 + 2 = 10 strips" in figures.tile_order(8, 8, group=8, wave=16).caption
+    assert "4 + 4 = 8 strips" in figures.tile_order(8, 8, group=4, wave=16).caption
+    assert "is 8 instructions of shape m64n128k16" in figures.mma_steps((128, 128, 64)).caption
+
+
+def test_a_readers_text_stays_text():
+    drawn = [
+        figures.fragment_explorer(replace(MMA_B, name=HOSTILE)),
+        figures.ladder(results=replace(results.load(), card=HOSTILE)),
+        figures.traffic({HOSTILE: trace(small("v1"))}),
+    ]
+    for figure in drawn:
+        html = figure._repr_html_()
+        assert "<b>" not in html
+        assert html.count("</script>") == (2 if figure.live else 0)
+        svg = base64.b64decode(re.search('base64,([^"]*)', html)[1])
+        assert ElementTree.fromstring(svg).find(".//{*}b") is None
+    assert "<b>" not in show.diff("v0", mb.edit("v0", "# neighbouring", "# <b>"))._repr_html_()
+    assert show.Listing("```")._repr_markdown_().startswith("````python")
+
+
+def test_a_chart_of_outdated_results_says_so():
+    old = replace(results.load(), fingerprints={"v3": "old"})
+    assert "older than the code: v3" in figures.ladder("v3", results=old)._repr_html_()
+    assert "older than" not in figures.ladder("v2", results=old)._repr_html_()
+
+
+def test_saving_never_overwrites(tmp_path):
+    path = tmp_path / "banks.svg"
+    figures.banks().save(path)
+    with pytest.raises(FileExistsError):
+        figures.banks(0).save(path)
+    assert path.read_text() == figures.banks().canvas.svg()
+
+
+def test_show_error_insists_on_an_error():
+    with pytest.raises(AssertionError, match="meant to fail"), show.error():
+        pass
