@@ -13,13 +13,22 @@ parse:
   myst_enable_extensions: [colon_fence, deflist]  # no dollarmath: MathJax would need the network
 
 sphinx:
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions:
     recorded: book/extensions
   config:
+    extensions:  # Jupyter Book's own list, less those that need a server or fail in the browser
+      - jupyter_book
+      - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinx_togglebutton
     html_static_path: [book/styles]
     html_css_files: [book.css]
     html_show_copyright: false
+    default_role: literal
     autodoc_member_order: bysource
     autodoc_typehints: none
     add_module_names: false
@@ -30,5 +39,6 @@ sphinx:
     nb_mime_priority_overrides:
       - [html, text/html, 0]
     html_theme_options:
+      navbar_persistent: []
       use_download_button: true
       use_fullscreen_button: false

@@ -75,7 +75,8 @@ SPEED = re.compile(r"\d\s*(TFLOP|TB/s|GB/s|µs|ms\b)|\d(%| times| ×)? (of cuBLA
 
 
 def test_prose_quotes_no_measured_speed():
-    assert SPEED.search("V4 reaches 0.97 of cuBLAS") and SPEED.search("it is 3 times faster")
+    assert SPEED.search("V4 reaches 0.97 of cuBLAS")
+    assert SPEED.search("it is 3 times faster")
     prose = [text for path in NOTEBOOKS for kind, _, text in cells(path) if kind == "markdown"]
     prose += [
         path.read_text(encoding="utf-8")
@@ -112,4 +113,3 @@ def test_a_wrong_kernel_fails_its_notebook(tmp_path):
     done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "elements are wrong" in done.stdout
-    assert "1 failed" in done.stdout

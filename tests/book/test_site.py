@@ -63,7 +63,7 @@ def browser():
 
 @pytest.fixture
 def page(browser, site):
-    """A page that fails its test on a script error, a missing file or a request to anywhere else."""
+    """A page that fails its test on a script error, a missing file or an outside request."""
     page, problems = browser.new_page(), []
 
     def keep_local(route):
@@ -105,6 +105,13 @@ def test_the_index_leads_to_the_measured_ladder(page, site):
     assert "V4 TMA epilogue" in page.locator(".mb-measured img").get_attribute("alt")
 
 
+def test_the_contents_open_on_a_phone(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site}book/welcome.html")
+    page.locator(".primary-toggle:visible").click()
+    playwright.expect(page.get_by_role("link", name="Feeding them")).to_be_in_viewport()
+
+
 def test_search_finds_mbarrier(page, site):
     page.goto(f"{site}search.html?q=mbarrier")
     playwright.expect(page.locator("#search-results")).to_contain_text(
@@ -134,7 +141,7 @@ def test_a_live_figure_answers_the_keyboard_and_the_mouse(
     control.press(key)
     assert after in caption.inner_text()
     assert picture.inner_html() != drawn
-    control.click(position={"x": control.bounding_box()["width"] * 0.4, "y": 5})
+    control.click(position={"x": 2, "y": 5})
     assert after not in caption.inner_text()
 
 

@@ -93,7 +93,7 @@ class Results:
             return None
         return (
             f"These results are older than the code: {', '.join(names)} changed after they were "
-            f"measured on {self.date[:10]}. Run `python -m matmul_book record` on a Hopper GPU."
+            f"measured on {self.date[:10]}. To renew them, run the record command on a Hopper GPU."
         )
 
     def save(self, path: Path, replace: bool = False) -> None:

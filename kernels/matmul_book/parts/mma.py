@@ -65,7 +65,7 @@ def warpgroup_mma(r_acc: Accumulator, s_a: Tile, s_b: Tile) -> Accumulator:
 
 @part
 def warpgroup_wait(r_acc: Accumulator, pending: int = 0) -> Accumulator:
-    """Wait until all but the `pending` newest `warpgroup_mma`s have finished.
+    """Wait until all but the `pending` newest calls of `warpgroup_mma` have finished.
 
     Only then may their tiles be overwritten. To read the accumulator, wait for them all.
     """
