@@ -16,12 +16,14 @@ sphinx:
   local_extensions:
     recorded: book/extensions
   config:
-    extensions:  # Jupyter Book's own list, less those that need a server or fail in the browser
+    extensions:  # Jupyter Book's own list, less Thebe, whose script fails on every page
       - jupyter_book
       - myst_nb
+      - recorded
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
       - sphinx_book_theme
+      - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinx_togglebutton

@@ -19,3 +19,9 @@ def test_an_edit_changes_the_copy_alone():
 def test_the_text_must_occur_once(old, count):
     with pytest.raises(ValueError, match=f"occurs {count} times"):
         mb.edit("v2", old, "")
+
+
+def test_an_edited_default_applies_unless_it_was_configured():
+    change = "stages: int = 4", "stages: int = 2"
+    assert mb.edit("v4", *change).cfg.stages == 2
+    assert mb.edit(mb.configure("v4", stages=3), *change).cfg.stages == 3

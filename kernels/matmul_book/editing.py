@@ -5,7 +5,7 @@ import inspect
 import itertools
 import linecache
 import sys
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -63,5 +63,8 @@ def with_sources(version: Version, sources: dict[str, str]) -> Version:
 
     scope = vars(builtins) | {"__import__": import_copy}
     parameters = getattr(load(parts.__name__), type(version.cfg).__name__)
-    cfg = parameters(**asdict(version.cfg))
+    chosen = {
+        f.name: x for f in fields(version.cfg) if (x := getattr(version.cfg, f.name)) != f.default
+    }
+    cfg = parameters(**chosen)  # the rest take their defaults, which may have been edited
     return replace(version, module=load(version.module.__name__), cfg=cfg)

@@ -57,9 +57,19 @@ def test_it_is_valid_and_its_text_is_inside_it(name):
 
 def test_captions_are_computed():
     assert "takes 8 turns" in figures.banks(swizzle=0).caption
+    assert "128-byte swizzle" in figures.banks(swizzle=None).caption
     assert "8 + 2 = 10 strips" in figures.tile_order(8, 8, group=8, wave=16).caption
     assert "4 + 4 = 8 strips" in figures.tile_order(8, 8, group=4, wave=16).caption
     assert "is 8 instructions of shape m64n128k16" in figures.mma_steps((128, 128, 64)).caption
+
+
+def test_wrong_arguments_are_named():
+    with pytest.raises(TypeError, match="trace must be of type Trace, not Version"):
+        figures.ring(small("v2"))
+    with pytest.raises(TypeError, match="traces by name"):
+        figures.traffic({})
+    with pytest.raises(ValueError, match="a side must be at least 1"):
+        figures.block_work(tile=(0, 16, 16))
 
 
 def test_a_readers_text_stays_text():

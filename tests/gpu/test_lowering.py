@@ -90,6 +90,7 @@ def allocates(x):
         (returns_early, "cannot return"),
         (loops_at_run_time, "Loops with run-time bounds belong in the kernel"),
         (joins_with_and, "joining conditions by &"),
+        (part(lambda x: abs(x)), "Do other arithmetic in the kernel"),
         (allocates, "not a device function"),
     ],
 )
@@ -105,6 +106,11 @@ def test_numbas_own_launch_points_to_ours():
 
     with pytest.raises(TypeError, match=r"mb\.run\(mb\.Launch"):
         cuda.compile_ptx(kernel, "(int32[:],)", cc=(9, 0))
+
+
+def test_a_part_cannot_use_numbas_cuda():
+    with pytest.raises(TypeError, match="exists only in kernels"):
+        part(lambda: cuda.threadIdx.x)
 
 
 def test_a_part_cannot_change():

@@ -128,6 +128,16 @@ MISTAKES = {
         [("tma_load(s_b[stage]", "tma_load(Tile(s_b[3].address + 256, s_b.layout)"), WITH_TILE],
         "BadAccess~256 bytes past the end of s_b",
     ),
+    "unaligned corner": (
+        "v1",
+        [("cfg.tile_k, col, full)", "cfg.tile_k, col + 1, full)")],
+        "BadAccess~load starts at element 1 of line 0~multiple of 16 bytes",
+    ),
+    "store before the matrix": (
+        "v4",
+        [("row + down, col", "row + down - 72, col")],
+        "BadAccess~store starts at element 0 of line -~before the matrix",
+    ),
     "too few tiles": (
         "v2",
         [("(g_a, cfg.stages)", "(g_a, 3)")],
@@ -240,6 +250,27 @@ def skips_a_row(g_flag):
 
 
 @cuda.jit
+def splits_a_warp(g_flag):
+    if cuda.threadIdx.x < 16:
+        cuda.syncthreads()
+    else:
+        cuda.syncthreads()
+
+
+@cuda.jit(device=True)
+def swap(x):
+    s_cells = cuda.shared.array(64, np.int32)
+    s_cells[cuda.threadIdx.x] = x
+    cuda.syncthreads()
+    return s_cells[63 - cuda.threadIdx.x]
+
+
+@cuda.jit
+def swaps_twice(g_flag):
+    swap(swap(1))  # Numba gives both calls the same array
+
+
+@cuda.jit
 def all_write(g_flag):
     value, s_cell = cuda.threadIdx.x, cuda.shared.array(1, np.int32)
     s_cell[0] = value
@@ -251,9 +282,28 @@ def all_write(g_flag):
         (polls, mb.Deadlock, "keeps reading memory"),
         (half_a_warp, mb.Deadlock, "16 of its warp's 32"),
         (skips_a_row, mb.BadAccess, "s_rows is 8 bytes past a multiple of 16"),
+        (splits_a_warp, mb.Deadlock, "from different places"),
+        (swaps_twice, mb.Race, "s_cells is"),
         (all_write, mb.Race, "s_cell is overwritten while another thread"),
     ],
 )
 def test_mistakes_in_kernels_of_ones_own(kernel, error, words):
     with pytest.raises(error, match=words):
         mb.simulate(mb.Launch(kernel, 1, 64, (np.zeros(1, np.int32),)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("tma_load(s_b[stage], g_b", "tma_load(s_b, g_b", r"not Tiles: pick one with \[index\]"),
+        (
+            "tma_load(s_b[stage], g_b",
+            "tma_load(g_b, s_b[stage]",
+            "must be of type Tile, not TensorMap",
+        ),
+        ("zero_accumulator(cfg.strip, cfg.tile_n)", "0.0", "r_acc must be of type Accumulator"),
+    ],
+)
+def test_the_wrong_kind_of_argument(old, new, words):
+    with pytest.raises(TypeError, match=words):
+        mb.simulate(mb.edit(small("v2"), old, new).launch(*np.zeros((3, 8, 8), np.float16)))

@@ -195,3 +195,19 @@ def test_plain_numba_is_enough_and_doctor_names_the_fix():
     assert "v4        yes         no [1]      no [1]" in done.stdout
     assert 'pip install ".[cu13]"' in done.stdout or sys.platform == "darwin"
     assert done.stderr.count("running in the CPU simulator") == 1
+
+
+@on_both
+def test_iteration_transposes_and_numbas_own_types(backend):
+    @cuda.jit
+    def kernel(g_x):
+        s_seen = cuda.shared.array(1, numba.boolean)
+        s_seen[0] = True
+        total = numba.uint8(255 + s_seen[0])
+        for value in g_x.T[1]:
+            total += value
+        g_x[0, 0] = total
+
+    x = np.arange(6).reshape(3, 2)
+    mb.run(mb.Launch(kernel, 1, 1, (x,)), backend=backend)
+    assert x[0, 0] == 1 + 3 + 5

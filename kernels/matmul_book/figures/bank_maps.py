@@ -44,7 +44,7 @@ def banks(swizzle: int = 128, chunk: int = 0, cols: int = 64) -> Figure:
         canvas.box(x, y, width, 28, colour, ink.PAPER, asked[place], 14)
     taken = turns(read.ravel().tolist())
     caption = (
-        f"With {describe(swizzle)}, reading chunk {chunk} of eight rows takes {taken} "
+        f"With {describe(layout.swizzle)}, reading chunk {chunk} of eight rows takes {taken} "
         f'turn{"s" * (taken > 1)}. "r2 c5" is the 16-byte chunk 5 of row 2.'
     )
     return Figure(canvas, caption, f"Map of a tile's chunks over the 32 banks. {caption}")

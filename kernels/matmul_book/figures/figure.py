@@ -10,10 +10,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from matmul_book.figures.canvas import Canvas
+from matmul_book.figures.canvas import WIDTH, Canvas
 
 MEASURED = "mb-measured"  # the class by which the book finds pages that show results
-_MIN_WIDTH = 560  # narrower than this, the picture scrolls sideways so that its text stays legible
+_LEAST_SCALE = 0.66  # with less room, the picture scrolls sideways so that its text stays legible
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,14 @@ class Figure:
     def _repr_html_(self) -> str:
         """The still picture, which a script replaces where the figure is live and scripts run."""
         picture = base64.b64encode(self.canvas.svg().encode()).decode()
-        style = f"width:100%;min-width:{_MIN_WIDTH}px;max-width:{self.canvas.width:g}px"
+        width = self.canvas.width
+        style = f"width:100%;min-width:{_LEAST_SCALE * width:.0f}px;max-width:{width:.0f}px"
         parts = [
             f'<figure class="mb-figure{f" {MEASURED}" * self.measured}" style="margin:0.5em 0">',
             '<div class="mb-picture" tabindex="0" style="overflow-x:auto">',
             f'<img class="dark-light" alt="{escape(self.alt)}" style="{style}" '
             f'src="data:image/svg+xml;base64,{picture}"></div>',
-            f'<figcaption style="max-width:{self.canvas.width:g}px">',
+            f'<figcaption style="max-width:{WIDTH}px">',
             f"{escape(self.caption)}</figcaption>",
             _stale_notice(self.warning),
         ]

@@ -65,9 +65,9 @@ class Plot:
 
 def bars(rows: Sequence[tuple[str, float, str, str]], end: float | None = None) -> Canvas:
     """A bar for each (label, value, colour, note), to a scale that ends at `end`."""
-    canvas = Canvas(20 + 32 * len(rows))
-    left = 24 + 7.4 * max(len(row[0]) for row in rows)
-    room = canvas.width - left - 16 - 7.2 * max(len(row[3]) for row in rows)
+    left, room = 20 + 7.4 * max(len(row[0]) for row in rows), 250
+    notes = 16 + 7.2 * max(len(row[3]) for row in rows)
+    canvas = Canvas(20 + 32 * len(rows), round(left + room + notes))
     end = end or max(row[1] for row in rows) or 1
     for i, (label, value, colour, note) in enumerate(rows):
         y, length = 26 + 32 * i, max(1.5, room * value / end)

@@ -7,12 +7,13 @@ import numpy as np
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import WIDTH, Canvas
 from matmul_book.figures.figure import Figure
-from matmul_book.layouts.arithmetic import ceil_div
+from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.descriptors import Descriptor
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.mma_plan import WGMMA_M, plan_mma
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts import TensorMap
+from matmul_book.ptx.part import require
 
 Three = tuple[int, int, int]
 
@@ -44,6 +45,8 @@ def block_work(
     shape: Three = (64, 80, 48), tile: Three = (16, 16, 16), block: tuple[int, int] = (1, 2)
 ) -> Figure:
     """The tiles of A and B that one block reads, step by step, for its tile of C."""
+    for side in (*shape, *tile):
+        whole_number("a side", side)
     (m, n, k), (tile_m, tile_n, tile_k), picture = shape, tile, _Product(shape)
     rows, cols, steps = map(ceil_div, shape, tile)
     if not (0 <= block[0] < rows and 0 <= block[1] < cols):
@@ -92,6 +95,7 @@ def mma_steps(tile: Three = (128, 128, 64), dtype: Any = FLOAT16) -> Figure:
 
 def box(tensor_map: TensorMap, row: int, col: int) -> Figure:
     """The tile that `tma_load` would fetch from (row, col), and the part of it that is zeros."""
+    require(TensorMap, tensor_map=tensor_map)
     (rows, cols), (height, width) = tensor_map.shape, tensor_map.layout.shape
     top, left = min(row, 0), min(col, 0)
     down, across = max(rows, row + height) - top, max(cols, col + width) - left
@@ -117,8 +121,7 @@ def box(tensor_map: TensorMap, row: int, col: int) -> Figure:
     )
     caption = (
         f"The {height}×{width} tile at ({row}, {col}) of a {rows}×{cols} matrix. "
-        f"{inside[0] * inside[1]:,} elements are copied, the rest become zeros, and all "
-        f"{tensor_map.layout.nbytes:,} bytes count on the barrier."
+        f"{inside[0] * inside[1]:,} elements are copied, and the rest become zeros."
     )
     return Figure(canvas, caption, f"A tile over a matrix. {caption}")
 

@@ -6,6 +6,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import WIDTH, Canvas
 from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.figures.plot import bars
+from matmul_book.ptx.part import require
 from matmul_book.simulator.trace import EMPTY, FULL, IN_USE, LOADING, Event, Stage, Trace
 
 _STATES = {EMPTY: ink.FAINT, LOADING: ink.LOAD, FULL: ink.BLUE, IN_USE: ink.MULTIPLY}
@@ -32,14 +33,19 @@ _WORDS = {
 
 def ring(trace: Trace, moment: int | None = None, name: str = "pipe", block: int = 0) -> Figure:
     """A ring of stages at one moment of a run: by default, one with stages in most states."""
-    states = trace.ring(name, block)
+    states = _checked(trace).ring(name, block)
     return _ring(states, _busiest(states) if moment is None else moment)
 
 
 def ring_explorer(trace: Trace, name: str = "pipe", block: int = 0) -> Figure:
     """`ring`, live: step through the run."""
-    states = trace.ring(name, block)
+    states = _checked(trace).ring(name, block)
     return live(lambda moment: _ring(states, moment), Control("moment", range(len(states)), 0))
+
+
+def _checked(trace: Trace) -> Trace:
+    require(Trace, trace=trace)
+    return trace
 
 
 def _busiest(states: list[tuple[Stage, ...]]) -> int:
@@ -93,7 +99,7 @@ def _ring(states: list[tuple[Stage, ...]], moment: int) -> Figure:
 
 def sequence(trace: Trace, first: int = 0, count: int = 24, block: int = 0) -> Figure:
     """Events from top to bottom, in a column for each warpgroup and one for the hardware."""
-    events = [event for event in trace.events if event.block == block][first:][:count]
+    events = [event for event in _checked(trace).events if event.block == block][first:][:count]
     if not events:
         raise ValueError(f"block {block} has no events from number {first} on")
 
@@ -128,11 +134,13 @@ def sequence(trace: Trace, first: int = 0, count: int = 24, block: int = 0) -> F
 
 def traffic(traces: dict[str, Trace]) -> Figure:
     """The bytes that each of several runs read from global and from shared memory."""
+    if not isinstance(traces, dict) or not traces:
+        raise TypeError('traffic takes traces by name, such as {"mine": mb.simulate(launch)}')
     rows = [
         (f"{name}: {level}", count, colour, f"{count:,} bytes")
         for name, trace in traces.items()
         for level, colour in (("global", ink.RED), ("shared", ink.SKY))
-        for count in [trace.bytes[f"{level}_read"]]
+        for count in [_checked(trace).bytes[f"{level}_read"]]
     ]
     caption = "Bytes read from each kind of memory, counted by the simulator."
     return Figure(bars(rows), caption, f"{caption} " + "; ".join(f"{r[0]} {r[3]}" for r in rows))

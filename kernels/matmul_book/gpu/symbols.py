@@ -140,6 +140,14 @@ class Symbol:
             "test it with a plain `if`, joining conditions by & and |; or choose with `select`"
         )
 
+    def __float__(self, *_: Any) -> NoReturn:
+        raise TypeError(
+            "in a part, a run-time value takes + - * / // % << >> & | ^ and comparisons. "
+            "Do other arithmetic in the kernel"
+        )
+
+    __abs__ = __pow__ = __rpow__ = __round__ = __float__
+
     def __index__(self) -> NoReturn:
         raise TypeError(
             "this part needs a constant here, but was given a value that only the GPU will have. "

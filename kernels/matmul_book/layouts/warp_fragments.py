@@ -95,9 +95,7 @@ class WmmaKind:
             "b": ((self.k, self.n), b_position if narrow else _wide_b_position),
             "c": ((self.m, self.n), accumulator_position),
         }[role]
-        return FragmentLayout(
-            f"{role.upper()} of WMMA {self.shape}, {self.inputs}", shape, position
-        )
+        return FragmentLayout(f"{role.upper()} of WMMA {self.inputs}", shape, position)
 
     def type_of(self, role: str) -> str:
         return self.sums if role == "c" else self.inputs

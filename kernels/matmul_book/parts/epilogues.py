@@ -40,6 +40,7 @@ def store_staged(
     """A warpgroup sends its accumulator to `g_c[row:, col:]` through shared memory, in slices.
 
     A slice is one of `g_c`'s tiles. `s_c` holds `STAGING_BUFFERS` of them for each warpgroup.
+    Only the leader waits for the last stores, so call `sync_warpgroup()` before using `s_c` again.
     """
     leader = leads_warpgroup()
     for i, (down, right) in enumerate(_slices(r_acc, s_c)):

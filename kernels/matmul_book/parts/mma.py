@@ -9,7 +9,7 @@ from matmul_book.layouts.hardware import WARPGROUP
 from matmul_book.layouts.mma_plan import WGMMA_M, plan_mma, verify_accumulator
 from matmul_book.parts.tiles import Tile
 from matmul_book.parts.warpgroups import thread_in_warpgroup
-from matmul_book.ptx.part import Part, part
+from matmul_book.ptx.part import Part, part, require
 from matmul_book.ptx.wgmma import pin, wgmma, wgmma_commit, wgmma_fence, wgmma_wait
 
 __tracebackhide__ = True
@@ -51,6 +51,8 @@ def zero_accumulator(rows: int, cols: int) -> Accumulator:
 @part
 def warpgroup_mma(r_acc: Accumulator, s_a: Tile, s_b: Tile) -> Accumulator:
     """Start `r_acc + s_a @ s_b`. All 128 threads call it; `warpgroup_wait` gets the result."""
+    require(Accumulator, r_acc=r_acc)
+    require(Tile, s_a=s_a, s_b=s_b)
     plan = plan_mma(r_acc.shape, FLOAT32, s_a.layout, s_b.layout)  # raises if wgmma cannot do it
     a, b = address_field(s_a.address), address_field(s_b.address)
     bands = [pin(registers) for registers in r_acc.bands]

@@ -8,7 +8,7 @@ from matmul_book.layouts.swizzle import alignment
 from matmul_book.layouts.tiles import TileLayout, strip_of
 from matmul_book.parts.barriers import Barrier
 from matmul_book.ptx.memory import allocate_shared, load_shared_half, require_piece
-from matmul_book.ptx.part import Part, part
+from matmul_book.ptx.part import Part, part, require
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.tma import load_box, store_box
 
@@ -96,7 +96,9 @@ def tma_load(tile: Tile, source: TensorMap, row: int, col: int, barrier: Barrier
     """Start copying the tile whose corner is `source[row, col]`. Call it from one thread.
 
     What lies outside the matrix arrives as zeros. All `tile.nbytes` count on `barrier`.
+    The corner must be a multiple of 16 bytes along the matrix's contiguous side.
     """
+    require(Barrier, barrier=barrier)
     for address, along, across in _panels(tile, source, row, col):
         load_box(address, source.fields, along, across, barrier.address)
 
@@ -113,6 +115,8 @@ def tma_store(destination: TensorMap, row: int, col: int, tile: Tile) -> None:
 
 def _panels(tile: Tile, tensor_map: TensorMap, row: int, col: int) -> list[tuple[int, int, int]]:
     """Each panel's address, and its corner in the matrix."""
+    require(Tile, tile=tile)
+    require(TensorMap, tensor_map=tensor_map)
     layout = tensor_map.layout
     if (tile.layout.shape, tile.layout.dtype) != (layout.shape, layout.dtype):
         raise ValueError(

@@ -107,7 +107,7 @@ class Tiling(_Parameters):
             raise ValueError(
                 f"a {self.tile_m}×{self.tile_n} tile takes {accumulator} registers a thread for "
                 f"the accumulator and {_WORKING_REGISTERS} to work with, but in a block of "
-                f"{self.threads} threads a consumer can have {self.consumer_registers}"
+                f"{self.threads} threads it can have {min(255, self.consumer_registers)}"
             )
         if self.tile_n // 2 + _WORKING_REGISTERS > registers_at_launch(self.threads):
             raise ValueError(

@@ -43,8 +43,10 @@ class Queue(Protocol):
 class Copies(Queue, Protocol):
     """One thread's TMA copies."""
 
-    def start_load(self, cells: Cells, barrier: Any, fetch: Callable[[], Array]) -> None:
-        """Some time later, put `fetch()` in `cells` and count their bytes off `barrier`."""
+    def start_load(
+        self, cells: Cells, tensor_map: Any, along: int, across: int, barrier: Any
+    ) -> None:
+        """Some time later, `cells.set(tensor_map.read_box(along, across))`; then tell `barrier`."""
 
     def start_store(self, cells: Cells, tensor_map: Any, along: int, across: int) -> None:
         """Some time later, `tensor_map.write_box(along, across, cells.get())`."""

@@ -32,12 +32,27 @@ def part(function: F) -> F:
     compiled, and an `if` on a run-time value can guard instructions but cannot hand a variable
     on (`select` chooses between values).
     """
+    if "cuda" in function.__code__.co_names:
+        raise TypeError(
+            f"{function.__name__} is a part, and Numba's `cuda` exists only in kernels: pass the "
+            "value in, or use matmul_book.ptx.threads.thread_index"
+        )
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         return current.get().call(function, args, kwargs)
 
     return cast(F, mark(call))
+
+
+def require(kind: type, **arguments: Any) -> None:
+    """Raise unless each argument is of this kind. By name, since `mb.edit` copies the classes."""
+    for name, value in arguments.items():
+        if type(value).__name__ != kind.__name__:
+            one_of = ": pick one with [index]" * (type(value).__name__ == f"{kind.__name__}s")
+            raise TypeError(
+                f"{name} must be of type {kind.__name__}, not {type(value).__name__}{one_of}"
+            )
 
 
 class PartClass(type):

@@ -16,9 +16,7 @@ def load_box(
     """Start copying a box into shared memory. When it lands, its bytes count on `barrier`."""
     addresses = tensor_map.box_addresses(address)
     cells = thread.tile(address, addresses, tensor_map.lines.dtype, tensor_map.swizzle)
-    thread.copies.start_load(
-        cells, thread.barrier(barrier), lambda: tensor_map.read_box(along, across)
-    )
+    thread.copies.start_load(cells, tensor_map, along, across, thread.barrier(barrier))
 
 
 @instruction(

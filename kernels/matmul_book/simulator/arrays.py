@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -38,10 +39,17 @@ class LocalArray:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    @property
+    def T(self) -> "LocalArray":
+        return self._like(self.data.T)
+
     def __getitem__(self, index: Any) -> Any:
         index = index if type(index) is tuple else (index,)
         if not self._is_element(index):
-            return self._view(index)
+            return self._like(self.data[index])
         self._note(index, READ)
         value = self.data[index]
         return int(value) if self._integers else value  # Numba widens integers to 64 bits
@@ -49,7 +57,7 @@ class LocalArray:
     def __setitem__(self, index: Any, value: Any) -> None:
         index = index if type(index) is tuple else (index,)
         if not self._is_element(index):
-            view = self._view(index)
+            view = self._like(self.data[index])
             for position in np.ndindex(view.shape):
                 view[position] = value[position] if isinstance(value, LocalArray) else value
             return
@@ -69,8 +77,8 @@ class LocalArray:
                 self.out_of_bounds(index)
         return whole
 
-    def _view(self, index: tuple[Any, ...]) -> "LocalArray":
-        return type(self)(self.name, self.data[index])
+    def _like(self, view: Array) -> "LocalArray":
+        return type(self)(self.name, view)
 
     def _note(self, index: tuple[int, ...], kind: str) -> None:
         pass
@@ -169,8 +177,8 @@ class SharedArray(LocalArray):
     def address_of(self, *index: int) -> int:
         return self._buffer.start + self._offset + int(np.dot(index, self.strides))
 
-    def _view(self, index: tuple[Any, ...]) -> "SharedArray":
-        return SharedArray(self._buffer, self.data[index])
+    def _like(self, view: Array) -> "SharedArray":
+        return SharedArray(self._buffer, view)
 
     def _note(self, index: tuple[int, ...], kind: str) -> None:
         offset = self._offset

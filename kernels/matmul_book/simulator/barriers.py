@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from matmul_book.errors import BadAccess, Race
+from matmul_book.errors import BadAccess, Deadlock, Race
+from matmul_book.layouts.hardware import WARP
 from matmul_book.simulator.ordering import Access, Lesson, reaching, release
 from matmul_book.simulator.source import Site, here, name_threads
 
@@ -137,13 +138,26 @@ class Meeting:
     def __init__(self, block: "Block", name: str, size: int) -> None:
         self.block, self.name, self.size = block, name, size
         self.present: list[Thread] = []
+        self._sites: dict[int, tuple[Thread, Site]] = {}  # of each warp's first lane to come
+
+    def require_whole_warp(self, thread: "Thread") -> None:
+        """Warps may come from different lines. The lanes of one warp may not."""
+        site = here()
+        first, first_site = self._sites.setdefault(thread.index // WARP, (thread, site))
+        if site != first_site:
+            self.block.fail(
+                Deadlock,
+                f"the lanes of a warp reach {self.name} from different places",
+                [(first.name, first_site), (thread.name, site)],
+                "a warp must come to a barrier as one: move it out of the branch",
+            )
 
     def join(self, thread: "Thread") -> None:
         self.present.append(thread)
         if len(self.present) < self.size:
             thread.sleep(self)
             return
-        present, self.present = self.present, []
+        present, self.present, self._sites = self.present, [], {}
         clock = release([member.knows for member in present])
         for member in present:
             member.knows.clock = clock

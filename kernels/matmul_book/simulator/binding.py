@@ -57,8 +57,10 @@ class Binder:
             return self._bind(function)
         if id(value) in self._numba_names:
             return _Late(self._numba_names[id(value)])
-        if type(value).__module__.startswith("numba") and hasattr(value, "bitwidth"):
-            return _NumberType(value)
+        if type(value).__module__.startswith("numba") and (
+            hasattr(value, "bitwidth") or getattr(value, "name", None) == "bool"
+        ):
+            return NumberType(value)
         return value
 
     def _bind(self, function: FunctionType) -> Callable[..., Any]:
@@ -77,18 +79,17 @@ class Binder:
         return self._bound[function]
 
 
-class _NumberType:
+class NumberType:
     """`numba.uint32(x)` and its kin: a cast that keeps the low bits, as on the GPU."""
 
     def __init__(self, kind: Any) -> None:
-        self.name, self.bitwidth = kind.name, kind.bitwidth
-        self._dtype = np.dtype(kind.name)
+        self.dtype = np.dtype(kind.name)  # which also lets it stand for a NumPy type
 
     def __call__(self, value: Any) -> Any:
-        if self._dtype.kind in "iu":
-            wrapped = np.uint64(int(value) % 2**64).astype(self._dtype)
-            return wrapped if self._dtype == np.uint64 else int(wrapped)
-        return self._dtype.type(value)
+        if self.dtype.kind in "iu":
+            wrapped = np.uint64(int(value) % 2**64).astype(self.dtype)
+            return wrapped if self.dtype == np.uint64 else int(wrapped)
+        return self.dtype.type(value)
 
 
 def _names(code: Any) -> set[str]:

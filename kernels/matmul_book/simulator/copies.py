@@ -1,11 +1,11 @@
 """TMA: copies that move their bytes some time after a thread starts them."""
 
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 from matmul_book.errors import BadAccess, Race
-from matmul_book.ptx.machine import Array
+from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.simulator.barriers import MBarrier
 from matmul_book.simulator.hazards import LOAD, STORE
@@ -26,10 +26,13 @@ class Copies:
         self._groups: deque[list[Access]] = deque()
         self._moving: set[Access] = set()
 
-    def start_load(self, cells: Cells, barrier: MBarrier, fetch: Callable[[], Array]) -> None:
+    def start_load(
+        self, cells: Cells, tensor_map: MapFields, along: int, across: int, barrier: MBarrier
+    ) -> None:
         thread, block = self.thread, self.block
         load = Access(LOAD, (thread.index,), here(), barrier.agent, barrier.phase + 1)
         load.swizzle = cells.swizzle
+        self._check_corner(load, tensor_map, along, across)
         if block.checks and not thread.knows.covers(barrier.init.agent, barrier.init.published):
             block.fail(
                 Race,
@@ -41,7 +44,7 @@ class Copies:
         barrier.start_copy(load, cells.nbytes)
 
         def land() -> None:
-            cells.set(fetch())
+            cells.set(tensor_map.read_box(along, across))
             block.count(global_read=cells.nbytes, shared_written=cells.nbytes)
             block.log("load done", cells.name, thread.index, load.site)
             barrier.land(load, cells.nbytes)
@@ -55,6 +58,7 @@ class Copies:
         store = Access(
             STORE, (thread.index,), here(), thread.index, NEVER
         )  # until it is waited for
+        self._check_corner(store, tensor_map, along, across)
         if block.checks and (spill := tensor_map.spill(along, across)):
             block.fail(
                 BadAccess,
@@ -79,6 +83,19 @@ class Copies:
         block.unfinished[self] = store, cells.name
         block.log("store", cells.name, thread.index)
         block.later(deliver)
+
+    def _check_corner(self, copy: Access, tensor_map: MapFields, along: Any, across: Any) -> None:
+        unit = CHUNK // tensor_map.lines.dtype.itemsize
+        if not (isinstance(along, Integral) and isinstance(across, Integral)):
+            fix = "its coordinates must be integers: divide with //"
+        elif along % unit:
+            fix = f"it must start on a multiple of {CHUNK} bytes, which is {unit} elements"
+        elif copy.kind == STORE and min(int(along), int(across)) < 0:
+            fix = "a store may hang over the far edges, but cannot start before the matrix"
+        else:
+            return
+        problem = f"a {copy.kind} starts at element {along} of line {across}"
+        self.block.fail(BadAccess, problem, [copy.actor()], fix)
 
     def commit(self) -> None:
         self._groups.append(self._open)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import WARP
 from matmul_book.simulator.arrays import LocalArray, SharedArray, running
 from matmul_book.simulator.source import here, name_of
@@ -15,17 +14,12 @@ _STATIC_SHARED_BYTES = 48 * 1024
 _ALL_LANES = 0xFFFFFFFF
 
 
-def _dtype(kind: Any) -> DType:
-    """A NumPy type, or Numba's type of the same name."""
-    return np.dtype(kind.name if hasattr(kind, "bitwidth") else kind)
-
-
 def _shape(shape: int | tuple[int, ...]) -> tuple[int, ...]:
     return shape if isinstance(shape, tuple) else (shape,)
 
 
 def _shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> SharedArray:
-    shape, dtype, thread = _shape(shape), _dtype(dtype), running()
+    shape, dtype, thread = _shape(shape), np.dtype(dtype), running()
     nbytes = math.prod(shape) * dtype.itemsize
     if not 0 < nbytes <= _STATIC_SHARED_BYTES:
         raise ValueError(
@@ -39,7 +33,7 @@ def _shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Share
 
 
 def _local_array(shape: Any, dtype: Any, alignment: int | None = None) -> LocalArray:
-    data = np.empty(shape, _dtype(dtype))
+    data = np.empty(shape, np.dtype(dtype))
     data.view(np.uint8).fill(0xFF)
     return LocalArray(name_of(here()), data)
 

@@ -18,6 +18,7 @@ from matmul_book.ptx.mbarrier import MBARRIER_BYTES
 from matmul_book.ptx.memory import OutOfRange
 from matmul_book.simulator.arrays import Pointer
 from matmul_book.simulator.barriers import MAX_COUNT, MBarrier
+from matmul_book.simulator.binding import NumberType
 from matmul_book.simulator.copies import Copies
 from matmul_book.simulator.hazards import READ, WRITE
 from matmul_book.simulator.ordering import Access, Knowledge
@@ -39,12 +40,16 @@ class Obstacle(Protocol):
 
 
 def _as_dtype(value: Any) -> Any:
-    return np.dtype(value) if type(value) is type and issubclass(value, np.generic) else value
+    numpy_type = type(value) is type and issubclass(value, np.generic)
+    return np.dtype(value) if numpy_type or type(value) is NumberType else value
 
 
 class Thread:
     def __init__(self, block: "Block", index: int, xyz: Any) -> None:
-        self.block, self.index, self.xyz, self.x = block, index, xyz, xyz.x
+        self.block: Block = block
+        self.index: int = index
+        self.xyz: Any = xyz
+        self.x: int = xyz.x
         self.name = f"thread {index}"
         self.role = index // WARPGROUP
         self.knows = Knowledge(index, block.blank_clock)
@@ -122,8 +127,8 @@ class Thread:
         return self.buffer(nbytes, count, alignment, dtype).start
 
     def buffer(self, nbytes: int, count: int, alignment: int, dtype: DType) -> Buffer:
-        """As when compiled: one buffer for each line of a kernel, and each call inside a part."""
-        site = here()
+        """As when compiled: one buffer for each line of Numba code, and each call inside a part."""
+        site = here() if self._depth else here()[-1:]
         self._allocations = self._allocations + 1 if self._depth else 0
         key = site, self._allocations
         return self.block.shared.allocate(key, site, nbytes, count, alignment, dtype)
@@ -199,7 +204,9 @@ class Thread:
         self._unpublished = kept
 
     def meet(self, barrier: int, threads: int) -> None:
-        self.block.meeting(self, barrier, threads).join(self)
+        meeting = self.block.meeting(self, barrier, threads)
+        meeting.require_whole_warp(self)
+        meeting.join(self)
 
     def settle(self, registers: Any) -> Any:
         return registers.settled() if isinstance(registers, Promise) else registers
