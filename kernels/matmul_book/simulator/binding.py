@@ -4,10 +4,10 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from matmul_book.simulator.numba_api import Cuda
+from matmul_book.simulator.number_types import NumberType
 
 _CUDA = Cuda()
 
@@ -77,19 +77,6 @@ class Binder:
             for cell, original in zip(cells, function.__closure__ or (), strict=True):
                 cell.cell_contents = self.translate(original.cell_contents)
         return self._bound[function]
-
-
-class NumberType:
-    """`numba.uint32(x)` and its kin: a cast that keeps the low bits, as on the GPU."""
-
-    def __init__(self, kind: Any) -> None:
-        self.dtype = np.dtype(kind.name)  # which also lets it stand for a NumPy type
-
-    def __call__(self, value: Any) -> Any:
-        if self.dtype.kind in "iu":
-            wrapped = np.uint64(int(value) % 2**64).astype(self.dtype)
-            return wrapped if self.dtype == np.uint64 else int(wrapped)
-        return self.dtype.type(value)
 
 
 def _names(code: Any) -> set[str]:

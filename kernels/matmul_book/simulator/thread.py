@@ -18,9 +18,9 @@ from matmul_book.ptx.mbarrier import MBARRIER_BYTES
 from matmul_book.ptx.memory import OutOfRange
 from matmul_book.simulator.arrays import Pointer
 from matmul_book.simulator.barriers import MAX_COUNT, MBarrier
-from matmul_book.simulator.binding import NumberType
 from matmul_book.simulator.copies import Copies
 from matmul_book.simulator.hazards import READ, WRITE
+from matmul_book.simulator.number_types import as_dtype
 from matmul_book.simulator.ordering import Access, Knowledge
 from matmul_book.simulator.shared import Buffer, Cells
 from matmul_book.simulator.source import Site, here
@@ -39,17 +39,9 @@ class Obstacle(Protocol):
         """What a thread waits for here, and a fix if the cause is plain."""
 
 
-def _as_dtype(value: Any) -> Any:
-    numpy_type = type(value) is type and issubclass(value, np.generic)
-    return np.dtype(value) if numpy_type or type(value) is NumberType else value
-
-
 class Thread:
     def __init__(self, block: "Block", index: int, xyz: Any) -> None:
-        self.block: Block = block
-        self.index: int = index
-        self.xyz: Any = xyz
-        self.x: int = xyz.x
+        self.block, self.index, self.xyz, self.x = block, index, xyz, xyz.x
         self.name = f"thread {index}"
         self.role = index // WARPGROUP
         self.knows = Knowledge(index, block.blank_clock)
@@ -88,7 +80,7 @@ class Thread:
                 )
             block.supported.add(instruction)
         if not self._depth:
-            args = tuple(map(_as_dtype, args))
+            args = tuple(map(as_dtype, args))
         if instruction.together == 1:
             result = instruction.model(self, *args)
         else:
@@ -121,7 +113,7 @@ class Thread:
                 [(self.name, here())],
                 "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
             )
-        return _as_dtype(value)
+        return as_dtype(value)
 
     def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> int:
         return self.buffer(nbytes, count, alignment, dtype).start
