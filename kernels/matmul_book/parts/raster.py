@@ -39,6 +39,5 @@ class Raster(Part):
         col, row = fast_divmod(inside, self.height)
         last_col, last_row = fast_divmod(inside, self.last_height)
         short = group == self.whole_groups  # the rows left over make a shorter last group
-        return group * self.height.value + select(short, last_row, row), select(
-            short, last_col, col
-        )
+        row, col = select(short, last_row, row), select(short, last_col, col)
+        return group * self.height.value + row, col
