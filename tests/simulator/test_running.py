@@ -10,7 +10,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from numba.cuda import syncthreads, threadIdx
+from numba.cuda import syncthreads
 
 import matmul_book as mb
 from matmul_book.simulator import run
@@ -28,10 +28,10 @@ def reverser(scale):
         s_x = cuda.shared.array(64, numba.float32)
         r_x = cuda.local.array(2, np.float32)
         row = g_x[cuda.blockIdx.y]
-        r_x[1] = row[threadIdx.x]
-        s_x[threadIdx.x] = r_x[1]
+        r_x[1] = row[cuda.threadIdx.x]
+        s_x[cuda.threadIdx.x] = r_x[1]
         syncthreads()
-        row[threadIdx.x] = s_x[mirrored(threadIdx.x)] * scale + offset
+        row[cuda.threadIdx.x] = s_x[mirrored(cuda.threadIdx.x)] * scale + offset
 
     return kernel
 

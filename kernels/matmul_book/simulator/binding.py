@@ -12,19 +12,6 @@ from matmul_book.simulator.number_types import NumberType
 _CUDA = Cuda()
 
 
-class _Late:
-    """`threadIdx` and its kin, imported by name: their value depends on who asks."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, axis: str) -> Any:
-        return getattr(getattr(_CUDA, self._name), axis)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return getattr(_CUDA, self._name)(*args, **kwargs)
-
-
 class _Module:
     """A module as a kernel sees it, so that `helpers.device_function(...)` is simulated too."""
 
@@ -41,11 +28,10 @@ class Binder:
 
     def __init__(self) -> None:
         self._bound: dict[FunctionType, Callable[..., Any]] = {}
-        self._numba_names = {
+        self._intrinsics = {  # such as syncthreads, when it is imported by name
             id(value): name
             for name, value in vars(cuda).items()
-            if getattr(value, "__module__", "").startswith("numba.cuda")
-            and (isinstance(value, type) or type(value).__name__ == "_Intrinsic")
+            if type(value).__name__ == "_Intrinsic"
         }
 
     def translate(self, value: Any) -> Any:
@@ -55,8 +41,8 @@ class Binder:
             return _Module(value, self)
         if isinstance(function := getattr(value, "py_func", None), FunctionType):
             return self._bind(function)
-        if id(value) in self._numba_names:
-            return _Late(self._numba_names[id(value)])
+        if id(value) in self._intrinsics:
+            return getattr(_CUDA, self._intrinsics[id(value)])
         if type(value).__module__.startswith("numba") and (
             hasattr(value, "bitwidth") or getattr(value, "name", None) == "bool"
         ):
