@@ -30,9 +30,8 @@ def record(steps: Sequence[str] = STEPS) -> None:
         raise Unavailable(
             f"record needs {', '.join(missing)}; pip install -r requirements.txt torch"
         )
-    workers = "-n", str(min(8, os.cpu_count() or 1))
     if "tests" in steps:
-        _pytest(root, "GPU tests", "tests", "-m", "gpu", *workers)
+        _pytest(root, "GPU tests", "tests", "-m", "gpu", "-n", str(min(8, os.cpu_count() or 1)))
     if "results" in steps:
         print("\n== Benchmark", flush=True)
         results = bench(each=lambda measurements: print(problem_table(measurements), flush=True))
@@ -47,7 +46,7 @@ def record(steps: Sequence[str] = STEPS) -> None:
         for path in sorted((root / "notebooks").glob("*.ipynb")):
             print(path.name, flush=True)
             execute_in_place(path)
-        _pytest(root, "nbval", "notebooks", "--nbval", "--dist", "loadscope", *workers)
+        _pytest(root, "nbval", "notebooks", "--nbval")  # in parallel, kernels race for ports
     print(f"\nRecorded on the {gpu.name}. Review what changed with git diff, and commit it.")
 
 

@@ -80,9 +80,9 @@ def test_unaligned_tensors_take_one_padded_copy_each(torch):
         torch.randn(1023 * 1023 + 1, device="cuda").half()[1:].view(1023, 1023) for _ in "abc"
     )
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]  # not rounded up to a block
     mb.matmul(a, b, out=out)
-    assert torch.cuda.max_memory_allocated() - before <= 3 * 1024 * 1024 * 2
+    assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= 3 * 1023 * 1024 * 2
     assert mb.check(out, a, b).worst <= 1
 
 
