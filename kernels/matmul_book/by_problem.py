@@ -9,7 +9,7 @@ from matmul_book.general.choosing import choose
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import LINE_BYTES, Choice
 from matmul_book.general.work import Work
-from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
+from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.batches import broadcast, merged, stacked, taller, without_repeats
 from matmul_book.layouts.dtypes import FLOAT32, FLOAT64, DType, sum_type
 from matmul_book.layouts.hardware import HOPPER, Architecture
@@ -19,6 +19,7 @@ from matmul_book.layouts.strides import (
     may_overlap,
     padded,
     roomy,
+    tma_can_write,
     tma_obstacle,
     tma_order,
 )
@@ -41,15 +42,7 @@ def uses_wgmma(dtype: DType, tf32: bool, arch: Architecture = HOPPER) -> bool:
 def require_small(request: Request) -> None:
     shapes, dtype = request.shapes, request.a.view.dtype
     side = SIMULATED_SIDE["tuned" if uses_wgmma(dtype, request.tf32) else "portable"]
-    sizes = shapes.m, shapes.n, shapes.k
-    work = shapes.count * math.prod(round_up(size, 64) for size in (*sizes[:2], max(1, shapes.k)))
-    if work > side**3:
-        raise ValueError(
-            f"{f'{shapes.count:,} times ' * (shapes.count > 1)}{'×'.join(map(str, sizes))} is too "
-            f"big to simulate: in whole tiles it is {work / side**3:,.1f} times the limit for "
-            f"{dtype}, {side}×{side}×{side}. Use smaller matrices ({side // 4} a side is quick), "
-            "or a GPU"
-        )
+    shapes.require_simulable((64, 64, 64), side, str(dtype), "a GPU")
 
 
 def multiply(space: Workspace, request: Request, out: Any, choice: Choice | None) -> None:
@@ -96,9 +89,8 @@ def _folded(arrays: Arrays) -> Arrays:
 
 
 def _writable(space: Workspace, out: Any) -> bool:
-    whole_chunks = padded(out.shape, out.dtype) == out.shape  # TMA's stores clip to 16 bytes
     stack = stacked(out)[0]
-    return space.holds(out) and whole_chunks and not tma_obstacle(stack) and _countable(stack)
+    return space.holds(out) and tma_can_write(stack) and _countable(stack)
 
 
 def _countable(stack: Any) -> bool:

@@ -1,32 +1,24 @@
 """One product by a named version: repacks what that kernel cannot address, and launches it."""
 
-import math
 from itertools import product
 from typing import Any
 
 from matmul_book.ladder.versions import Version
-from matmul_book.layouts.arithmetic import round_up
 from matmul_book.layouts.hardware import MAX_GRID
-from matmul_book.layouts.strides import may_overlap, padded, tma_obstacle, tma_order
+from matmul_book.layouts.strides import may_overlap, padded, tma_can_write, tma_order
+from matmul_book.shapes import Shapes
 from matmul_book.workspaces import Workspace, repack
 
 # The largest cube that the simulator takes on, counted in whole tiles.
 SIMULATED_SIDE = {"tensor cores": 2048, "portable": 1024, "plain": 256}
 
 
-def require_small(version: Version, count: int, *sizes: int) -> None:
+def require_small(version: Version, shapes: Shapes) -> None:
     kind = "portable" if version.uses_tensor_cores else "plain"
     side = SIMULATED_SIDE["tensor cores" if version.uses_tma else kind]
-    work = count * math.prod(map(round_up, sizes, version.cfg.tile_shape))
-    if work > side**3:
-        raise ValueError(
-            f"{f'{count:,} times ' * (count > 1)}"
-            f"{'×'.join(map(str, sizes))} is too big to simulate: in whole tiles it is "
-            f"{work / side**3:,.1f} times {version.name}'s limit of {side}×{side}×{side}. Use "
-            f"smaller matrices ({side // 4} a side is quick), or a GPU that can run {version.name}"
-            + ', or version="p3" on any other card with tensor cores'
-            * version.uses_tma
-        )
+    instead = f"a GPU that can run {version.name}"
+    instead += ', or version="p3" on any other card with tensor cores' * version.uses_tma
+    shapes.require_simulable(version.cfg.tile_shape, side, version.name, instead)
 
 
 def multiply(space: Workspace, version: Version, a: Any, b: Any, out: Any) -> None:
@@ -41,10 +33,7 @@ def multiply(space: Workspace, version: Version, a: Any, b: Any, out: Any) -> No
         )
 
     def writable(matrix: Any) -> bool:
-        if not version.uses_tensor_cores:
-            return space.holds(matrix)
-        whole_chunks = padded(matrix.shape, matrix.dtype) == matrix.shape  # stores clip to 16 bytes
-        return space.holds(matrix) and whole_chunks and not tma_obstacle(matrix)
+        return space.holds(matrix) and (not version.uses_tensor_cores or tma_can_write(matrix))
 
     a, b = (matrix if readable(matrix) else repack(space, matrix) for matrix in (a, b))
     if not writable(out) and writable(out.T):

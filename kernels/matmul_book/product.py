@@ -137,7 +137,7 @@ def _gpu_for(request: Request, chosen: Version | Choice | None, backend: str) ->
             )
         gpu = backends.choose(backend, chosen.needs_for(dtype), request.a.device)
         if gpu is None:
-            by_version.require_small(chosen, shapes.count, shapes.m, shapes.n, shapes.k)
+            by_version.require_small(chosen, shapes)
         return gpu
     if chosen and not by_problem.uses_wgmma(dtype, request.tf32):
         raise TypeError(f"a Choice sets up the wgmma kernel, which does not take {dtype}")

@@ -108,7 +108,7 @@ def _jobs(steps: Sequence[str], studies: Sequence[str] | None) -> dict[Job, str]
 
 
 def _to_build_on(path: Path, everything: bool) -> Results:
-    """What new measurements are added to. One file never mixes cards or libraries."""
+    """What new measurements are added to. One file never mixes cards, libraries or kernels."""
     blank = bench.blank_results()
     try:
         old = load(path)
@@ -116,7 +116,10 @@ def _to_build_on(path: Path, everything: bool) -> Results:
         if everything:
             return blank
         raise
-    if old.card == blank.card and old.libraries.items() <= blank.libraries.items():
+    then, now = ({"card": x.card} | x.libraries for x in (old, blank))
+    changes = [f"{key} {x} (here {now.get(key)})" for key, x in then.items() if x != now.get(key)]
+    changes += [f"other code for {name}" for name in old.outdated()]
+    if not changes:
         studies = {
             s.__name__: old.studies[s.__name__] for s in STUDIES if s.__name__ in old.studies
         }
@@ -125,8 +128,6 @@ def _to_build_on(path: Path, everything: bool) -> Results:
         )
     if everything:
         return blank
-    then, now = ({"card": x.card} | x.libraries for x in (old, blank))
-    changes = (f"{key} {x} (here {now.get(key)})" for key, x in then.items() if x != now.get(key))
     raise ValueError(
         f"{path.name} was recorded with {', '.join(changes)}, so a part of it cannot be redone. "
         f"Run the steps {', '.join(_MEASURING)} together"

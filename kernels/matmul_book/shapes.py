@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.layouts.arithmetic import ceil_div
+from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import broadcast, with_side
 from matmul_book.operands import Operand
 
@@ -55,6 +55,18 @@ class Shapes:
     @property
     def result(self) -> tuple[int, ...]:
         return *self.batch, *[self.m][self.a_is_vector :], *[self.n][self.b_is_vector :]
+
+    def require_simulable(self, tile: tuple[int, ...], side: int, whose: str, instead: str) -> None:
+        """Refuse more work than a cube of this `side`, counted in whole tiles."""
+        sizes = self.m, self.n, self.k
+        work = self.count * math.prod(map(round_up, (self.m, self.n, max(1, self.k)), tile))
+        if work > side**3:
+            raise ValueError(
+                f"{f'{self.count:,} times ' * (self.count > 1)}{_words(sizes)} is too big to "
+                f"simulate: in whole tiles it is {work / side**3:,.1f} times the limit for "
+                f"{whose}, {side}×{side}×{side}. Use smaller matrices ({side // 4} a side is "
+                f"quick), or {instead}"
+            )
 
     def operands(self, a: Operand, b: Operand) -> tuple[Any, Any]:
         """Views of shape batch + (M, K) and batch + (K, N)."""

@@ -45,7 +45,9 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setattr(record, "_NEEDS", ())
     monkeypatch.setattr(record.backends, "gpu_with", lambda needs: SimpleNamespace(name="card"))
     monkeypatch.setattr(bench, "blank_results", lambda: replace(state.blank, studies={}))
-    monkeypatch.setattr(bench, "fingerprint", lambda name: f"{name} at {state.speed}")
+    state.code = "new"
+    for module in bench, results:
+        monkeypatch.setattr(module, "fingerprint", lambda name: f"{state.code} {name}")
     monkeypatch.setattr(workers, "rehearse", lambda jobs: [])
     monkeypatch.setattr(workers, "one_by_one", pretend)
     return state
@@ -70,7 +72,8 @@ def test_a_failed_study_costs_only_itself_and_can_be_redone(checkout, capsys):
 
     assert command_line.main(["record", "--steps", "ladder"]) == 0
     last = results.load(checkout.path)
-    assert last.fingerprints == {"tuned": "tuned at 2.0", "suite": "suite at 1.0"}
+    assert last.fingerprints == {"tuned": "new tuned", "suite": "new suite"}
+    assert {m.median() for m in last.measurements} == {2}
     assert (last.suite, last.studies) == (want.suite, want.studies)
 
 
@@ -82,11 +85,15 @@ def test_an_interruption_keeps_what_came_before(checkout):
     assert (found.suite_mean(), list(found.studies)) == (1, ["ceilings"])
 
 
-@pytest.mark.parametrize("change", [{"card": "Another"}, {"libraries": {"numpy": "3"}}])
-def test_one_file_never_mixes_machines(checkout, capsys, change):
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [({"card": "Another"}, "new"), ({"libraries": {"numpy": "3"}}, "new"), ({}, "newer")],
+)
+def test_one_file_never_mixes_machines_or_code(checkout, capsys, change, code):
     assert command_line.main(MEASURE) == 0
     before = checkout.path.read_bytes()
     checkout.blank, checkout.broken = replace(BLANK, **change), {"stages": "it broke"}
+    checkout.code = code
     assert command_line.main(["record", "--steps", "suite"]) == 1
     assert "a part of it cannot be redone" in capsys.readouterr().err
     assert checkout.path.read_bytes() == before

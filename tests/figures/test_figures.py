@@ -45,6 +45,7 @@ OTHERS = {
     "suite": lambda: figures.suite("F"),
     "leads": figures.leads,
     "predictions": figures.predictions,
+    "profile": figures.profile,
 }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numba import cuda
 
 import matmul_book as mb
 from matmul_book import by_problem
@@ -57,6 +58,37 @@ def test_the_pick_keeps_most_of_any_card_busy(shape, multiprocessors):
 def test_k_is_cut_only_where_tiles_are_few():
     assert choose(Work.dense((256, 256, 30000))).splits > 8
     assert choose(Work.dense((4000, 4096, 30000))).splits == 1
+
+
+@cuda.jit
+def report_early_steps(schedule, g_found):
+    block = cuda.blockIdx.x
+    job, (of_b, of_a) = schedule.job(block, 0), schedule.early_steps(block)
+    g_found[block, 0], g_found[block, 1] = job.row, job.col
+    for i in range(2):
+        g_found[block, 2 + i], g_found[block, 4 + i] = of_b[i], of_a[i]
+
+
+@pytest.mark.parametrize(
+    ("shape", "choice", "steps"),
+    [
+        ((1024, 1024, 1024), Choice(128, 64), 4),
+        ((1024, 1024, 128), Choice(128, 64), 2),
+        ((256, 2048, 1024), Choice(128, 64), 4),
+        ((16, 8192, 8192), Choice(64, 64), 11),
+        ((1024, 1024, 1024), Choice(128, 64, early=False), 0),
+    ],
+    ids=str,
+)
+def test_each_early_tile_is_asked_for_once(shape, choice, steps):
+    (launch,), _ = planned(shape, choice=choice)
+    found, asked = np.zeros((launch.blocks, 6), "i4"), []
+    mb.run(mb.Launch(report_early_steps, launch.blocks, 1, (launch.args[2], found)))
+    for row, col, *ends in found.tolist():
+        asked += [("b", col, i) for i in range(*ends[:2])]
+        asked += [("a", row, i) for i in range(*ends[2:])]
+    sides = ("a", range(0, shape[0], choice.tile_m)), ("b", range(0, shape[1], choice.tile_n))
+    assert sorted(asked) == [(name, x, i) for name, xs in sides for x in xs for i in range(steps)]
 
 
 def test_one_tile_too_many_costs_a_wave():

@@ -136,6 +136,28 @@ def test_a_short_a_is_not_filled_out_with_zeros(choice, rows, backend, launches)
     assert all(rows <= launch.args[-1].loaded_m < rows + 16 for launch in launches)
 
 
+@on_both
+@pytest.mark.parametrize(
+    ("choice", "k", "dtype", "held"),
+    [
+        (Choice(64, 144), 200, "f2", 3),  # all of them, and the last is narrower
+        (Choice(64, 144), 70, "f2", 2),  # no more than there are steps to store them in
+        (Choice(256, 16, "b", swap=True), 136, "f2", 2),
+        (Choice(64, 80), 300, "i1", 3),
+        (Choice(64, 64, splits=2), 300, "f2", 2),
+        (Choice(64, 144, late=False), 200, "f2", 0),
+    ],
+    ids=str,
+)
+def test_results_that_are_stored_late(choice, k, dtype, held, backend, launches, monkeypatch):
+    monkeypatch.setattr(Workspace, "__init__", few_multiprocessors)
+    m, n = choice.tile_m + 8, 2 * choice.tile_n + 8
+    a, b = operands(*((n, m) if choice.swap else (m, n)), k, dtype, "CF")
+    got = mb.matmul(a, b, version=choice, backend=backend)
+    assert_same(got, (f64(a) @ f64(b)).astype(got.dtype))
+    assert backend == "gpu" or launches[0].args[-1].held == held
+
+
 def few_multiprocessors(self):
     """So that a block has several jobs."""
     self.multiprocessors = 2

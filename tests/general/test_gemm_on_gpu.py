@@ -70,6 +70,8 @@ def test_each_setting_over_many_waves(torch, choice):
     expected = want(a, b) + c
     product.compute(Request.of(a, b, c, c, beta=1), choice)
     assert torch.equal(c, expected)
+    for _ in range(2):  # with no c, some results are stored late
+        assert torch.equal(mb.matmul(a, b, version=choice), want(a, b))
 
 
 @pytest.mark.parametrize("seed", range(70))

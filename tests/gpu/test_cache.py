@@ -39,9 +39,10 @@ def launch_of(version, dtype=np.float16):
 
 
 def key(launch, arch=HOPPER, lineinfo=False):
-    from matmul_book.gpu.compile import disk_key
+    from matmul_book.gpu.compile import _argument_type, cache_key
 
-    return disk_key(launch, arch, lineinfo)
+    kinds = tuple(map(_argument_type, launch.args))
+    return cache_key.key_of(launch.kernel, kinds, launch.threads, arch, lineinfo)
 
 
 def python(program, source=ROOT / "kernels", **variables):

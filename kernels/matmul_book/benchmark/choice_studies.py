@@ -4,12 +4,16 @@ import random
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from matmul_book.benchmark.results import CUBLAS, Rows, Shape
-from matmul_book.benchmark.timing import Regime, compare, make_inputs, medians
+from matmul_book.benchmark import counters
+from matmul_book.benchmark.fingerprint import TUNED
+from matmul_book.benchmark.results import CUBLAS, SUITE_SHAPES, Rows, Shape
+from matmul_book.benchmark.timing import Regime, compare, make_inputs, medians, rehearsing
+from matmul_book.errors import Unavailable
 from matmul_book.general.choosing import candidates, choose, with_hints
 from matmul_book.general.cost import RATES, Rates, predict
 from matmul_book.general.tuning import Choice
@@ -39,16 +43,25 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("K in 8 pieces", _DEEP, Choice(128, 128), {"splits": 8}),
     ("swapped operands", (16, 8192, 8192), Choice(64, 64), {"swap": True, "tile_n": 16}),
     ("no zeros at the edge", (96, 10240, 5120), Choice(128, 80, shift=False), {"shift": True}),
-    ("prefetch into L2", (16, 8192, 8192), Choice(64, 64), {"ahead": True}),
+    ("prefetch all along", (16, 8192, 8192), Choice(64, 64), {"ahead": True}),
     ("tiles in turns", _SHORT, Choice(128, 192), {"alternate": True}),
+    ("late stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
     ("clusters", (8192, 8192, 8192), Choice(), {"shares": "b"}),
     ("overlapping launches", _SMALL, Choice(128, 64, overlap=False), {"overlap": True}),
+    ("an early start", (16, 8192, 8192), Choice(64, 64, early=False), {"early": True}),
     ("tensor-map prefetch", _SMALL, Choice(128, 64, prefetch=False), {"prefetch": True}),
     ("L2 hint on stores", _SHORT, Choice(128, 192, alternate=True), {"evict_out": True}),
     ("L2 hint on loads", _DEEP, Choice(128, 128, "a", splits=8), {"evict_in": True}),
     ("128-byte fetches", (16, 8192, 8192), Choice(64, 16, swap=True), {"promotion": 128}),
     ("32-bit counters", _SMALL, Choice(128, 64, narrow=False), {"narrow": True}),
 )
+
+_TIME, _CYCLES = "gpu__time_duration.sum", "sm__cycles_elapsed.max"
+_UNITS = {
+    "tensor_cores": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "l2": "lts__throughput.avg.pct_of_peak_sustained_elapsed",
+    "dram": "dram__throughput.avg.pct_of_peak_sustained_elapsed",
+}
 
 
 def leads() -> Rows:
@@ -80,11 +93,39 @@ def choices(shapes: Sequence[Shape] = UNSEEN) -> Rows:
     return rows
 
 
+def profile() -> Rows:
+    """How busy each unit is on the suite, as a share of its peak, and how fast the clock runs."""
+    if rehearsing.get():
+        return []
+    pairs = list(product(SUITE_SHAPES, (TUNED, CUBLAS)))
+    cases = [counters.Case(name, shape) for shape, name in pairs]
+    try:
+        found = counters.count(cases, [_TIME, _CYCLES, *_UNITS.values()])
+    except Unavailable as error:
+        print(f"The profile is left out: {error}")
+        return []
+    return [
+        {"shape": shape, "contender": name} | _over_all(kernels)
+        for (shape, name), kernels in zip(pairs, found, strict=True)
+    ]
+
+
+def _over_all(kernels: list[counters.Counts]) -> dict[str, float]:
+    """Where a product takes two kernels, each counts for as long as it runs."""
+    nanoseconds = sum(x[_TIME] for x in kernels)
+    busy = {
+        unit: round(sum(x[metric] * x[_TIME] for x in kernels) / nanoseconds / 100, 3)
+        for unit, metric in _UNITS.items()
+    }
+    return busy | {"ghz": round(sum(x[_CYCLES] for x in kernels) / nanoseconds, 3)}
+
+
 def fit_rates(timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40) -> Rates:
     """The rates that best explain these seconds, by least squares on logarithms.
 
     Only the ranking within a problem decides anything. So an error that all its choices share
-    counts for less, and so does an error in a slow choice.
+    counts for less, and so does an error in a slow choice. Include some poor choices all the same:
+    good ones seldom wait for DRAM, and leave `cold` and `reuse` loose.
     """
     measured = np.log([seconds for *_, seconds in timings])
     same = np.array([[x == y for y, *_ in timings] for x, *_ in timings])
@@ -105,4 +146,4 @@ def fit_rates(timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40) -
     return Rates(*(float(f"{rate:.3g}") for rate in np.exp(logs)))
 
 
-STUDIES = leads, choices
+STUDIES = leads, choices, profile

@@ -11,11 +11,11 @@ from typing import Any
 from matmul_book.benchmark import (
     call_studies,
     choice_studies,
+    counters,
     gemm_studies,
     persistent_studies,
     portable_studies,
     timeline,
-    traffic,
 )
 from matmul_book.benchmark.results import Rows, Shape
 from matmul_book.benchmark.timing import (
@@ -68,8 +68,10 @@ def groups() -> Rows:
         )
     if rehearsing.get():
         return rows
+    read = "dram__bytes_read.sum"
+    cases = [counters.Case("v3", x["shape"], {"group": x["group"]}) for x in rows]
     try:
-        counts: list[Any] = traffic.dram_bytes([(row["shape"], row["group"]) for row in rows])
+        counts: list[Any] = [int(kernel[read]) for (kernel,) in counters.count(cases, [read])]
     except Unavailable as error:
         print(f"DRAM traffic is left out: {error}")
         counts = [None] * len(rows)

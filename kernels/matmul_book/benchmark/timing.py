@@ -33,7 +33,7 @@ class Regime:
     samples: int
 
 
-METHOD = {"burst": Regime(0.003, 0.025, 9), "sustained": Regime(0.15, 0.0, 3)}
+METHOD = {"burst": Regime(0.003, 0.025, 9), "sustained": Regime(0.15, 0.0, 7)}
 BURST = {"burst": METHOD["burst"]}
 
 rehearsing = ContextVar("rehearsing", default=False)  # the aim is to compile, and times are dropped
@@ -137,6 +137,10 @@ def medians(samples: Samples) -> dict[str, float]:
     return {name: statistics.median(found["burst"]) for name, found in samples.items()}
 
 
+def runnable(contender: Contender) -> Callable[..., Any]:
+    return contender if callable(contender) else partial(matmul, version=contender, backend="gpu")
+
+
 def compare(
     contenders: Mapping[str, Contender],
     inputs: list[Any],
@@ -155,15 +159,12 @@ def compare(
         method = {name: Regime(0, 0, 2) for name in method}
     elif _operations(inputs) < _BRIEF_FLOP:
         inputs = inputs * ceil_div(_BRIEF_CALLS, len(inputs))
-    runs = {CUBLAS: torch.matmul} | {
-        name: x if callable(x) else partial(matmul, version=x, backend="gpu")
-        for name, x in contenders.items()
-    }
+    runs = {CUBLAS: torch.matmul} | {name: runnable(x) for name, x in contenders.items()}
     a, b, c = inputs[0]
     verify, graphs = check or Reference(a, b).check, {}
     unwritten = float("nan") if c.is_floating_point() else torch.iinfo(c.dtype).min
     for name, run in runs.items():
-        with _sums_in_float32(torch):
+        with sums_in_float32():
             graphs[name] = capture(run, inputs)
         c.fill_(unwritten)
         graphs[name].replay()  # what is checked is what is timed
@@ -197,9 +198,9 @@ def sweep(inputs: list[Any], cases: list[tuple[dict[str, Any], Version]]) -> Row
 
 
 @contextlib.contextmanager
-def _sums_in_float32(torch: Any) -> Iterator[None]:
+def sums_in_float32() -> Iterator[None]:
     """Hold cuBLAS to the same accumulator as the kernels."""
-    flags = torch.backends.cuda.matmul
+    flags = import_torch().backends.cuda.matmul
     names = [f"allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
     before = [getattr(flags, name) for name in names]
     try:

@@ -3,7 +3,7 @@
 from matmul_book.figures.bank_maps import bank_explorer, banks
 from matmul_book.figures.choosing import split_k, wave_explorer, waves
 from matmul_book.figures.clusters import between_blocks, multicast, speed_by_cluster
-from matmul_book.figures.default_path import leads, predictions, suite
+from matmul_book.figures.default_path import leads, predictions, profile, suite
 from matmul_book.figures.epilogue import direct_store, epilogue_flow, shared_memory
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.formats import (
@@ -67,6 +67,7 @@ __all__ = [
     "order_explorer",
     "power",
     "predictions",
+    "profile",
     "ring",
     "ring_explorer",
     "roofline",

@@ -1,4 +1,4 @@
-"""Recorded results of the default path: the suite, each idea alone, and the model's predictions."""
+"""Recorded results of the default path: the suite, its profile, each idea, and the model's fit."""
 
 import math
 import statistics
@@ -6,6 +6,7 @@ from typing import Any
 
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import (
+    CUBLAS,
     SUITE_SHAPES,
     TRITON,
     UNALIGNED_SHAPES,
@@ -108,6 +109,48 @@ def leads(results: Source = None) -> Figure:
     )
     alt = "; ".join(f"{row['lead']}: {gain:.2f}" for row, gain in zip(rows, gains, strict=True))
     return chart(canvas, found, [TUNED], caption, f"Dot chart of gains. {alt}.")
+
+
+def profile(results: Source = None) -> Figure:
+    """What Nsight Compute counts on each shape of the suite, for the default path and cuBLAS."""
+    found = opened(results)
+    rows = {(tuple(x["shape"]), x["contender"]): x for x in found.study("profile")}
+    if not rows:
+        (canvas := Canvas(40)).text(20, 20, "The counters were not measured.", 13)
+        return Figure(canvas, "To read them, `record` needs Nsight Compute.", "Not measured.")
+    shapes = sorted(SUITE_SHAPES, key=lambda shape: -rows[shape, TUNED]["tensor_cores"])
+    clocks = [row["ghz"] for row in rows.values()]
+    slowest, fastest = math.floor(10 * min(clocks)) / 10, math.floor(10 * max(clocks) + 1) / 10
+    panels = {
+        "tensor_cores": ("tensor cores busy", [0, 0.5, 1], "{:.0%}"),
+        "l2": ("L2 busy", [0, 0.5, 1], "{:.0%}"),
+        "dram": ("DRAM busy", [0, 0.5, 1], "{:.0%}"),
+        "ghz": ("clock, GHz", [slowest, fastest], "{:.1f}"),
+    }
+    canvas, width = Canvas(90 + _ROW * len(shapes)), 110
+    heights = [70 + _ROW * i for i in range(len(shapes))]
+    for shape, y in zip(shapes, heights, strict=True):
+        canvas.text(128, y, name_shape(shape), 12, "end")
+    for i, (key, (heading, ticks, label)) in enumerate(panels.items()):
+        axis, left, bottom = Axis(heading, ticks), 144 + 146 * i, heights[-1] + _ROW / 2
+        canvas.text(left + width / 2, 44, heading, 12, "middle", bold=True)
+        for tick in ticks:
+            x = left + width * axis.share(tick)
+            canvas.line([(x, heights[0] - _ROW / 2), (x, bottom)], ink.FAINT)
+            canvas.text(x, bottom + 14, label.format(tick), 11, "middle", ink.MUTED)
+        for shape, y in zip(shapes, heights, strict=True):
+            canvas.line([(left, y), (left + width, y)], ink.FAINT)
+            for name, colour, radius in (CUBLAS, ink.GREY, 5.5), (TUNED, ink.BLUE, 3.5):
+                canvas.dot(left + width * axis.share(rows[shape, name][key]), y, colour, radius)
+    canvas.legend(144, 16, {"the default path": ink.BLUE, CUBLAS: ink.GREY})
+    busiest, idlest = rows[shapes[0], TUNED], rows[shapes[-1], TUNED]
+    caption = (
+        "Nsight Compute's counters for one call with B row-major, alone and from an empty L2. At "
+        f"{name_shape(shapes[0])} our tensor cores are busy {busiest['tensor_cores']:.0%} of the "
+        f"time, at {busiest['ghz']:.2f} GHz; at {name_shape(shapes[-1])}, "
+        f"{idlest['tensor_cores']:.0%} at {idlest['ghz']:.2f} GHz."
+    )
+    return chart(canvas, found, [TUNED], caption, "Dot chart, a row for each shape. " + caption)
 
 
 def _timings(found: Results) -> list[tuple[dict[str, Any], float, float]]:

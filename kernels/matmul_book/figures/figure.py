@@ -14,6 +14,7 @@ from matmul_book.figures.canvas import WIDTH, Canvas
 
 MEASURED = "mb-measured"  # the class by which the book finds pages that show results
 _LEAST_SCALE = 0.66  # with less room, the picture scrolls sideways so that its text stays legible
+_PHONE_WIDTH = 350 / _LEAST_SCALE  # the widest picture that a phone shows whole
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Figure:
         picture = base64.b64encode(self.canvas.svg().encode()).decode()
         width = self.canvas.width
         style = f"width:100%;min-width:{_LEAST_SCALE * width:.0f}px;max-width:{width:.0f}px"
+        kinds = "mb-figure" + f" {MEASURED}" * self.measured + " mb-wide" * (width > _PHONE_WIDTH)
         parts = [
-            f'<figure class="mb-figure{f" {MEASURED}" * self.measured}" style="margin:0.5em 0">',
+            f'<figure class="{kinds}" style="margin:0.5em 0">',
             '<div class="mb-picture" tabindex="0" style="overflow-x:auto">',
             f'<img class="dark-light" alt="{escape(self.alt)}" style="{style}" '
             f'src="data:image/svg+xml;base64,{picture}"></div>',

@@ -15,29 +15,30 @@ from matmul_book.layouts.arithmetic import ceil_div
 class Rates:
     """In nanoseconds. A *line* is 128 bytes, and an *element* is one of the result's.
 
-    They are a fit, by `choice_studies.fit_rates`, to 975 timings of 72 problems on an H200.
+    They are fitted to timings on an H200, by `choice_studies.fit_rates`.
     """
 
-    launch: float = 1920
-    cluster: float = 151  # more, to launch clusters
-    multiply: float = 0.02  # an element, for one step
-    idle: float = 0.375  # the share of an idle multiprocessor's power that speeds up the rest
-    receive: float = 1.02  # a line, into one multiprocessor
-    fill: float = 2.72  # a line of zeros
-    cold: float = 3.06  # a line from DRAM, for a block that alone wants it
+    launch: float = 1350
+    cluster: float = 421  # more, to launch clusters
+    multiply: float = 0.0194  # an element, for one step
+    idle: float = 0.517  # the share of an idle multiprocessor's power that speeds up the rest
+    receive: float = 1.08  # a line, into one multiprocessor
+    fill: float = 3.67  # a line of zeros
+    cold: float = 2.33  # a line from DRAM, for a block that alone wants it
     reuse: float = 0.557  # how quickly that falls as more blocks want the line
-    straddle: float = 0.369  # more, for one that lies across two cache lines
-    straddle_sectors: float = 2.28  # or for one that also starts inside a 32-byte sector
-    halves: float = 0.466  # more, for a line that is received in halves
+    straddle: float = 0.642  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.7  # or for one that also starts inside a 32-byte sector
+    halves: float = 0.509  # more, for a line that is received in halves
     halves_straddle: float = 0.781  # the share more that such a line pays for straddling
-    delay: float = 824  # from asking for a stage until it has landed
-    store: float = 0.0215  # an element
-    last_store: float = 0.458  # the share of that for the last tile, when tiles go in turns
+    delay: float = 785  # from asking for a stage until it has landed
+    store: float = 0.0411  # an element
+    hidden: float = 0.488  # the share of that which is saved for an element that is stored late
+    last_store: float = 0.528  # the share of that for the last tile, when tiles go in turns
     fuse: float = 0.126  # an element, for a bias and an activation
-    dram: float = 0.0297  # a line
-    finish: float = 2010  # to run the kernel that adds up the pieces
-    gather: float = 0.0353  # a line of those pieces
-    sharpness: float = 5.22  # how nearly the slowest of several things alone sets the pace
+    dram: float = 0.0284  # a line
+    finish: float = 1880  # to run the kernel that adds up the pieces
+    gather: float = 0.0413  # a line of those pieces
+    sharpness: float = 4.72  # how nearly the slowest of several things alone sets the pace
 
 
 RATES = Rates()
@@ -74,11 +75,13 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
 
     width = 2 if choice.splits > 1 else work.out_dtype.itemsize / 2
     fused = work.fused and choice.splits == 1
-    store = cfg.tile_m * cfg.tile_n * (rates.store * width + rates.fuse * fused)
+    plain = cfg.tile_m * cfg.tile_n * rates.store * width
+    store = plain + cfg.tile_m * cfg.tile_n * rates.fuse * fused
     if cfg.alternate:  # one consumer stores at half the speed of two, behind the other's loop
         kernel = waves * slowest(loop, loop / 2 + store) + store * rates.last_store
     else:
-        kernel = waves * (loop + store)
+        late = choice.late * min(cfg.room_to_hold, steps) / len(cfg.slices)
+        kernel = waves * (loop + store) - (waves - 1) * late * plain * rates.hidden
 
     moved = (m + n) * k * work.dtype.itemsize + m * n * work.out_dtype.itemsize
     dram = rates.dram * work.count * moved / LINE_BYTES

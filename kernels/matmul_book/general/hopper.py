@@ -1,5 +1,6 @@
 """The tuned kernel: V6, for any type, tile and batch, with a fused epilogue."""
 
+from dataclasses import replace
 from typing import Any
 
 from numba import cuda
@@ -50,7 +51,12 @@ def kernel(inlet: Inlet, outlet: Outlet, schedule: Schedule, cfg: Tuning) -> Non
         shrink_registers(cfg.producer_registers)
         if _produces():
             job = schedule.job(block, 0)
-            wait_for_previous_kernel()  # nothing above has touched global memory
+            of_b, of_a = schedule.early_steps(block)
+            for i in range(*of_b):
+                inlet.prefetch_b(job, i)
+            for i in range(*of_a):
+                inlet.prefetch_a(job, i)
+            wait_for_previous_kernel()  # nothing above reads a value: L2 sees later writes too
             for turn in range(schedule.turns(block)):
                 for i in range(job.steps):
                     stage, full = pipe.acquire(_step(done + i, cfg), cfg.step_bytes)
@@ -61,6 +67,7 @@ def kernel(inlet: Inlet, outlet: Outlet, schedule: Schedule, cfg: Tuning) -> Non
     else:
         grow_registers(cfg.consumer_registers)
         inlet.clear_unloaded_rows(s_a, warpgroup)
+        r_held = outlet.nothing_held()
         wait_for_previous_kernel()
         for turn in range(schedule.turns(block)):
             job = schedule.job(block, turn)
@@ -72,12 +79,14 @@ def kernel(inlet: Inlet, outlet: Outlet, schedule: Schedule, cfg: Tuning) -> Non
                     r_acc = _multiply(r_acc, s_a[stage], s_b[stage], warpgroup, cfg)
                     if i >= cfg.lag:
                         pipe.release(_step(done + i - cfg.lag, cfg))
+                    outlet.store_late(r_held, i, s_out, warpgroup)  # a slice of the last tile
                 turns.pass_on(turn)
                 r_acc = warpgroup_wait(r_acc)
                 if cfg.lag:
                     pipe.release(_step(done + job.steps - 1, cfg))
-                outlet.store(job, r_acc, s_out, warpgroup)
+                r_held = outlet.store(job, r_acc, s_out, warpgroup)
             done += job.steps
+        outlet.store_rest(r_held, s_out, warpgroup)
         finish_stores()
 
 
@@ -125,6 +134,9 @@ def launch(problem: Problem, choice: Choice, multiprocessors: int) -> Launch:
     if cfg.obstacle:
         raise ValueError(cfg.obstacle)
     schedule = Schedule(problem, choice, multiprocessors, cfg)
+    several_tiles = schedule.jobs > schedule.clusters.value
+    if choice.late and several_tiles and problem.fusion.c is None:  # reading c takes registers too
+        cfg = replace(cfg, held=min(cfg.room_to_hold, schedule.steps))  # one leaves in each step
     args = (
         Inlet(problem, cfg, choice.promotion),
         Outlet(problem.out, problem.fusion, cfg),

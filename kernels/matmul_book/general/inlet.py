@@ -54,11 +54,13 @@ class Inlet(Part):
         tma_multicast(Tile(s_a.address, self.g_a.layout), self.g_a, job.row, k, full, a_layer)
         if cfg.ahead:  # noqa: SIM102 (one test is a constant, the other is not)
             if step + cfg.stages < job.steps:
-                later = k + cfg.stages * job.stride
-                if cfg.swap:
-                    _prefetch(self.g_a, job.row, later, a_layer)
-                else:
-                    _prefetch(self.g_b, later, job.col, b_layer)
+                (self.prefetch_a if cfg.swap else self.prefetch_b)(job, step + cfg.stages)
+
+    def prefetch_a(self, job: Job, step: int) -> None:
+        _prefetch(self.g_a, job.row, job.k + step * job.stride, self.a_layers.of(job.product))
+
+    def prefetch_b(self, job: Job, step: int) -> None:
+        _prefetch(self.g_b, job.k + step * job.stride, job.col, self.b_layers.of(job.product))
 
 
 def _prefetch(g: TensorMap, row: int, col: int, layer: int) -> None:

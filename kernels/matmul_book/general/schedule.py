@@ -5,6 +5,7 @@ import math
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice, Tuning
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
+from matmul_book.layouts.hardware import HOPPER
 from matmul_book.parts.barriers import shared_barriers
 from matmul_book.parts.raster import Divisor, Raster, fast_divmod
 from matmul_book.parts.warpgroups import leads_warpgroup
@@ -24,6 +25,18 @@ class Job(Part):
     ) -> None:
         self.piece, self.product = piece, product
         self.row, self.col, self.k, self.stride, self.steps = row, col, k, stride, steps
+
+
+class Shares(Part):
+    """A job's first `steps`, shared out among the `clusters` that all want the same tiles."""
+
+    def __init__(self, steps: int, clusters: int) -> None:
+        self.steps, self.each, self.clusters = steps, ceil_div(steps, clusters), Divisor(clusters)
+
+    def of(self, place: int) -> tuple[int, int]:
+        """The range of them that falls to one."""
+        first = fast_divmod(place, self.clusters)[1] * self.each
+        return first, _least(first + self.each, self.steps)
 
 
 class Schedule(Part):
@@ -46,6 +59,11 @@ class Schedule(Part):
         self.last_col = (
             _last_corner(n, cfg.tile_n, problem.orders[1] == "C") if shifts else MAX_INDEX
         )
+        # Half a ring is about what DRAM can deliver while the kernel before winds down.
+        early = min(self.steps, HOPPER.shared_bytes // 2 // cfg.step_bytes) * choice.early
+        tall = self.raster.height.value
+        wide = min(cols, ceil_div(self.clusters.value, tall))
+        self.early_a, self.early_b = Shares(early, wide), Shares(early, tall)
         self.cfg = cfg
 
     def job(self, block: int, turn: int) -> Job:
@@ -61,6 +79,11 @@ class Schedule(Part):
         return Job(
             piece, product, row, col, split * cfg.tile_k, self.splits.value * cfg.tile_k, steps
         )
+
+    def early_steps(self, block: int) -> tuple[tuple[int, int], tuple[int, int]]:
+        """Which of its first job's tiles of B, and of A, a block asks L2 for in advance."""
+        row, col = self.raster.tile(fast_divmod(block // self.cfg.cluster, self.tiles)[1])
+        return self.early_b.of(row), self.early_a.of(col)
 
     def turns(self, block: int) -> int:
         """How many jobs a block has."""

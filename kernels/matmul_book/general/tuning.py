@@ -14,6 +14,7 @@ MOST_SPLITS = 32
 _BARRIER_BYTES = 512
 _MOST_STAGES = 16
 _WORKING_REGISTERS = 32
+_LOOP_REGISTERS = 24  # of those, the ones that the loop over K needs
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Choice:
         shift: Move a tile that would hang over an edge back inside, and load no rows past A's
             last: TMA is slow to fill with zeros.
         narrow: Count the ring's steps in 32 bits, not in Numba's usual 64.
+        early: Ask L2 for the first steps' tiles while the kernel before is finishing.
+        late: Keep a tile's results in spare registers, as far as there are any, and store them
+            during the next tile.
     """
 
     tile_m: int = 128
@@ -56,6 +60,8 @@ class Choice:
     ahead: bool = False
     shift: bool = True
     narrow: bool = True
+    early: bool = True
+    late: bool = True
 
     def __post_init__(self) -> None:
         for name in "tile_m", "tile_n", "splits", "group":
@@ -105,6 +111,7 @@ class Tuning:
     loaded_m: int  # rows of A's tile that TMA fills
     dtype: DType
     out_dtype: DType
+    held: int = 0  # how many of `slices`, the last ones, are stored late
 
     @property
     def tile_k(self) -> int:
@@ -193,16 +200,38 @@ class Tuning:
     def slice_buffers(self) -> int:
         return STAGING_BUFFERS * self.consumers
 
+    @cached_property
+    def slices(self) -> list[tuple[int, int, int]]:
+        """The (row, column, width) of each slice of a strip, in the order in which they leave."""
+        return [
+            (row, col, min(self.slice_n, self.tile_n - col))
+            for row in range(0, self.strip, WGMMA_M)
+            for col in range(0, self.tile_n, self.slice_n)
+        ]
+
+    def slice_registers(self, width: int) -> int:
+        """A thread's, for a slice that has been rounded."""
+        return WGMMA_M * width * self.out_dtype.itemsize // (4 * WARPGROUP)
+
+    @cached_property
+    def room_to_hold(self) -> int:
+        """How many slices fit beside the next tile's sums. Tiles in turns have no need to."""
+        spare = self.consumer_registers - self._sum_registers - _LOOP_REGISTERS
+        fit = spare // self.slice_registers(self.slice_n)
+        return 0 if self.alternate or self.promotes else max(0, min(fit, len(self.slices)))
+
+    @property
+    def _sum_registers(self) -> int:
+        return self.tile_n // 2 * (self.strip // WGMMA_M + self.promotes)
+
     @property
     def obstacle(self) -> str | None:
         """Why the hardware cannot run this, if it cannot."""
-        band = self.tile_n // 2
-        held = band * (self.strip // WGMMA_M + self.promotes) + _WORKING_REGISTERS
-        if held > self.consumer_registers or band + _WORKING_REGISTERS > registers_at_launch(
-            self.threads
-        ):
+        needed = self._sum_registers + _WORKING_REGISTERS
+        one_band = self.tile_n // 2 + _WORKING_REGISTERS
+        if needed > self.consumer_registers or one_band > registers_at_launch(self.threads):
             return (
-                f"a {self.tile_m}×{self.tile_n} tile of {self.dtype} products needs {held} "
+                f"a {self.tile_m}×{self.tile_n} tile of {self.dtype} products needs {needed} "
                 f"registers a thread, and each consumer can have {self.consumer_registers}"
             )
         return None

@@ -26,7 +26,7 @@ from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import dense_order
 from matmul_book.ptx.launch import Launch
 
-__all__ = ["Compiled", "compile_launch", "disk_key"]
+__all__ = ["Compiled", "compile_launch"]
 
 
 def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -> Compiled:
@@ -36,12 +36,6 @@ def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -
     """
     kinds = tuple(map(_argument_type, launch.args))
     return _cached(launch.kernel, kinds, launch.threads, arch, lineinfo)
-
-
-def disk_key(launch: Launch, arch: Architecture, lineinfo: bool = False) -> str | None:
-    """The name under which this launch's code is kept on disk, or None if it is not kept."""
-    kinds = tuple(map(_argument_type, launch.args))
-    return cache_key.key_of(launch.kernel, kinds, launch.threads, arch, lineinfo)
 
 
 def _argument_type(value: Any) -> Any:

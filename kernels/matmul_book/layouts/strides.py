@@ -108,6 +108,11 @@ def tma_obstacle(matrix: Strided) -> str | None:
     return None
 
 
+def tma_can_write(matrix: Strided) -> bool:
+    """Its stores clip in units of 16 bytes, so a row must also end on one."""
+    return padded(matrix.shape, matrix.dtype) == matrix.shape and not tma_obstacle(matrix)
+
+
 def tma_order(matrix: Strided) -> str | None:
     """The order, "C" or "F", in which TMA can read this matrix; None if there is none."""
     if not tma_obstacle(matrix):

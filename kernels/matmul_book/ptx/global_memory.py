@@ -22,6 +22,7 @@ from matmul_book.layouts.dtypes import (
 from matmul_book.layouts.hardware import ANY_GPU, SM_80
 from matmul_book.ptx.instruction import B32, B64, F32, F64, Operand, instruction
 from matmul_book.ptx.machine import Thread
+from matmul_book.ptx.memory import LETTERS
 from matmul_book.ptx.part import part
 
 _REGISTERS: dict[DType, Any] = {FLOAT32: F32, FLOAT64: F64, INT32: B32}
@@ -69,7 +70,7 @@ def _element_store(dtype: DType) -> Callable[..., Any]:
 
 @cache
 def _four_load(dtype: DType) -> Callable[..., Any]:
-    Four = Annotated[Any, Operand("f" if dtype == FLOAT32 else "r", count=4)]
+    Four = Annotated[Any, Operand(LETTERS[dtype], count=4)]
 
     @instruction(f"ld.global.v4.{PTX_NAMES[dtype]}" + " {$result}, [$address];")
     def load_four(thread: Thread, address: B64) -> Four:

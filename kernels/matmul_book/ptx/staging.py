@@ -6,17 +6,18 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from matmul_book.layouts.dtypes import FLOAT32, PTX_NAMES, DType
+from matmul_book.layouts.dtypes import PTX_NAMES, DType
 from matmul_book.layouts.hardware import SM_90, WARP
 from matmul_book.ptx.instruction import B32, B64, EachB32, Operand, instruction
 from matmul_book.ptx.machine import Group, Thread
+from matmul_book.ptx.memory import LETTERS
 
 _FourEach = Annotated[list[Any], Operand("r", per_thread=True, count=4)]
 
 
 @cache
 def store_shared_pair(dtype: DType) -> Callable[..., Any]:
-    Pair = Annotated[Any, Operand("f" if dtype == FLOAT32 else "r", count=2)]
+    Pair = Annotated[Any, Operand(LETTERS[dtype], count=2)]
 
     @instruction(f"st.shared.v2.{PTX_NAMES[dtype]}" + " [$address], {$pair};")
     def store_pair(thread: Thread, address: B32, pair: Pair) -> None:
@@ -28,7 +29,7 @@ def store_shared_pair(dtype: DType) -> Callable[..., Any]:
 
 @cache
 def store_shared_number(dtype: DType) -> Callable[..., Any]:
-    Number = Annotated[Any, Operand("f" if dtype == FLOAT32 else "r")]
+    Number = Annotated[Any, Operand(LETTERS[dtype])]
 
     @instruction(f"st.shared.{PTX_NAMES[dtype]} [$address], $value;")
     def store_number(thread: Thread, address: B32, value: Number) -> None:

@@ -1,0 +1,37 @@
+"""Reading Nsight Compute's table."""
+
+from dataclasses import replace
+
+import pytest
+
+from matmul_book import figures
+from matmul_book.benchmark import choice_studies, counters, results
+from matmul_book.errors import Unavailable
+
+REPORT = """==PROF== Connected
+"ID","Kernel Name","time","bytes"
+"","","ns","byte"
+"0","kernel_entry","1,200","n/a"
+"1","kernel_entry","300","n/a"
+"2","void elementwise<4, FillFunctor<float>>()","9","n/a"
+"3","another","7.5","n/a"
+"4","void elementwise<4, FillFunctor<float>>()","9","n/a"
+"""
+
+
+def test_kernels_are_grouped_by_case():
+    assert counters.parse(REPORT, ["time"]) == [[{"time": 1200}, {"time": 300}], [{"time": 7.5}]]
+    assert counters.parse("==ERROR== no permission", ["time"]) == []
+
+
+@pytest.mark.parametrize("metric", ["bytes", "unheard_of"])
+def test_a_missing_counter_is_named(metric):
+    with pytest.raises(Unavailable, match=f"ncu has no {metric} for this card"):
+        counters.parse(REPORT, ["time", metric])
+
+
+def test_with_no_ncu_the_profile_says_that_it_was_not_measured(monkeypatch, capsys):
+    monkeypatch.setenv("PATH", "")
+    found = replace(results.load(), studies={"profile": choice_studies.profile()})
+    assert "ncu) was not found" in capsys.readouterr().out
+    assert figures.profile(found).alt == "Not measured."
