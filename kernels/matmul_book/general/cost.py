@@ -32,8 +32,8 @@ class Rates:
     halves_straddle: float = 0.781  # the share more that such a line pays for straddling
     delay: float = 785  # from asking for a stage until it has landed
     store: float = 0.0411  # an element
-    hidden: float = 0.488  # the share of that which is saved for an element that is stored late
-    last_store: float = 0.528  # the share of that for the last tile, when tiles go in turns
+    hidden: float = 0.488  # the share of `store` that is saved by storing late
+    last_store: float = 0.528  # the share of `store` for the last tile, when tiles go in turns
     fuse: float = 0.126  # an element, for a bias and an activation
     dram: float = 0.0284  # a line
     finish: float = 1880  # to run the kernel that adds up the pieces

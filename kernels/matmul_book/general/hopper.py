@@ -79,7 +79,7 @@ def kernel(inlet: Inlet, outlet: Outlet, schedule: Schedule, cfg: Tuning) -> Non
                     r_acc = _multiply(r_acc, s_a[stage], s_b[stage], warpgroup, cfg)
                     if i >= cfg.lag:
                         pipe.release(_step(done + i - cfg.lag, cfg))
-                    outlet.store_late(r_held, i, s_out, warpgroup)  # a slice of the last tile
+                    outlet.store_late(r_held, i, s_out, warpgroup)  # some of the tile before
                 turns.pass_on(turn)
                 r_acc = warpgroup_wait(r_acc)
                 if cfg.lag:
