@@ -1,5 +1,8 @@
 """What "Choosing a kernel" says about its charts, against the recorded results."""
 
+import math
+import statistics
+
 import pytest
 
 from matmul_book.benchmark import results
@@ -10,7 +13,11 @@ from support import ROOT
 
 FOUND = results.load(ROOT / results.RECORDED)
 GAINS = {row["lead"]: row["after"] / row["before"] for row in FOUND.study("leads")}
-SKINNY, DEEP, RAGGED = (128, 14336, 4096), (512, 512, 32768), (5000, 3000, 2000)
+SKINNY, DEEP = (128, 14336, 4096), (512, 512, 32768)
+OURS, THEIRS = (
+    {tuple(row["shape"]): row for row in FOUND.study("profile") if row["contender"] == name}
+    for name in ("tuned", results.CUBLAS)
+)
 both_orders = pytest.mark.parametrize("b_order", "CF")
 
 
@@ -23,7 +30,8 @@ def test_filling_the_card_gains_most_by_far():
 def test_the_ideas_that_did_not_pay():
     assert GAINS["swapped operands"] == pytest.approx(1, abs=0.03)
     assert GAINS["tensor-map prefetch"] == pytest.approx(1, abs=0.01)
-    assert GAINS["prefetch into L2"] < 0.99
+    assert GAINS["prefetch all along"] < 0.99
+    assert GAINS["an early start"] == pytest.approx(1, abs=0.01)
 
 
 def test_the_models_mistakes_on_unseen_shapes_are_small():
@@ -45,9 +53,36 @@ def test_where_triton_falls_furthest_behind(b_order):
 
 
 def test_every_loss_of_more_than_a_hair_is_explained():
-    explained = {(SKINNY, "C"), (DEEP, "C"), (DEEP, "F"), (RAGGED, "F")}
-    losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.99}
-    assert losses <= explained
+    losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.995}
+    assert losses == {(SKINNY, "C"), (DEEP, "C")}
+
+
+def busiest(shape):
+    return max(("tensor_cores", "l2", "dram"), key=OURS[shape].get)
+
+
+def test_what_each_kind_of_shape_waits_for():
+    large = [shape for shape in OURS if min(shape) >= 4096]
+    assert min(OURS[shape]["tensor_cores"] for shape in large) >= 0.9
+    assert max(OURS[shape][unit] for shape in large for unit in ("l2", "dram")) < 0.7
+    assert min(OURS[shape]["dram"] for shape in (SKINNY, (16, 8192, 8192))) > 0.7
+    assert busiest(DEEP) == "l2"
+    assert OURS[DEEP]["l2"] > 1.1 * THEIRS[DEEP]["l2"]
+
+
+def test_alone_a_small_product_keeps_nothing_busy_and_has_no_lead():
+    ours, theirs = OURS[small := (1024,) * 3], THEIRS[small]
+    assert ours[busiest(small)] < 0.4
+    assert ours["tensor_cores"] * ours["ghz"] <= theirs["tensor_cores"] * theirs["ghz"]
+
+
+def test_the_clock_takes_back_part_of_a_gain():
+    busy, clocks = ([row[key] for row in OURS.values()] for key in ("tensor_cores", "ghz"))
+    assert statistics.correlation(busy, clocks) < -0.9
+    for shape in (2048, 50304, 768), (8192, 8192, 512):
+        gain, loss = (OURS[shape][key] / THEIRS[shape][key] for key in ("tensor_cores", "ghz"))
+        assert 0.2 < -math.log(loss) / math.log(gain) < 0.5  # "about a third"
+    assert 1 < GAINS["late stores"] < 1.04
 
 
 @pytest.mark.parametrize(("b_order", "width", "idle"), [("C", 128, 20), ("F", 112, 4)])
