@@ -44,7 +44,8 @@ def count(cases: Sequence[Case], metrics: Sequence[str]) -> list[list[Counts]]:
 
 def parse(report: str, metrics: Sequence[str]) -> list[list[Counts]]:
     """ncu's table has a row of units, and then a row for each kernel. A fill ends each case."""
-    _, *rows = [*csv.DictReader(x for x in report.splitlines() if x.startswith('"'))] or [{}]
+    table = [line for line in report.splitlines() if line.startswith('"')]
+    rows = list(csv.DictReader(table))[1:]
     if missing := [name for name in metrics if rows and rows[0].get(name, "n/a") == "n/a"]:
         raise Unavailable(f"ncu has no {', '.join(missing)} for this card")
     return [
