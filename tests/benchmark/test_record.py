@@ -15,7 +15,7 @@ import pytest
 
 from matmul_book import __main__ as command_line
 from matmul_book import chapters, record
-from matmul_book.benchmark import bench, results, workers
+from matmul_book.benchmark import bench, results, timing, workers
 from matmul_book.benchmark.results import Measurement, Results
 from matmul_book.benchmark.workers import Job, Outcome
 from matmul_book.layouts.hardware import Architecture
@@ -161,6 +161,20 @@ def test_each_older_card_is_tried_and_its_outputs_are_dropped(checkout, capsys):
     assert command_line.main(["record", "--steps", "older-cards"]) == 1
     assert "these failed: one.ipynb as sm_75." in capsys.readouterr().err
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("shape", "l2_mib", "sets"),
+    [
+        ((8192, 8192, 8192), 60, 2),
+        ((1024, 1024, 1024), 60, 40),
+        ((16, 8192, 8192), 60, 24),  # a hint could keep much of two in L2
+        ((16, 8192, 8192), 4, 2),  # a small card has no room for more, and no need
+    ],
+)
+def test_how_many_sets_of_inputs_take_turns(monkeypatch, shape, l2_mib, sets):
+    monkeypatch.setattr(timing, "find_gpu", lambda: SimpleNamespace(l2_bytes=l2_mib * 2**20))
+    assert timing.sets_for(shape) == sets
 
 
 @pytest.mark.parametrize(

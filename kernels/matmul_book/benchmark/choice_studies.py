@@ -35,24 +35,26 @@ UNSEEN: tuple[Shape, ...] = (
 )
 
 _SMALL, _SHORT, _DEEP = (1024, 1024, 1024), (8192, 8192, 512), (512, 512, 32768)
+_SKINNY, _STREAMING = (16, 8192, 8192), Choice(64, 64, evict_in=True, promotion=128)
 _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("128×64 tiles", _SMALL, Choice(), {"tile_n": 64}),
     ("tiles 112 wide", (128, 14336, 4096), Choice(), {"tile_n": 112}),
     ("tiles 144 wide", (1536, 1536, 1536), Choice(128, 192), {"tile_n": 144}),
     ("tiles 192 wide", (3072, 3072, 3072), Choice(), {"tile_n": 192}),
     ("K in 8 pieces", _DEEP, Choice(128, 128), {"splits": 8}),
-    ("swapped operands", (16, 8192, 8192), Choice(64, 64), {"swap": True, "tile_n": 16}),
+    ("swapped operands", _SKINNY, Choice(64, 64), {"swap": True, "tile_n": 16}),
     ("no zeros at the edge", (96, 10240, 5120), Choice(128, 80, shift=False), {"shift": True}),
-    ("prefetch all along", (16, 8192, 8192), Choice(64, 64), {"ahead": True}),
+    ("prefetch all along", _SKINNY, Choice(64, 64), {"ahead": True}),
     ("tiles in turns", _SHORT, Choice(128, 192), {"alternate": True}),
     ("late stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
     ("clusters", (8192, 8192, 8192), Choice(), {"shares": "b"}),
     ("overlapping launches", _SMALL, Choice(128, 64, overlap=False), {"overlap": True}),
-    ("an early start", (16, 8192, 8192), Choice(64, 64, early=False), {"early": True}),
+    ("early start, small", _SMALL, Choice(128, 64, early=False), {"early": True}),
+    ("early start, skinny", _SKINNY, replace(_STREAMING, early=False), {"early": True}),
     ("tensor-map prefetch", _SMALL, Choice(128, 64, prefetch=False), {"prefetch": True}),
     ("L2 hint on stores", _SHORT, Choice(128, 192, alternate=True), {"evict_out": True}),
     ("L2 hint on loads", _DEEP, Choice(128, 128, "a", splits=8), {"evict_in": True}),
-    ("128-byte fetches", (16, 8192, 8192), Choice(64, 16, swap=True), {"promotion": 128}),
+    ("128-byte fetches", _SKINNY, Choice(64, 16, swap=True), {"promotion": 128}),
     ("32-bit counters", _SMALL, Choice(128, 64, narrow=False), {"narrow": True}),
 )
 
