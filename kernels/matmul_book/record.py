@@ -15,9 +15,11 @@ from pathlib import Path
 from matmul_book import backends
 from matmul_book.benchmark import bench, tables, workers
 from matmul_book.benchmark.results import (
+    CUBLAS,
     RECORDED,
     Measurement,
     Results,
+    Shape,
     load,
     name_order,
     name_shape,
@@ -37,6 +39,7 @@ OLDER_CARDS = ("sm_75", "sm_80")
 _MEASURING = ("ladder", "suite", "studies")
 _NEEDS = ("pytest", "xdist", "nbval", "nbclient", "ipykernel", "torch")
 _REPORT_CHARACTERS = 3000
+_LEAST_SHARE = 0.75  # of cuBLAS's recorded speed; healthy cards of one model differ far less
 
 
 def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -> None:
@@ -134,6 +137,27 @@ def _to_build_on(path: Path, everything: bool) -> Results:
     )
 
 
+def _usual_speeds(path: Path, card: str) -> dict[tuple[Shape, str], float]:
+    """cuBLAS's bursts on the large problems, if this model of card has been recorded before."""
+    try:
+        old = load(path)
+    except (FileNotFoundError, ValueError):
+        return {}
+    alike = old.measurements if old.card == card else ()
+    return {(m.shape, m.b_order): m.median() for m in alike if m.contender == CUBLAS}
+
+
+def _require_full_speed(new: list[Measurement], usual: dict[tuple[Shape, str], float]) -> None:
+    for m in new:
+        then = usual.get((m.shape, m.b_order), 0)
+        if m.contender == CUBLAS and m.median() < _LEAST_SHARE * then:
+            raise RuntimeError(
+                f"cuBLAS does {m.median():.0f} TFLOP/s at {name_shape(m.shape)}, and did "
+                f"{then:.0f} on the same model of card, so this one is throttled or shared: see "
+                f"nvidia-smi -q -d PERFORMANCE. To record on it all the same, move {RECORDED} away"
+            )
+
+
 class _Recording:
     def __init__(self, root: Path) -> None:
         self.root, self.began = root, time.monotonic()
@@ -152,6 +176,7 @@ class _Recording:
         workers.rehearse(sorted(jobs, key=lambda job: jobs[job] != "studies"))  # the longest first
         self.say("compiling")
         new: dict[str, list[Measurement]] = {"ladder": [], "suite": []}
+        usual = _usual_speeds(self.root / RECORDED, results.card)
         for outcome in workers.one_by_one(list(jobs)):
             self.say(outcome.job.name, outcome.failure)
             if outcome.failure:
@@ -159,6 +184,7 @@ class _Recording:
             if (step := jobs[outcome.job]) == "studies":
                 results.studies[outcome.job.name] = outcome.value
             else:
+                _require_full_speed(outcome.value, usual)
                 new[step] += outcome.value
                 update = bench.with_ladder if step == "ladder" else bench.with_suite
                 results = update(results, new[step])

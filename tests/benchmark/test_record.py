@@ -101,6 +101,24 @@ def test_one_file_never_mixes_machines_or_code(checkout, capsys, change, code):
     assert "stages" not in results.load(checkout.path).studies
 
 
+def test_a_throttled_card_replaces_nothing(checkout, capsys):
+    checkout.speed = 790.0
+    assert command_line.main(MEASURE) == 0
+    before, checkout.speed = checkout.path.read_bytes(), 360.0
+    assert command_line.main(MEASURE) == 1
+    assert "cuBLAS does 360 TFLOP/s at 4096³, and did 790" in capsys.readouterr().err
+    assert checkout.path.read_bytes() == before
+
+
+@pytest.mark.parametrize(("card", "speed"), [(BLANK.card, 700.0), ("A lesser card", 360.0)])
+def test_a_card_that_is_merely_slower_is_recorded(checkout, card, speed):
+    checkout.speed = 790.0
+    assert command_line.main(MEASURE) == 0
+    checkout.blank, checkout.speed = replace(BLANK, card=card), speed
+    assert command_line.main(MEASURE) == 0
+    assert {m.median() for m in results.load(checkout.path).measurements} == {speed}
+
+
 def test_a_worker_that_fails_or_dies_is_replaced():
     works = os.getpid, os.getpid, partial(int, "x"), partial(os._exit, 1), os.getpid
     first, second, raised, died, last = workers.one_by_one([Job("", work) for work in works])
