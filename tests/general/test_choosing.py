@@ -63,7 +63,8 @@ def test_k_is_cut_only_where_tiles_are_few():
 @cuda.jit
 def report_early_steps(schedule, g_found):
     block = cuda.blockIdx.x
-    job, (of_b, of_a) = schedule.job(block, 0), schedule.early_steps(block)
+    job = schedule.job(block, 0)
+    of_b, of_a = schedule.early_steps(job)
     g_found[block, 0], g_found[block, 1] = job.row, job.col
     for i in range(2):
         g_found[block, 2 + i], g_found[block, 4 + i] = of_b[i], of_a[i]
@@ -95,6 +96,13 @@ def test_one_tile_too_many_costs_a_wave():
     times = [predict(Work.dense((128 * rows, 256, 8192)), Choice()) for rows in (131, 132, 133)]
     assert times[1] < 1.02 * times[0]
     assert times[2] > 1.4 * times[1]
+
+
+def test_the_model_expects_no_late_stores_from_a_kernel_that_reads_c():
+    plain, late, prompt = Work.dense((8192, 8192, 512)), Choice(), Choice(late=False)
+    assert predict(plain, late) < predict(plain, prompt)
+    with_c = replace(plain, fused=True, reads_c=True)
+    assert predict(with_c, late) == predict(with_c, prompt)
 
 
 def test_the_fit_recovers_rates_from_timings():

@@ -7,7 +7,7 @@ cores, the way from L2, or a ring too short to hide a load's delay. DRAM sets a 
 from dataclasses import dataclass
 
 from matmul_book.general.tuning import LINE_BYTES, Choice
-from matmul_book.general.work import Work, jobs_of, tiles_of, tuning_of
+from matmul_book.general.work import Work, held_of, jobs_of, tiles_of, tuning_of
 from matmul_book.layouts.arithmetic import ceil_div
 
 
@@ -80,7 +80,7 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
     if cfg.alternate:  # one consumer stores at half the speed of two, behind the other's loop
         kernel = waves * slowest(loop, loop / 2 + store) + store * rates.last_store
     else:
-        late = choice.late * min(cfg.room_to_hold, steps) / len(cfg.slices)
+        late = held_of(work, choice) / len(cfg.slices)
         kernel = waves * (loop + store) - (waves - 1) * late * plain * rates.hidden
 
     moved = (m + n) * k * work.dtype.itemsize + m * n * work.out_dtype.itemsize

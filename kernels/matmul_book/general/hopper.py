@@ -10,6 +10,7 @@ from matmul_book.general.outlet import Outlet
 from matmul_book.general.problem import Problem
 from matmul_book.general.schedule import Schedule, Turns
 from matmul_book.general.tuning import Choice, Tuning
+from matmul_book.general.work import Work, held_of
 from matmul_book.layouts.arithmetic import MAX_INDEX
 from matmul_book.layouts.hardware import WARP
 from matmul_book.parts.clusters import ClusterPipeline, share_barriers
@@ -51,7 +52,7 @@ def kernel(inlet: Inlet, outlet: Outlet, schedule: Schedule, cfg: Tuning) -> Non
         shrink_registers(cfg.producer_registers)
         if _produces():
             job = schedule.job(block, 0)
-            of_b, of_a = schedule.early_steps(block)
+            of_b, of_a = schedule.early_steps(job)
             for i in range(*of_b):
                 inlet.prefetch_b(job, i)
             for i in range(*of_a):
@@ -128,15 +129,14 @@ def _multiply(r_acc: Accumulator, s_a: Tile, s_b: Tile, warpgroup: int, cfg: Tun
 
 def launch(problem: Problem, choice: Choice, multiprocessors: int) -> Launch:
     """With K in several pieces, each one's product goes to its own layer of `problem.out`."""
+    held = held_of(Work.of(problem, multiprocessors), choice)
     problem = problem.transposed() if choice.swap else problem
     rows = problem.shape[0] if problem.orders[0] == "C" else None
     cfg = choice.tuning(problem.a.matrices.dtype, problem.out.matrices.dtype, rows)
     if cfg.obstacle:
         raise ValueError(cfg.obstacle)
+    cfg = replace(cfg, held=held)
     schedule = Schedule(problem, choice, multiprocessors, cfg)
-    several_tiles = schedule.jobs > schedule.clusters.value
-    if choice.late and several_tiles and problem.fusion.c is None:  # reading c takes registers too
-        cfg = replace(cfg, held=min(cfg.room_to_hold, schedule.steps))  # one leaves in each step
     args = (
         Inlet(problem, cfg, choice.promotion),
         Outlet(problem.out, problem.fusion, cfg),

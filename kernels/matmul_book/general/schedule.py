@@ -17,13 +17,21 @@ class Job(Part):
     """`piece` numbers the pieces of K of all the products; with no split, it is `product`.
 
     The pieces are woven together, so that they read neighbouring memory: a job's `steps` start at
-    `k` and are `stride` apart.
+    `k` and are `stride` apart. `place` is the row and column of its cluster in the raster.
     """
 
     def __init__(
-        self, piece: int, product: int, row: int, col: int, k: int, stride: int, steps: int
+        self,
+        piece: int,
+        product: int,
+        place: tuple[int, int],
+        row: int,
+        col: int,
+        k: int,
+        stride: int,
+        steps: int,
     ) -> None:
-        self.piece, self.product = piece, product
+        self.piece, self.product, self.place = piece, product, place
         self.row, self.col, self.k, self.stride, self.steps = row, col, k, stride, steps
 
 
@@ -72,17 +80,16 @@ class Schedule(Part):
         cluster, rank = divmod(block, cfg.cluster)
         piece, tile = fast_divmod(cluster + turn * self.clusters.value, self.tiles)
         product, split = fast_divmod(piece, self.splits)
-        row, col = self.raster.tile(tile)
+        row, col = place = self.raster.tile(tile)
         row = _least((row * down + rank % down) * cfg.tile_m, self.last_row)
         col = _least((col * across + rank % across) * cfg.tile_n, self.last_col)
         steps = self.steps + (split < self.longer_pieces)
-        return Job(
-            piece, product, row, col, split * cfg.tile_k, self.splits.value * cfg.tile_k, steps
-        )
+        k, stride = split * cfg.tile_k, self.splits.value * cfg.tile_k
+        return Job(piece, product, place, row, col, k, stride, steps)
 
-    def early_steps(self, block: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    def early_steps(self, first: Job) -> tuple[tuple[int, int], tuple[int, int]]:
         """Which of its first job's tiles of B, and of A, a block asks L2 for in advance."""
-        row, col = self.raster.tile(fast_divmod(block // self.cfg.cluster, self.tiles)[1])
+        row, col = first.place
         return self.early_b.of(row), self.early_a.of(col)
 
     def turns(self, block: int) -> int:

@@ -26,16 +26,20 @@ class Work:
     fused: bool = False
     multiprocessors: int = H100_MULTIPROCESSORS
     straddling: tuple[int, int] = 0, 0  # for A and B: see `straddle_of`
+    reads_c: bool = False
 
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
         a, b, out, fusion = problem.a.matrices, problem.b.matrices, problem.out, problem.fusion
         orders = problem.orders
-        fused = fusion.c is not None or fusion.activation is not None
+        reads_c = fusion.c is not None
+        fused = reads_c or fusion.activation is not None
         types = a.dtype, orders, out.matrices.dtype
         lines = a if orders[0] == "C" else a.mT, b if orders[1] == "C" else b.mT
         straddling = straddle_of(row_pitch(lines[0])), straddle_of(row_pitch(lines[1]))
-        return cls(problem.shape, problem.count, *types, fused, multiprocessors, straddling)
+        return cls(
+            problem.shape, problem.count, *types, fused, multiprocessors, straddling, reads_c
+        )
 
     @classmethod
     def dense(cls, shape: Sequence[int], b_order: str = "C", **others: Any) -> "Work":
@@ -65,6 +69,15 @@ def tiles_of(work: Work, choice: Choice) -> tuple[int, int]:
 
 def jobs_of(work: Work, choice: Choice) -> int:
     return work.count * choice.splits * math.prod(tiles_of(work, choice))
+
+
+def held_of(work: Work, choice: Choice) -> int:
+    """How many slices of a tile are stored late, one in each of the next tile's first steps."""
+    cfg = tuning_of(work, choice)
+    one_wave = jobs_of(work, choice) <= max(work.multiprocessors, cfg.cluster)
+    if one_wave or not choice.late or (work.reads_c and choice.splits == 1):
+        return 0  # reading c would take the spare registers
+    return min(cfg.room_to_hold, ceil_div(work.shape[2], cfg.tile_k) // choice.splits)
 
 
 def straddle_of(pitch: int) -> int:
