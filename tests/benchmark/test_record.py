@@ -185,14 +185,17 @@ def test_each_older_card_is_tried_and_its_outputs_are_dropped(checkout, capsys):
     ("shape", "l2_mib", "sets"),
     [
         ((8192, 8192, 8192), 60, 2),
-        ((1024, 1024, 1024), 60, 40),
+        ((1024, 1024, 1024), 60, 60),
+        ((8192, 8192, 512), 60, 15),  # results that leave L2 first push no inputs out
+        ((8192, 8192, 16), 60, 29),  # more would take too much memory
         ((16, 8192, 8192), 60, 24),  # a hint could keep much of two in L2
         ((16, 8192, 8192), 4, 2),  # a small card has no room for more, and no need
     ],
 )
 def test_how_many_sets_of_inputs_take_turns(monkeypatch, shape, l2_mib, sets):
     monkeypatch.setattr(timing, "find_gpu", lambda: SimpleNamespace(l2_bytes=l2_mib * 2**20))
-    assert timing.sets_for(shape) == sets
+    m, n, k = shape
+    assert timing.count_sets(2 * (m + n) * k, 2 * m * n, 2 * m * n * k) == sets
 
 
 @pytest.mark.parametrize(

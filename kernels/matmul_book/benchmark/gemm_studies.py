@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from matmul_book.benchmark.results import CUBLAS, Rows, Shape
-from matmul_book.benchmark.timing import BURST, compare, import_torch, medians, sets_past_l2
+from matmul_book.benchmark.timing import BURST, compare, count_sets, import_torch, medians
 from matmul_book.product import gemm
 
 # Each format's input type, its result's type, and the largest error that a right result can have,
@@ -32,7 +32,7 @@ def _normal(*shape: int, seed: int) -> Any:
 def _in_turn(a: Any, b: Any, out_dtype: Any) -> list[Any]:
     """Copies of one problem, enough to keep it out of L2. They keep the operands' strides."""
     c = a.new_empty((*a.shape[:-1], b.shape[-1]), dtype=out_dtype)
-    count = sets_past_l2(a.nbytes + b.nbytes + c.nbytes)
+    count = count_sets(a.nbytes + b.nbytes, c.nbytes, 2 * c.numel() * a.shape[-1])
     return [(a.clone(), b.clone(), c.clone()) for _ in range(count)]
 
 

@@ -21,7 +21,7 @@ from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.product import matmul
 
 _TIMES_L2 = 4  # the inputs that are taken in turn add up to this many L2 caches
-_MOST_TIMES_L2 = 64
+_MOST_TIMES_L2 = 64  # with their results, they take no more memory than this many
 _MOST_SETS = 2048
 _BRIEF_FLOP = 2**36  # a product this small is over about as soon as a graph has started
 _BRIEF_CALLS = 24
@@ -69,27 +69,24 @@ def release_memory() -> None:
         torch.cuda.empty_cache()
 
 
-def sets_past_l2(nbytes: int) -> int:
-    """How many sets of this size it takes for each to have left L2 when its turn comes again."""
-    return max(2, ceil_div(_TIMES_L2 * find_gpu().l2_bytes, nbytes))
+def count_sets(read: int, written: int, operations: int) -> int:
+    """How many sets it takes for each to have left L2 when its turn comes again.
 
-
-def sets_for(shape: Shape) -> int:
-    """How many sets of 16-bit inputs a product is timed on.
-
-    A brief one may be waiting for DRAM, and gets more. With hints, a kernel can keep a part of its
-    inputs in L2 however much else passes through, and of few sets that part would be a large one.
+    A set's product reads and writes this many bytes. Hints let a kernel choose what L2 keeps. So
+    what it writes is not counted on to push anything out, and a brief product, which may be waiting
+    for DRAM, gets so many sets that what L2 could keep of them is too little to matter.
     """
-    m, n, k = shape
-    nbytes, brief = 2 * (m * k + k * n + m * n), 2 * m * n * k < _BRIEF_FLOP
-    more = min(_BRIEF_CALLS, _MOST_TIMES_L2 * find_gpu().l2_bytes // nbytes)
-    return max(sets_past_l2(nbytes), more * brief)
+    if rehearsing.get():
+        return 2  # many processes rehearse at once
+    l2 = find_gpu().l2_bytes
+    wanted = max(ceil_div(_TIMES_L2 * l2, read), _BRIEF_CALLS * (operations < _BRIEF_FLOP))
+    return max(2, min(wanted, _MOST_TIMES_L2 * l2 // (read + written)))
 
 
 def make_inputs(shape: Shape, b_order: str = "C", dtype: str = "bfloat16") -> list[Any]:
     """Sets of normal (a, b, c), to be taken in turn."""
     (m, n, k), torch = shape, import_torch()
-    count = sets_for(shape)
+    count = count_sets(2 * (m + n) * k, 2 * m * n, 2 * m * n * k)
     if count > _MOST_SETS:
         raise ValueError(f"{name_shape(shape)} is too small to rotate past L2: try 256³ or more")
     generator = torch.Generator("cuda").manual_seed(0)

@@ -16,8 +16,7 @@ _TIE = 0.006  # predictions this close are as good as equal
 
 # A short menu, since each tile that is ever chosen costs a compilation.
 _TILES = [
-    *product([64], [16, 32, 48, 64, 80, 96, 112, 128, 192, 256]),
-    *product([128], range(16, 257, 16)),
+    *product([64, 128], range(16, 257, 16)),
     *product([192], [64, 96, 128, 192]),
     *product([256], [128, 144, 160]),
 ]
@@ -73,11 +72,12 @@ def with_hints(work: Work, choice: Choice) -> Choice:
     one_wave = jobs_of(work, choice) <= work.multiprocessors
     # A wave is best square. But if B stays in L2 anyway, a flatter one writes longer rows.
     flat = n <= m and n * k * size <= _STAYS_IN_L2 // 2
+    read = work.count * (m + n) * k * size
     written = work.count * m * n * work.out_dtype.itemsize
     return replace(
         choice,
         group=choice.group // (1 + flat),
-        evict_in=one_wave and work.count * (m + n) * k * size > _STAYS_IN_L2,
+        evict_in=choice.splits > 1 and read > _STAYS_IN_L2,  # so that the workspace stays
         evict_out=choice.splits == 1 and written > _STAYS_IN_L2,
         promotion=128 if one_wave or any(work.straddling) else 256,
     )
