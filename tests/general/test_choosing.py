@@ -52,7 +52,14 @@ def test_any_product_gets_a_kernel_that_fits_and_a_bounded_workspace(seed):
 def test_the_pick_keeps_most_of_any_card_busy(shape, multiprocessors):
     work = Work.dense(shape, "F", multiprocessors=multiprocessors)
     jobs = jobs_of(work, choose(work))
-    assert jobs / -(-jobs // multiprocessors) >= 0.75 * multiprocessors
+    least = 0.45 if shape[0] <= 16 else 0.75  # half of a card can take all that DRAM gives
+    assert jobs / -(-jobs // multiprocessors) >= least * multiprocessors
+
+
+def test_loads_are_hinted_only_to_keep_a_workspace_in_l2():
+    shapes = (512, 512, 32768), (256, 256, 8192), (16, 8192, 8192)
+    picks = [choose(Work.dense(shape)) for shape in shapes]
+    assert [(x.splits > 1, x.evict_in) for x in picks] == [(1, 1), (1, 0), (0, 0)]
 
 
 def test_k_is_cut_only_where_tiles_are_few():

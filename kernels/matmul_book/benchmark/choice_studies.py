@@ -35,7 +35,7 @@ UNSEEN: tuple[Shape, ...] = (
 )
 
 _SMALL, _SHORT, _DEEP = (1024, 1024, 1024), (8192, 8192, 512), (512, 512, 32768)
-_SKINNY, _STREAMING = (16, 8192, 8192), Choice(64, 64, evict_in=True, promotion=128)
+_SKINNY, _STREAMING = (16, 8192, 8192), Choice(64, 64, promotion=128)
 _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("128×64 tiles", _SMALL, Choice(), {"tile_n": 64}),
     ("tiles 112 wide", (128, 14336, 4096), Choice(), {"tile_n": 112}),
@@ -48,6 +48,12 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("tiles in turns", _SHORT, Choice(128, 192), {"alternate": True}),
     ("late stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
     ("clusters", (8192, 8192, 8192), Choice(), {"shares": "b"}),
+    (
+        "short tiles that share B",
+        (128, 8192, 8192),
+        Choice(128, 64, promotion=128),
+        {"tile_m": 64, "tile_n": 128, "shares": "b"},
+    ),
     ("overlapping launches", _SMALL, Choice(128, 64, overlap=False), {"overlap": True}),
     ("early start, small", _SMALL, Choice(128, 64, early=False), {"early": True}),
     ("early start, skinny", _SKINNY, replace(_STREAMING, early=False), {"early": True}),
@@ -73,6 +79,16 @@ def leads() -> Rows:
         pair = {"before": before, "after": replace(before, **change)}
         speeds = medians(compare(pair, make_inputs(shape, "F"), _QUICK))
         rows.append({"lead": lead, "shape": shape, "cublas": speeds.pop(CUBLAS)} | speeds)
+    return rows
+
+
+def false_gain() -> Rows:
+    """The hint on a skinny product's loads, on only two sets of inputs and then on all of them."""
+    pair = {"before": _STREAMING, "after": replace(_STREAMING, evict_in=True)}
+    inputs, rows = make_inputs(_SKINNY, "F"), []
+    for sets in 2, len(inputs):
+        speeds = medians(compare(pair, inputs[:sets], _QUICK))
+        rows.append({"sets": sets, "shape": _SKINNY, "cublas": speeds.pop(CUBLAS)} | speeds)
     return rows
 
 
@@ -122,12 +138,15 @@ def _over_all(kernels: list[counters.Counts]) -> dict[str, float]:
     return busy | {"ghz": round(sum(x[_CYCLES] for x in kernels) / nanoseconds, 3)}
 
 
-def fit_rates(timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40) -> Rates:
+def fit_rates(
+    timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40, pull: float = 0.01
+) -> Rates:
     """The rates that best explain these seconds, by least squares on logarithms.
 
     Only the ranking within a problem decides anything. So an error that all its choices share
     counts for less, and so does an error in a slow choice. Include some poor choices all the same:
-    good ones seldom wait for DRAM, and leave `cold` and `reuse` loose.
+    good ones seldom wait for DRAM, and leave `cold` and `reuse` loose. `pull` draws each rate
+    towards its present value: with timings of mostly good choices, about 0.15 keeps them sensible.
     """
     measured = np.log([seconds for *_, seconds in timings])
     same = np.array([[x == y for y, *_ in timings] for x, *_ in timings])
@@ -138,7 +157,7 @@ def fit_rates(timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40) -
         rates = Rates(*np.exp(logs))
         raw = np.log([predict(work, choice, rates) for work, choice, _ in timings]) - measured
         shared = same @ (weights * raw) / (same @ weights)
-        return np.concatenate([weights * (raw - 0.7 * shared), 0.01 * (logs - start)])
+        return np.concatenate([weights * (raw - 0.7 * shared), pull * (logs - start)])
 
     for _ in range(rounds):
         now = errors(logs)
@@ -148,4 +167,4 @@ def fit_rates(timings: Sequence[tuple[Work, Choice, float]], rounds: int = 40) -
     return Rates(*(float(f"{rate:.3g}") for rate in np.exp(logs)))
 
 
-STUDIES = leads, choices, profile
+STUDIES = leads, false_gain, choices, profile

@@ -18,27 +18,29 @@ class Rates:
     They are fitted to timings on an H200, by `choice_studies.fit_rates`.
     """
 
-    launch: float = 1350
-    cluster: float = 421  # more, to launch clusters
+    launch: float = 1390
+    cluster: float = 376  # more, to launch clusters
     multiply: float = 0.0194  # an element, for one step
     idle: float = 0.517  # the share of an idle multiprocessor's power that speeds up the rest
-    receive: float = 1.08  # a line, into one multiprocessor
-    fill: float = 3.67  # a line of zeros
-    cold: float = 2.33  # a line from DRAM, for a block that alone wants it
-    reuse: float = 0.557  # how quickly that falls as more blocks want the line
-    straddle: float = 0.642  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.7  # or for one that also starts inside a 32-byte sector
-    halves: float = 0.509  # more, for a line that is received in halves
+    receive: float = 1.03  # a line, into one multiprocessor
+    fill: float = 3.78  # a line of zeros
+    cold: float = 3.08  # a line from DRAM, for a block that alone wants it
+    reuse: float = 0.59  # how quickly that falls as more blocks want the line
+    crowd: float = 0.315  # more, to multicast a line that every cluster wants
+    straddle: float = 0.707  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.63  # or for one that also starts inside a 32-byte sector
+    halves: float = 0.56  # more, for a line that is received in halves
     halves_straddle: float = 0.781  # the share more that such a line pays for straddling
-    delay: float = 785  # from asking for a stage until it has landed
-    store: float = 0.0411  # an element
-    hidden: float = 0.488  # the share of `store` that is saved by storing late
-    last_store: float = 0.528  # the share of `store` for the last tile, when tiles go in turns
+    delay: float = 887  # from asking for a stage until it has landed
+    store: float = 0.0377  # an element
+    hidden: float = 0.525  # the share of `store` that is saved by storing late
+    last_store: float = 0.686  # the share of `store` for the last tile, when tiles go in turns
     fuse: float = 0.126  # an element, for a bias and an activation
-    dram: float = 0.0284  # a line
-    finish: float = 1880  # to run the kernel that adds up the pieces
-    gather: float = 0.0413  # a line of those pieces
-    sharpness: float = 4.72  # how nearly the slowest of several things alone sets the pace
+    dram: float = 0.0264  # a line
+    ragged: float = 1.26  # the share more, to write tiles whose rows end inside a cache line
+    finish: float = 1950  # to run the kernel that adds up the pieces
+    gather: float = 0.0336  # a line of those pieces
+    sharpness: float = 5.15  # how nearly the slowest of several things alone sets the pace
 
 
 RATES = Rates()
@@ -67,6 +69,7 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
     (rows, cols), (a, b) = tiles_of(work, choice), cfg.lines_fetched
     halves = tiled.orders[1] == "C" and cfg.tile_n % 64 != 0
     fetch = a * line(0, cols / across) + b * line(1, rows / down, halves)
+    fetch += rates.crowd * (a * (across > 1 and rows == 1) + b * (down > 1 and cols == 1))
     fetch *= 1 if busy > 0.5 or cfg.cluster > 1 else 0.5  # two multiprocessors share a way to L2
     zeros = max(0, cfg.loaded_m - m) + max(0, cfg.tile_n - n)
     receive = rates.receive * (cfg.loaded_m + cfg.tile_n) + rates.fill * zeros
@@ -83,7 +86,9 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
         late = held_of(work, choice) / len(cfg.slices)
         kernel = waves * (loop + store) - (waves - 1) * late * plain * rates.hidden
 
-    moved = (m + n) * k * work.dtype.itemsize + m * n * work.out_dtype.itemsize
+    ragged = not choice.swap and cfg.tile_n * work.out_dtype.itemsize % LINE_BYTES != 0
+    written = m * n * work.out_dtype.itemsize * (1 + rates.ragged * ragged)
+    moved = (m + n) * k * work.dtype.itemsize + written
     dram = rates.dram * work.count * moved / LINE_BYTES
     total = rates.launch + rates.cluster * (cfg.cluster - 1) + slowest(kernel, dram)
     if choice.splits > 1:
