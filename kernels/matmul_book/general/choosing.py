@@ -48,6 +48,8 @@ def candidates(work: Work) -> Iterator[Choice]:
         if choice.swap and m > choice.tile_n and not (uneven and work.orders == "CC"):
             continue  # the same tile unswapped would do as well
         yield choice
+        if choice.alternate:
+            continue  # K is cut where a block gets about one job, and so has no turns to take
         filling = (waves * work.multiprocessors // jobs_of(work, choice) for waves in (1, 2, 3))
         for splits in sorted({min(most, splits) for splits in filling}):
             if splits > 1:
