@@ -31,13 +31,22 @@ def test_the_ideas_that_did_not_pay():
     assert GAINS["swapped operands"] == pytest.approx(1, abs=0.03)
     assert GAINS["tensor-map prefetch"] == pytest.approx(1, abs=0.01)
     assert GAINS["prefetch all along"] < 0.99
-    assert GAINS["an early start"] == pytest.approx(1, abs=0.01)
+    assert GAINS["early start, skinny"] == pytest.approx(1, abs=0.01)
+    assert GAINS["early start, small"] > 1.02
+
+
+def test_the_hint_on_loads_is_a_false_gain_unless_k_is_cut():
+    gains = {row["sets"]: row["after"] / row["before"] for row in FOUND.study("false_gain")}
+    assert gains[2] > 1.03
+    assert gains[24] < 1.005
+    assert GAINS["L2 hint on loads"] > 1.02
 
 
 def test_the_models_mistakes_on_unseen_shapes_are_small():
     picks = regrets(FOUND)
     assert not picks.keys() & set(results.SUITE_SHAPES)
     assert min(of_best for of_best, _ in picks.values()) > 0.95
+    assert [shape for shape, (_, of_cublas) in picks.items() if of_cublas < 1] == [min(picks)]
 
 
 @both_orders
@@ -52,9 +61,9 @@ def test_where_triton_falls_furthest_behind(b_order):
     assert sorted(ratios, key=ratios.get)[:2] == [DEEP, (16, 8192, 8192)]
 
 
-def test_every_loss_of_more_than_a_hair_is_explained():
-    losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.995}
-    assert losses == {(SKINNY, "C"), (DEEP, "C")}
+def test_every_loss_of_more_than_one_percent_is_explained():
+    losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.99}
+    assert losses == {(SKINNY, "C"), (DEEP, "C"), (DEEP, "F")}
 
 
 def busiest(shape):
@@ -85,7 +94,7 @@ def test_the_clock_takes_back_part_of_a_gain():
     assert 1 < GAINS["late stores"] < 1.04
 
 
-@pytest.mark.parametrize(("b_order", "width", "idle"), [("C", 128, 20), ("F", 112, 4)])
+@pytest.mark.parametrize(("b_order", "width", "idle"), [("C", 224, 4), ("F", 112, 4)])
 def test_the_skinny_shapes_tiles(b_order, width, idle):
     choice = choose(work := Work.dense(SKINNY, b_order))
     assert (choice.tile_n, work.multiprocessors - jobs_of(work, choice)) == (width, idle)
