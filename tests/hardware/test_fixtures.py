@@ -6,16 +6,6 @@ import pytest
 import matmul_book as mb
 from hardware.record import FIXTURES, PROBES, on_gpu
 
-# No card has run these. Once one has, the first test fails until they are taken off this list.
-UNRECORDED = {
-    "wgmma-registers-f16",
-    "wgmma-registers-bf16",
-    "register-tile",
-    "float-functions",
-    "round-robin",
-}
-RECORDED = [name for name in PROBES if name not in UNRECORDED]
-
 
 @pytest.fixture(scope="module")
 def recorded():
@@ -23,8 +13,8 @@ def recorded():
         return dict(file)
 
 
-def test_every_probe_was_recorded_on_a_hopper_card_or_is_listed(recorded):
-    assert set(recorded) == {"card", *RECORDED}
+def test_every_probe_was_recorded_on_a_hopper_card(recorded):
+    assert set(recorded) == {"card", *PROBES}
     assert any(name in str(recorded["card"]) for name in ("H100", "H200"))
 
 
@@ -36,14 +26,10 @@ def simulated(name):
 
 @pytest.mark.parametrize("name", PROBES)
 def test_the_simulator_matches_bit_for_bit(name, recorded):
-    output = simulated(name)
-    if name in UNRECORDED:
-        pytest.skip("no card has recorded this probe: see tests/hardware/record.py")
-    assert output.tobytes() == recorded[name].tobytes()
+    assert simulated(name).tobytes() == recorded[name].tobytes()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", PROBES)
 def test_this_card_matches_too(name, recorded):
-    expected = simulated(name) if name in UNRECORDED else recorded[name]
-    assert on_gpu(name).tobytes() == expected.tobytes()
+    assert on_gpu(name).tobytes() == recorded[name].tobytes()
