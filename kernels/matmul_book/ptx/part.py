@@ -7,6 +7,7 @@ out. So a part costs no call, its loops are unrolled, and its checks run before 
 
 import functools
 import inspect
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,6 +15,7 @@ from typing import Any, TypeVar, cast
 from matmul_book.ptx.backend import current
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 def mark(function: F) -> F:
@@ -30,8 +32,8 @@ def part(function: F) -> F:
     """Let kernels call `function`.
 
     Inside a part, integers have 32 bits, loops need bounds that are known when the kernel is
-    compiled, and an `if` on a run-time value can guard instructions but cannot hand a variable
-    on (`select` chooses between values).
+    compiled (`repeat` does not), and an `if` on a run-time value can guard instructions but cannot
+    hand a variable on (`x if test else y` can, and `select` does so with no branch).
     """
     if "cuda" in function.__code__.co_names:
         raise TypeError(
@@ -75,6 +77,17 @@ def collective(threads: int) -> Callable[[F], F]:
         return part(cast(F, call))
 
     return define
+
+
+def repeat(count: int, body: Callable[[T], T], state: T) -> T:
+    """A loop with a run-time bound: `state = body(state)`, `count` times and at least once."""
+    if not isinstance(count, numbers.Integral):
+        return cast(Any, current.get()).loop(
+            count, body, state
+        )  # only the compiler has such counts
+    for _ in range(max(1, count)):
+        state = body(state)
+    return state
 
 
 def require(kind: type, **arguments: Any) -> None:

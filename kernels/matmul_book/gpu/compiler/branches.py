@@ -1,14 +1,17 @@
-"""Lets a part's `if` test a run-time value, by turning it into a branch on the GPU."""
+"""Lets a part's `if` or `x if test else y` test a run-time value, by a branch on the GPU."""
 
 import ast
 import inspect
 import textwrap
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+from llvmlite import ir
 
 from matmul_book.gpu.compiler.functions import stand_ins
-from matmul_book.gpu.compiler.symbols import BOOL, Symbol, builder, convert
+from matmul_book.gpu.compiler.structure import Structure, flatten, leaf_types, rebuild
+from matmul_book.gpu.compiler.symbols import BOOL, I32, Symbol, builder, convert
 
 # Both arms are traced when the test is a Symbol. Otherwise the statement runs as it was written.
 _TEMPLATE = """
@@ -25,6 +28,9 @@ elif _test_:
 else:
     ORELSE
 """
+# NVVM cannot see into this, so it does not unroll the loop; nor does ptxas. \22 is a quote.
+_COUNT_DOWN = r".pragma \22nounroll\22; add.s32 $0, $1, -1;"
+_NO_ARGUMENTS = ast.arguments([], [], None, [], [], None, [])
 
 
 class _Forgotten:
@@ -57,6 +63,67 @@ def _branch(test: Symbol, escapes: bool) -> Any:
     return builder.get().if_else(convert(test != 0, BOOL))
 
 
+def _either(test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """`first() if test else second()`. Only the arm that is chosen runs on the GPU."""
+    if not isinstance(test, Symbol):
+        return first() if test else second()
+    with _branch(test, escapes=False) as arms:
+        with arms[0]:
+            one = _Outcome.of(first())
+        with arms[1]:
+            other = _Outcome.of(second())
+    one.require_like(other, "both sides of `x if test else y`")
+    merged = list(one.leaves)
+    for i, (x, y) in enumerate(zip(one.leaves, other.leaves, strict=True)):
+        if x is not y:
+            merged[i] = _phi(x, one.block)
+            merged[i].add_incoming(y, other.block)
+    return rebuild(one.structure, map(Symbol, merged))
+
+
+def loop(count: Symbol, body: Callable[[Any], Any], state: Any) -> Any:
+    """`state = body(state)`, `count` times and at least once."""
+    b, before = builder.get(), _Outcome.of((count, state))
+    top, end = b.append_basic_block("repeat"), b.append_basic_block("repeated")
+    b.branch(top)
+    b.position_at_end(top)
+    phis = [_phi(leaf, before.block) for leaf in before.leaves]
+    left, state = rebuild(before.structure, map(Symbol, phis))
+    left = Symbol(b.asm(ir.FunctionType(I32, [I32]), _COUNT_DOWN, "=r,r", [left.value], True))
+    state = body(state)
+    after = _Outcome.of((left, state))
+    before.require_like(after, "a loop's state before and after its body")
+    for phi, leaf in zip(phis, after.leaves, strict=True):
+        phi.add_incoming(leaf, after.block)
+    b.cbranch(convert(left > 0, BOOL), top, end)
+    b.position_at_end(end)
+    return state
+
+
+def _phi(value: ir.Value, block: ir.Block) -> ir.PhiInstr:
+    phi = builder.get().phi(value.type)
+    phi.add_incoming(value, block)
+    return phi
+
+
+class _Outcome(NamedTuple):
+    """A value at the end of one of the paths that lead to a block."""
+
+    structure: Structure
+    leaves: list[ir.Value]
+    block: ir.Block
+
+    @classmethod
+    def of(cls, value: Any) -> "_Outcome":
+        leaves: list[Any] = []
+        structure = flatten(value, leaves)
+        return cls(structure, [*map(convert, leaves, leaf_types(structure))], builder.get().block)
+
+    def require_like(self, other: "_Outcome", both: str) -> None:
+        if self.structure != other.structure:
+            raise TypeError(f"{both} must be of one type, since only the GPU will know the path")
+
+
 def _escapes(node: ast.AST) -> bool:
     """Whether running `node` once, at compile time, would have an effect beyond instructions."""
     stores = isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store)
@@ -76,6 +143,14 @@ class _Fill(ast.NodeTransformer):
 
 
 class _Rewrite(ast.NodeTransformer):
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        if any(isinstance(x, ast.NamedExpr) for x in ast.walk(node)):
+            return node  # in a lambda, `:=` would set another variable
+        arms = [ast.Lambda(_NO_ARGUMENTS, arm) for arm in (node.body, node.orelse)]
+        call = ast.Call(ast.Name("_either_", ast.Load()), [node.test, *arms], [])
+        return ast.copy_location(call, node)
+
     def visit_If(self, node: ast.If) -> ast.AST:
         inside = [child for arm in node.body + node.orelse for child in ast.walk(arm)]
         assigned = {
@@ -104,7 +179,7 @@ def _rewritten_code(code: Any) -> Any:
     definition = tree.body[0]
     if not isinstance(definition, ast.FunctionDef) or definition.name != code.co_name:
         return None
-    if not any(isinstance(node, ast.If) for node in ast.walk(tree)):
+    if not any(isinstance(node, ast.If | ast.IfExp) for node in ast.walk(tree)):
         return None
     ast.increment_lineno(tree, first - 1)
     module = compile(ast.fix_missing_locations(_Rewrite().visit(tree)), code.co_filename, "exec")
@@ -124,6 +199,7 @@ def with_branches(function: Any) -> Callable[..., Any]:
     scope |= {
         "_is_symbol_": lambda value: isinstance(value, Symbol),
         "_branch_": _branch,
+        "_either_": _either,
         "_forgotten_": _Forgotten,
     }
     rewritten = type(function)(code, scope, function.__name__, function.__defaults__, closure)

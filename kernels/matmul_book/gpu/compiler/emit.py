@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from matmul_book.errors import UnsupportedInstruction
-from matmul_book.gpu.compiler.branches import with_branches
+from matmul_book.gpu.compiler.branches import loop, with_branches
 from matmul_book.gpu.compiler.refusal import Refusal
 from matmul_book.gpu.compiler.symbols import (
     F32,
@@ -46,6 +46,9 @@ class Emitter:
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return with_branches(function)(*args, **kwargs)
+
+    def loop(self, count: Symbol, body: Callable[[Any], Any], state: Any) -> Any:
+        return loop(count, body, state)
 
     def apply(self, function: Any, value: Any, dtype: DType) -> Symbol:
         return call_user_function(self.context, function, value, dtype)
