@@ -100,14 +100,14 @@ def test_long_fp8_sums_keep_their_small_terms(backend):
 
 
 CHOICES = [
-    Choice(64, 16),
+    Choice(64, 16, "ab"),
     Choice(64, 48, "b", alternate=True, splits=2, group=2, ahead=True),
     Choice(128, 112, "a"),
     Choice(128, 80, alternate=True, overlap=False, prefetch=False, promotion=128, narrow=False),
     Choice(192, 96, "b", evict_in=True),
     Choice(256, 16, splits=3),
     Choice(128, 80, swap=True, ahead=True, shift=False, evict_out=True),
-    Choice(64, 16, "b", swap=True, splits=2),
+    Choice(64, 24, "b", swap=True, splits=2),
 ]
 
 
@@ -134,18 +134,18 @@ def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkey
 def test_a_short_a_is_not_filled_out_with_zeros(choice, rows, backend, launches):
     a, b = operands(rows, 40, 72)
     assert_same(mb.matmul(a, b, version=choice, backend=backend), exact(a, b))
-    assert all(rows <= launch.args[-1].loaded_m < rows + 16 for launch in launches)
+    assert all(rows <= launch.args[2].stages.loaded[0] < rows + 16 for launch in launches)
 
 
 @on_both
 @pytest.mark.parametrize(
     ("choice", "k", "dtype", "deferred"),
     [
-        (Choice(64, 144), 200, "f2", 3),  # all of them, and the last is narrower
-        (Choice(64, 144), 70, "f2", 2),  # no more than there are steps to store them in
-        (Choice(256, 16, "b", swap=True), 136, "f2", 2),
-        (Choice(64, 80), 300, "i1", 3),
-        (Choice(64, 64, splits=2), 300, "f2", 2),
+        (Choice(64, 144), 200, "f2", 4),  # all that there are, of which a tile has 2
+        (Choice(64, 256), 60, "f2", 4),  # more than there are steps to store them in
+        (Choice(256, 16, "b", swap=True), 136, "f2", 3),
+        (Choice(64, 240), 300, "i1", 6),  # some leave at once
+        (Choice(64, 64, splits=2), 300, "f2", 6),
         (Choice(64, 144, late=False), 200, "f2", 0),
     ],
     ids=str,
@@ -157,6 +157,16 @@ def test_deferred_stores(choice, k, dtype, deferred, backend, launches, monkeypa
     got = mb.matmul(a, b, version=choice, backend=backend)
     assert_same(got, (f64(a) @ f64(b)).astype(got.dtype))
     assert backend == "gpu" or launches[0].args[-1].deferred_slices == deferred
+
+
+@on_both
+@pytest.mark.parametrize("swap", [False, True])
+def test_tiles_of_two_widths_update_c_in_place(swap, backend):
+    a, b = operands(*((168, 64) if swap else (64, 168)), 64, "f2", "CF")
+    c = integers(len(a), b.shape[1], "f2")
+    want = (f64(a) @ f64(b) + c).astype("f2")
+    api.compute(Request.of(a, b, out=c, c=c, beta=1), Choice(64, 48, swap=swap), backend)
+    assert_same(c, want)
 
 
 def few_multiprocessors(self):

@@ -12,12 +12,17 @@ from matmul_book.benchmark.results import SUITE_SHAPES
 from matmul_book.benchmark.studies.choices import UNSEEN
 from matmul_book.dispatch import plan, repacking
 from matmul_book.dispatch.request import Request
-from matmul_book.general import choosing
-from matmul_book.general.choosing import WORKSPACE_BYTES, candidates, choose, quickest, with_hints
+from matmul_book.general.choosing import (
+    MENU,
+    WORKSPACE_BYTES,
+    candidates,
+    choose,
+    choose_for_lengths,
+    rounded,
+)
 from matmul_book.general.cost import predict
-from matmul_book.general.screening import screen
-from matmul_book.general.tuning import Choice
-from matmul_book.general.work import Work, work_tiles_of
+from matmul_book.general.tuning import CLUSTERS, Choice
+from matmul_book.general.work import Work, config_of, work_tiles_of
 from matmul_book.layouts.hardware import HOPPER
 from matmul_book.simulator.workspace import Workspace
 
@@ -74,22 +79,61 @@ def any_work(seed):
     return Work(shape, count, dtype, orders, out_dtype, fused, card, straddling, reads_c, scaled)
 
 
-def test_screening_predicts_what_the_model_does_and_changes_no_pick():
-    for work in map(any_work, range(100)):
-        kind, every = (work.dtype, work.out_dtype, work.scaled), list(candidates(work))
-        menu = choosing._menu(*kind)
-        screened = screen(work, choosing._table(*kind), choosing._most_splits(work))
-        assert screened.choices(..., menu) == every, work
-        times = {(i, splits): time for i, splits, time, _ in zip(*screened, strict=True)}
-        want = [predict(work, choice) for choice in every]
-        np.testing.assert_allclose([times[key] for key in sorted(times)], want, rtol=1e-12)
-        assert choose(work) == with_hints(work, quickest(work, every)), work
+def test_the_pick_is_the_quickest_candidate_whatever_lengths_are_chosen_with_it():
+    for work in map(any_work, range(40)):
+        m, rest = rounded(work.shape[0]), work.shape[1:]
+        work, pick = replace(work, shape=(m, *rest)), choose(work)
+        least = min(predict(work, choice) for choice in candidates(work))
+        assert predict(work, pick) <= 1.007 * least, work
+        assert choose_for_lengths(work, [m + 800, m - 7, 3])[1] == pick, work
 
 
-def test_loads_are_hinted_only_to_keep_a_workspace_in_l2():
-    shapes = (512, 512, 32768), (256, 256, 8192), (16, 8192, 8192)
-    picks = [choose(Work.dense(shape)) for shape in shapes]
-    assert [(x.splits > 1, x.evict_in) for x in picks] == [(1, 1), (1, 0), (0, 0)]
+@pytest.mark.parametrize("seed", range(8))
+def test_every_layer_at_every_length_takes_a_kernel_from_one_short_menu(seed):
+    work = any_work(seed)
+    used = {
+        config_of(work, choice)
+        for sides in [(4096, 4096), (1024, 4096), (14336, 4096), (896, 4864), work.shape[1:]]
+        for choice in choose_for_lengths(replace(work, shape=(1, *sides)), range(1, 4097, 40))
+    }
+    assert used <= {config_of(work, choice) for choice in MENU}
+    assert len(MENU) + 1 <= 16  # with the kernel that adds up the splits
+
+
+@cuda.jit
+def report_tiles(scheduler, g_found):
+    block = cuda.blockIdx.x
+    for wave in range(scheduler.waves(block)):
+        tile = scheduler.work_tile(block, wave)
+        g_found[block, wave, 0], g_found[block, wave, 1] = tile.row, tile.col
+        g_found[block, wave, 2] = tile.width
+
+
+def tiles_by_block(shape, choice):
+    (launch,), _ = planned(shape, choice=choice)
+    found = np.zeros((launch.blocks, 8, 3), "i4")
+    mb.run(mb.Launch(report_tiles, launch.blocks, 1, (launch.args[2], found)), backend="simulator")
+    return found
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_row_of_tiles_covers_the_columns_once(seed):
+    rng = random.Random(seed)
+    (m, n), swap = (8 * rng.randrange(1, 300) for _ in "mn"), seed % 2 == 1
+    width = rng.randrange(128, 257, 8 if swap else 16)
+    choice = Choice(128, width, [*CLUSTERS][seed // 2], swap=swap, group=3, shift=False)
+    covered = np.zeros((24, 4000), int)
+    for row, col, wide in tiles_by_block((m, n, 64), choice).reshape(-1, 3):
+        assert wide <= width
+        covered[row // 128, col : col + wide] += 1
+    m, n = (n, m) if swap else (m, n)
+    assert (covered[: -(-m // 128), :n] == 1).all()
+
+
+def test_a_block_gets_a_wide_and_a_narrow_tile():
+    widths = tiles_by_block((1300, 4096, 64), Choice(128, 168, swap=True))[:, :2, 2]
+    assert {*widths.flat} == {160, 168}
+    assert widths.sum(1).max() == 328
 
 
 def test_k_is_cut_only_where_tiles_are_few():

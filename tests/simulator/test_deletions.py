@@ -8,16 +8,16 @@ import pytest
 
 import matmul_book as mb
 from matmul_book.checking.attention import check_attention
-from matmul_book.general import epilogue, hopper, loads, scheduler
+from matmul_book.general import epilogue, hopper, loads, mainloop, ring, scheduler, work
 from matmul_book.general.problem import Problem
-from matmul_book.general.tuning import Choice, KernelConfig
+from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work
 from matmul_book.ladder.editing import loader, sources_of, sources_with_parts, with_sources
 from support import BLACKWELL, HOPPER, assert_same, exact, operands, small
 
 ORDERING = re.compile(
     r"wait|fence|arrive|sync|commit|release|barrier_init|end_turn|"
-    r"(named|cluster)_barrier|share_barriers|drain|finish|free|dealloc"
+    r"(named|cluster)_barrier|share_barriers|ring.share|_show_to_tma|drain|finish|free|dealloc"
 )
 _RESULTS = "r_acc =", "r_scores =", "r_out ="
 VERSIONS = ["v0_tiled", *HOPPER]
@@ -178,17 +178,20 @@ FORMS = {
     "fp8": (Choice(64, 80), (64, 160, 384), mb.float8_e4m3fn),
 }
 SCALED = "scaled"  # the plain form, with a scale for each column
-TUNED = sources_with_parts(hopper, loads, epilogue, scheduler)
+WIDE = "wide"  # the deferred form, with one slice more than can wait
+TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
 # What only some forms issue. Calls that are not named here are deleted from every form.
 ONLY_IN = {
     r"^load_scales": [SCALED],
-    r"drain|share_barriers|cluster_barrier|arrive_at": ["clustered"],
-    r"ping_pong\.|go_ahead": ["ping-pong"],
+    r"^store_deferred:": [WIDE],
+    r"^kernel:ring.wait_until_free|share_barriers|cluster_barrier|arrive_at": ["clustered"],
+    r"^shared_barriers:fence": [],  # no copy signals ping-pong's barriers
+    r"ping_pong\.|go_ahead|^shared_barriers|^arrive:": ["ping-pong"],
     r"^_afresh": ["fp8"],
-    r"^clear_unloaded_rows": ["plain"],
-    r"^warpgroup_mma:": ["plain"],
-    r"^_sync:.*named_barrier|^release:|^arrive:": ["plain", "ping-pong", "deferred", "fp8"],
-    r"^kernel:(pipe.release#2|warpgroup_wait)": ["plain", "ping-pong", "clustered", "deferred"],
+    r"^clear_unloaded_rows|^warpgroup_mma:|^share:named_barrier": ["plain"],
+    r"^__init__": ["plain", "clustered"],
+    r"^_send|^_show_to_tma": ["plain", "deferred"],
+    r"^finish:|^_step:warpgroup_wait": ["plain", "ping-pong", "clustered", "deferred"],
 }
 
 
@@ -205,17 +208,18 @@ def tuned_deletions():
 
 @pytest.fixture
 def tuned(monkeypatch):
-    two = property(lambda _: 2)  # so that a few steps lap the ring
-    monkeypatch.setattr(KernelConfig, "stages", two)
+    monkeypatch.setattr(work, "MOST_STAGES", 2)  # so that a few steps lap the ring
+
+    others = {SCALED: FORMS["plain"], WIDE: (Choice(64, 224), (64, 448, 64), np.float16)}
 
     def make(form, sources):
-        choice, (m, n, k), dtype = FORMS["plain" if form == SCALED else form]
+        choice, (m, n, k), dtype = (FORMS | others)[form]
         (a, b), c = operands(m, n, k, dtype, "CF"), np.zeros((m, n), np.float32)
         ones = np.broadcast_to(np.ones(n, np.float32), (m, n)) if form == SCALED else None
         problem = Problem(a, b, c, scale_b=ones).merged()
         launch = loader(sources)(hopper.__name__).launch(problem, Work.of(problem, 1), choice)
-        assert (launch.args[-1].stages, launch.blocks) == (2, launch.cluster)
-        assert bool(launch.args[-1].deferred_slices) == (form == "deferred")
+        assert (launch.args[2].stages.count, launch.blocks) == (2, launch.cluster)
+        assert bool(launch.args[-1].deferred_slices) == (form in ("deferred", WIDE))
         return launch, c, a.astype(np.float32) @ b.astype(np.float32)
 
     return make
@@ -229,7 +233,7 @@ def test_each_deletion_from_the_default_kernel_is_diagnosed(tuned, form, module,
             mb.simulate(launch, seed=seed)
 
 
-@pytest.mark.parametrize("form", [*FORMS, SCALED])
+@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE])
 def test_the_default_kernel_raises_nothing(tuned, form):
     for seed in range(4):
         launch, got, want = tuned(form, TUNED)
@@ -240,7 +244,8 @@ def test_the_default_kernel_raises_nothing(tuned, form):
 def test_the_default_kernels_deletions_reach_what_is_new_in_it():
     deleted = {re.search(r"([\w]+)#", case.id)[1] for case in tuned_deletions()}
     assert deleted >= {
-        *("wait_for_previous_kernel", "wait_for_turn", "end_turn", "drain", "share_barriers"),
+        *("wait_for_previous_kernel", "wait_for_turn", "end_turn", "share_barriers"),
+        "wait_until_free",
         *("named_barrier", "wait_for_buffers", "finish_stores", "fence_proxy_async", "release"),
     }
 

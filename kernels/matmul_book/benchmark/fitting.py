@@ -4,7 +4,9 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import asdict, astuple
-from itertools import product
+from functools import partial
+from itertools import groupby, pairwise, product
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,20 +15,24 @@ from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.results import FOLDER, SUITE_SHAPES, Results, Rows, Shape
 from matmul_book.benchmark.studies.choices import UNSEEN, ranked
 from matmul_book.benchmark.studies.study import sweep
-from matmul_book.benchmark.timing import QUICK
-from matmul_book.general.cost import RATES, Rates, predict
+from matmul_book.benchmark.timing import Regime
+from matmul_book.general.cost import RATES, Rates, nanoseconds, predict
 from matmul_book.general.tuning import Choice
-from matmul_book.general.work import Work
+from matmul_book.general.work import Form, Partition, Work, config_of, partition_of
 from matmul_book.layouts.arithmetic import round_up
 
 TIMINGS = FOLDER / "cost_model.json"
+METHOD = {"burst": Regime(0.001, 0.005, 3)}
 _PULL = 0.25  # with less, the errors barely shrink and the picks among these timings get slower
 _ROUNDS = 20
-_BEST, _OTHERS = 8, 6  # choices timed on each problem
+_BEST, _OTHERS = 6, 4  # choices timed on each problem
+_FAIR = 1.5  # times the best prediction
+_LAYERS = 14  # for each range of M
+_LENGTHS = list(pairwise([1, 16, 64, 128, 256, 400, 700, 1200, 2048]))
 
 
 def problems() -> list[tuple[Shape, str]]:
-    """The suite, and seeded shapes of its kinds: square, ragged, short in K, skinny and deep."""
+    """The suite, seeded shapes (square, ragged, short in K, skinny and deep) and layers."""
     rng = random.Random(0)
 
     def side(least: int, most: int, unit: int) -> int:
@@ -43,19 +49,29 @@ def problems() -> list[tuple[Shape, str]]:
             (side(128, 768, 64), side(128, 1024, 64), side(8192, 32768, 1024)),
         ]
     seeded = [(shape, "CF"[(i + i // 6) % 2]) for i, shape in enumerate(shapes)]
+    for i, (shortest, longest) in enumerate(_LENGTHS * _LAYERS):
+        n, k = (side(1536, 8192, 256), side(1024, 28672, 256))[:: rng.choice([1, -1])]
+        seeded += [((side(shortest, longest, 1), n, k), "FFFFFFC"[i % 7])]
     return [*product(SUITE_SHAPES, "CF"), *(x for x in seeded if x[0] not in UNSEEN)]
 
 
+def to_time(work: Work) -> list[Choice]:
+    """The present model's best choices, and its best with other kernels and other clusters."""
+    best = ranked(work)
+    fair = [x for x in best if predict(work, x) < _FAIR * predict(work, best[0])]
+    timed = best[:_BEST]
+    for kind in partial(config_of, work), attrgetter("shares"):
+        of_each = {kind(x): x for x in reversed(fair)}.values()
+        timed += [x for x in fair if x in of_each and x not in timed][:_OTHERS]
+    return timed
+
+
 def time_problem(shape: Shape, b_order: str) -> Rows:
-    """The present model's best choices, and some poor ones, which show what DRAM costs."""
-    work = Work.dense(shape, b_order)
-    best, usual = ranked(work), asdict(Choice())
-    fair = [x for x in best[_BEST:] if predict(work, x) < 2.5 * predict(work, best[0])]
-    cases = []
-    for choice in best[:_BEST] + random.Random(0).sample(fair, min(_OTHERS, len(fair))):
+    usual, cases = asdict(Choice()), []
+    for choice in to_time(Work.dense(shape, b_order)):
         settings = {name: x for name, x in asdict(choice).items() if x != usual[name]}
         cases.append(Case(choice, shape, b_order, labels={"b_order": b_order, "choice": settings}))
-    return sweep(cases, QUICK)
+    return sweep(cases, METHOD)
 
 
 def timings_in(found: Results) -> list[tuple[Work, Choice, float]]:
@@ -93,9 +109,13 @@ def fit_rates(
     weights = np.exp(3 * (np.where(same, measured, np.inf).min(1) - measured))
     first = logs = np.log(astuple(start))
 
+    columns = [
+        _as_columns(work, [x[1] for x in some]) for work, some in groupby(timings, itemgetter(0))
+    ]
+
     def errors(logs: Any) -> Any:
         rates = Rates(*np.exp(logs))
-        raw = np.log([predict(work, choice, rates) for work, choice, _ in timings]) - measured
+        raw = np.log(np.concatenate([nanoseconds(*x, rates) for x in columns]) / 1e9) - measured
         shared = same @ (weights * raw) / (same @ weights)
         return np.concatenate([weights * (raw - 0.7 * shared), pull * (logs - first)])
 
@@ -105,3 +125,8 @@ def fit_rates(
         trust = (1 + (now / 0.02) ** 2) ** -0.25  # so that an outlier does not pull too hard
         logs = logs - np.clip(np.linalg.lstsq((slopes * trust).T, now * trust)[0], -0.5, 0.5) / 2
     return Rates(*(float(f"{rate:.3g}") for rate in np.exp(logs)))
+
+
+def _as_columns(work: Work, choices: list[Choice]) -> tuple[Work, Form, Partition]:
+    forms, cuts = (np.array([of(work, x) for x in choices]).T for of in (Form.of, partition_of))
+    return work, Form(*forms), Partition(*cuts)

@@ -5,7 +5,6 @@ from functools import partial
 
 from matmul_book.benchmark import bench, fitting, workers
 from matmul_book.benchmark.results import find_checkout, load, name_shape
-from matmul_book.benchmark.timing import QUICK
 from matmul_book.benchmark.workers import Task
 from matmul_book.dispatch import backends
 from matmul_book.general.cost import RATES
@@ -30,7 +29,7 @@ def fit(measure: bool = False) -> None:
             print(outcome.task.name, flush=True)
             rows += outcome.value
         studies = {"start": [asdict(RATES)], "timings": rows}
-        method = {name: asdict(regime) for name, regime in QUICK.items()}
+        method = {name: asdict(regime) for name, regime in fitting.METHOD.items()}
         replace(bench.blank_results(), method=method, studies=studies).save(path, replace=True)
     found = load(path)
     print(f"Fitted to {len(found.study('timings'))} timings on the {found.card}:")

@@ -1,112 +1,152 @@
-"""Picks the tuned kernel's settings for a product: the quickest by the cost model."""
+"""Picks the tuned kernel's settings for a product: the quickest by the cost model.
+
+It works on arrays, with a column for each candidate and a row for each length of A.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
-from matmul_book.general.cost import predict
-from matmul_book.general.screening import screen, tabulate
-from matmul_book.general.tuning import MOST_SPLITS, Choice, KernelConfig
-from matmul_book.general.work import Work, config_of, is_one_wave, work_tiles_of
-from matmul_book.layouts.dtypes import DType
+import numpy as np
+
+from matmul_book.general.cost import nanoseconds
+from matmul_book.general.tuning import CLUSTERS, MOST_SPLITS, Choice
+from matmul_book.general.work import (
+    Form,
+    Partition,
+    Work,
+    as_tiled,
+    blocks_at_once,
+    config_of,
+    partition_of,
+)
+from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import LINE_BYTES
 
 WORKSPACE_BYTES = 2**25  # the most that the partial sums of a split product may take
 _STAYS_IN_L2 = 2**25  # bytes
 _TIE = 0.006  # predictions this close are as good as equal
 
-# A short menu, since each tile that is ever chosen costs a compilation.
-_TILES = [
-    *product([64, 128], range(16, 257, 16)),
-    *product([192], [64, 96, 128, 192]),
-    *product([256], [128, 144, 160]),
+# The menu: every kernel that is ever chosen. Widths, clusters and splits are arguments.
+MENU = [
+    *(Choice(rows, 16, swap=swap) for rows in (64, 128, 192, 256) for swap in (False, True)),
+    *(Choice(128, 16, alternate=True, swap=swap) for swap in (False, True)),
+    *(
+        Choice(rows, 16, swap=swap, splits=2, evict_in=True)  # the hint keeps the sums in L2
+        for rows in (64, 128)
+        for swap in (False, True)
+    ),
 ]
-_PING_PONG_TILES = [*product([128], [64, 128, 144, 160, 176, 192])]
 
 
-@cache
-def _menu(dtype: DType, out_dtype: DType, scaled: bool) -> list[Choice]:
-    tiles = [(*tile, False) for tile in _TILES] + [(*tile, True) for tile in _PING_PONG_TILES]
-    choices = (
-        Choice(m, n, shares, alternate, swap, group=2048 // m)
-        for (m, n, alternate), shares, swap in product(tiles, ("", "a", "b"), (False, True))
-    )
-    configs = {choice: KernelConfig.of(choice, dtype, out_dtype) for choice in choices}
-    return [
-        choice
-        for choice, cfg in configs.items()
-        if not cfg.obstacle and (cfg.has_room_for_scales or not scaled)
-    ]
+class _Aim(NamedTuple):
+    """How a candidate gets its width and its splits. Each is a number, or a column of them."""
+
+    split: Any
+    widest: Any
+    grain: Any  # `tile_n` is rounded up to this
+    columns: Any  # at least this many times the fewest columns of tiles
+    halves: Any  # and then enough columns, or splits, to fill this many more half waves
 
 
-@cache
-def _table(dtype: DType, out_dtype: DType, scaled: bool) -> Any:
-    return tabulate(_menu(dtype, out_dtype, scaled), dtype, out_dtype, scaled)
+@lru_cache(maxsize=64)
+def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
+    """For products of this one's types, orders and epilogue."""
+    choices, rows = [], []
+    for kernel, shares in product(MENU, CLUSTERS):
+        choice = replace(kernel, shares=shares, group=2048 // kernel.tile_m)
+        form, widest = Form.of(kind, choice), config_of(kind, choice).widest
+        grains = [form.unit, 64] if form.by_rows or not form.swap else [form.unit]
+        aims = product((1, 2, 4), (0, 2)) if choice.splits > 1 else product([1], (-2, -1, 0, 2, 4))
+        for grain, aim in product(grains, aims):
+            if widest >= grain:
+                choices += [choice]
+                rows += [(*form, choice.splits > 1, widest // grain * grain, grain, *aim)]
+    columns, fields = np.array(rows).T.copy(), len(Form._fields)
+    return choices, Form(*columns[:fields]), _Aim(*columns[fields:])
 
 
-def _most_splits(work: Work) -> int:
-    m, n, k = work.shape
-    deepest = k * work.dtype.itemsize // (4 * LINE_BYTES)
-    return min(MOST_SPLITS, deepest, WORKSPACE_BYTES // (4 * work.count * m * (n + 63)))
+class Table(NamedTuple):
+    """All the candidates for some lengths of A. Each array has a row for each length."""
+
+    choices: list[Choice]  # but for `tile_n`, `splits` and the hints
+    form: Form
+    tile_n: Any
+    cut: Partition
+    valid: Any
+
+    @classmethod
+    def of(cls, work: Work, lengths: Sequence[int]) -> "Table":
+        kind = replace(work, shape=(1, 1, 1), count=1, multiprocessors=1, straddling=(0, 0))
+        (choices, form, aim), (_, n, k) = _candidates(kind), work.shape
+        lanes = blocks_at_once(work, form.down * form.across)
+        m = np.array(lengths)[:, None]
+        down, across = as_tiled(form, m, n)
+        rows = work.count * round_up(ceil_div(down, form.tile_m), form.down)
+        cols = round_up(ceil_div(across, aim.widest) * aim.columns, form.across)
+        room = (2 * ceil_div(rows * cols, lanes) + aim.halves) * lanes // 2  # for work tiles
+        deepest = min(MOST_SPLITS, k * work.dtype.itemsize // (4 * LINE_BYTES))
+        splits = np.minimum(deepest, WORKSPACE_BYTES // (4 * work.count * m * (n + 63)))
+        splits = np.maximum(1, np.minimum(splits, room // (rows * cols)) * aim.split)
+        cols = np.maximum(cols, room // (rows * form.across) * form.across * (1 - aim.split))
+        tile_n = round_up(ceil_div(across, cols), aim.grain)
+        valid = ((splits > 1) == aim.split) & (form.down * form.tile_m < 2 * down + 64)
+        valid &= form.tile_m < down + 64
+        return cls(choices, form, tile_n, Partition.of(work, form, m, tile_n, splits), valid)
+
+    def best(self, work: Work) -> Any:
+        """Each length's column. A tie goes to what fetches least, and so draws least power."""
+        form, cut = self.form, self.cut
+        times = np.where(self.valid, nanoseconds(work, form, cut).round(), np.inf)
+        near = times <= times.min(1, keepdims=True) * (1 + _TIE)
+        lines = cut.loaded_m / form.across + cut.loaded_n / form.down
+        fetched = np.where(near, lines * cut.rows * cut.cols, np.inf)
+        return np.where(fetched == fetched.min(1, keepdims=True), times, np.inf).argmin(1)
+
+    def choice(self, row: int, column: int) -> Choice:
+        tile_n, splits = int(self.tile_n[row, column]), int(self.cut.splits[row, column])
+        return replace(self.choices[column], tile_n=tile_n, splits=splits)
 
 
 def candidates(work: Work) -> Iterator[Choice]:
-    """The choices worth a prediction."""
-    m, most = work.shape[0], _most_splits(work)
-    for choice in _menu(work.dtype, work.out_dtype, work.scaled):
-        tiled, uneven = work.as_tiled(choice), choice.tile_n % 64 != 0
-        (rows, cols, _), ragged_lines = tiled.shape, tiled.orders[1] == "C" and choice.tile_n % 32
-        too_large = choice.tile_m >= 64 + rows or choice.tile_n >= 2 * cols + 16
-        crowded = choice.alternate and choice.tile_n >= work.crowded_columns
-        if too_large or crowded or (ragged_lines and choice.tile_n > 16):
-            continue
-        if choice.swap and m > choice.tile_n and not (uneven and work.orders == "CC"):
-            continue  # the same tile unswapped would do as well
-        yield choice
-        if choice.alternate:
-            continue  # K is split where a block gets about one tile, and ping-pong needs two
-        filling = (
-            waves * work.multiprocessors // work_tiles_of(work, choice) for waves in (1, 2, 3)
-        )
-        for splits in sorted({min(most, splits) for splits in filling}):
-            if splits > 1:
-                yield replace(choice, splits=splits)
+    """The choices worth a prediction: for each kernel and cluster, the widths that fill waves."""
+    table = Table.of(work, [rounded(work.shape[0])])
+    return iter(dict.fromkeys(table.choice(0, i) for i in np.flatnonzero(table.valid[0]).tolist()))
 
 
 @lru_cache(maxsize=4096)
 def choose(work: Work) -> Choice:
-    """The quickest of the `candidates`. Only those that pass a screening need a `predict`."""
-    kind = work.dtype, work.out_dtype, work.scaled
-    screened = screen(work, _table(*kind), _most_splits(work))
-    shortlist = screened.choices(screened.shortlist(_TIE), _menu(*kind))
-    return with_hints(work, quickest(work, shortlist))
+    """The quickest of the `candidates`."""
+    return choose_for_lengths(work, work.shape[:1])[0]
 
 
-def quickest(work: Work, choices: Sequence[Choice]) -> Choice:
-    """A tie goes to the one that fetches least, and so draws least power."""
-    if len(choices) == 1:
-        return choices[0]
-    times = {choice: predict(work, choice) for choice in choices}
-    limit = min(times.values()) * (1 + _TIE)
-    return min(
-        (choice for choice, time in times.items() if time <= limit),
-        key=lambda x: (sum(config_of(work, x).lines_fetched) / (x.tile_m * x.tile_n), times[x]),
-    )
+def choose_for_lengths(work: Work, lengths: Sequence[int]) -> list[Choice]:
+    """`choose`, with each of these in place of M."""
+    distinct = sorted(set(map(rounded, lengths)))
+    table, picks = Table.of(work, distinct), {}
+    for row, (m, column) in enumerate(zip(distinct, table.best(work), strict=True)):
+        picks[m] = with_hints(replace(work, shape=(m, *work.shape[1:])), table.choice(row, column))
+    return [picks[rounded(m)] for m in lengths]
+
+
+def rounded(m: int) -> int:
+    """The length that is chosen for in place of this one. Its tiles will be narrowed to fit."""
+    return round_up(m, 8 if m <= 256 else 32)
 
 
 def with_hints(work: Work, choice: Choice) -> Choice:
     """`choice`, with the settings that depend on what stays in L2."""
-    (m, n, k), size = work.as_tiled(choice).shape, work.dtype.itemsize
+    cut, k, size = partition_of(work, choice), work.shape[2], work.dtype.itemsize
     # A square wave of tiles reads least. If B stays in L2 anyway, a wide one writes longer rows.
-    flat = n <= m and n * k * size <= _STAYS_IN_L2 // 2
-    read = work.count * (m + n) * k * size
-    written = work.count * m * n * work.out_dtype.itemsize
+    flat = cut.n <= cut.m and cut.n * k * size <= _STAYS_IN_L2 // 2
+    # Tiles that share their left operand, and are no cluster, do best as neighbours.
+    narrow_pairs = choice.swap and choice.shares == "b" and cut.cols <= 12
+    written = work.count * cut.m * cut.n * work.out_dtype.itemsize
     return replace(
         choice,
-        group=choice.group // (1 + flat),
-        evict_in=choice.splits > 1 and read > _STAYS_IN_L2,  # keeps the partial sums in L2
+        group=1 if narrow_pairs else choice.group // (1 + flat),
         evict_out=choice.splits == 1 and written > _STAYS_IN_L2,
-        promotion=128 if is_one_wave(work, choice) or any(work.straddling) else 256,
+        promotion=128 if cut.waves == 1 or any(work.straddling) else 256,
     )

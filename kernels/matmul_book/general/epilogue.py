@@ -1,48 +1,70 @@
 """The tuned kernel's epilogue: V5's, with the fusion, for any tile and type, swapped or not."""
 
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.scales import StripScales, load_strip_scales
-from matmul_book.general.scheduler import WorkTile
+from matmul_book.general.scheduler import TileScheduler, WorkTile
 from matmul_book.general.tuning import KernelConfig
+from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
+from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts.batches import Batched, Patch
-from matmul_book.parts.epilogues import STAGING_BUFFERS, send_slice, wait_for_buffers, write_pairs
+from matmul_book.parts.epilogues import (
+    STAGING_BUFFERS,
+    finish_stores,
+    wait_for_buffers,
+    write_pairs,
+)
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.tiles import Tile, Tiles
-from matmul_book.parts.tma import TensorMap
-from matmul_book.parts.warpgroups import leads_warpgroup, thread_in_warpgroup
-from matmul_book.ptx.arithmetic import pack
-from matmul_book.ptx.memory import stmatrix, store
+from matmul_book.parts.tma import TensorMap, tma_store
+from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
+from matmul_book.ptx.arithmetic import pack, select
+from matmul_book.ptx.memory import fence_proxy_async, stmatrix, store
 from matmul_book.ptx.part import Part
+from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.threads import wait_for_previous_kernel
+from matmul_book.ptx.tma import commit_stores
 
-Corner = tuple[int, int, int]  # a strip's row, column and layer
+Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
+
+_PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
+
+
+class Strip(Part):
+    """Where a warpgroup's strip of a tile goes. With a `width` of 0, there is nothing to store."""
+
+    def __init__(self, row: int, col: int, width: int, layer: int) -> None:
+        self.row, self.col, self.width, self.layer = row, col, width, layer
 
 
 class DeferredStores(Part):
     """Rounded slices that wait in registers to leave during the next tile's mainloop."""
 
-    def __init__(self, slices: tuple[Any, ...], count: int, corner: Corner) -> None:
-        self.slices, self.count, self.corner = slices, count, corner
+    def __init__(self, slices: tuple[Slices, ...], strip: Strip) -> None:
+        self.slices, self.strip = slices, strip
 
 
 class Epilogue(Part):
-    """Results leave by TMA. A tile that is no multiple of a slice wide ends with a narrower one."""
+    """Results leave by TMA, a slice at a time. Where a tile ends inside one, it goes in pieces."""
 
     def __init__(self, problem: Problem, cfg: KernelConfig) -> None:
-        out, leftover = Batched.of(problem.out), cfg.tile_n % cfg.slice_n
-        options: Any = {"order": "F" if cfg.swap else "C", "evict": cfg.evict_out}
-        self.whole = TensorMap(out.matrices, (WGMMA_M, cfg.slice_n), **options)
-        self.last = TensorMap(out.matrices, (WGMMA_M, leftover), **options) if leftover else None
+        out, order = Batched.of(problem.out), "F" if cfg.swap else "C"
+        piece = cfg.unit if cfg.swap else _PIECE_BYTES // cfg.out_dtype.itemsize
+        self.whole = TensorMap(out.matrices, (WGMMA_M, cfg.slice_n), order=order)
+        self.pieces = TensorMap(out.matrices, (WGMMA_M, piece), order=order)
         self.layers, self.fusion, self.cfg = out.layers, problem.fusion(with_scales=False), cfg
         self.scales = problem.scales()
+
+    def maps(self) -> list[MapFields]:
+        return [self.whole.fields, self.pieces.fields]
 
     def load_scales(self, tile: WorkTile, warpgroup: int) -> StripScales:
         """Start loading the scales of this warpgroup's strip, if there are any."""
@@ -55,72 +77,134 @@ class Epilogue(Part):
     def store(
         self,
         tile: WorkTile,
+        last: bool,
         r_acc: Accumulator,
         r_scales: StripScales,
+        scheduler: TileScheduler,
         s_out: Tiles,
         warpgroup: int,
     ) -> DeferredStores:
-        """Start storing this warpgroup's strip, and return the slices that are deferred."""
-        cfg, top = self.cfg, self._top(tile, warpgroup)
-        # The bands can share their columns' scales if promotion has left registers free.
-        of_cols = cache(r_scales.of_cols) if cfg.promotes else r_scales.of_cols
-        corner, kept = (top, tile.col, self.layers.of(tile.split)), []
-        for i, (down, right, width) in enumerate(cfg.slices):
-            sums = r_acc.bands[down // WGMMA_M][right // 2 : (right + width) // 2]
-            patch = _as_patch(sums)
-            if self.scales is not None:
-                patch = self.scales.apply(patch, r_scales.of_rows(down), of_cols(right, width))
-            finished = _fused(self.fusion, tile.batch_index, top + down, tile.col + right, patch)
-            registers = _rounded(finished, cfg.out_dtype)
-            if i < len(cfg.slices) - cfg.deferred_slices:
-                self._send(i, registers, corner, s_out, warpgroup)
-            else:
-                kept += [registers]
-        return DeferredStores(tuple(kept), cfg.deferred_slices, corner)
+        """Start storing this warpgroup's strip, and return the slices that are deferred.
+
+        A block's `last` tile defers none.
+        """
+        cfg, kept = self.cfg, []
+        strip = Strip(self._top(tile, warpgroup), tile.col, tile.width, self.layers.of(tile.split))
+        finish_stores()  # the last tile's have had a whole mainloop
+        finish = partial(self._finish, tile, strip, r_acc, r_scales)
+        send = partial(self._send, strip, scheduler, s_out, warpgroup)
+        for right, width in cfg.slices[: cfg.deferred_slices]:
+            # A branch costs more than rounding columns that nobody wants, but less than GELU.
+            wanted = self.fusion.activation is None or right < strip.width
+            kept += [finish(right, width) if wanted else self._zeros(width)]
+        if last:
+            for i, slices in enumerate(kept):
+                if cfg.slices[i][0] < strip.width:
+                    send(i, slices)
+        for i, (right, width) in list(enumerate(cfg.slices))[cfg.deferred_slices :]:
+            if right < strip.width:
+                send(i, finish(right, width))
+        return DeferredStores(tuple(kept), strip)
 
     def nothing_deferred(self) -> DeferredStores:
-        """Registers of the same types as `store` returns, with a count of 0."""
-        cfg = self.cfg
-        zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
-        widths = [width for *_, width in cfg.slices[len(cfg.slices) - cfg.deferred_slices :]]
-        return DeferredStores(tuple((zero,) * cfg.slice_registers(x) for x in widths), 0, (0, 0, 0))
+        """Registers of the same types as `store` returns, for a strip of no width."""
+        slices = self.cfg.slices[: self.cfg.deferred_slices]
+        return DeferredStores(tuple(self._zeros(width) for _, width in slices), Strip(0, 0, 0, 0))
+
+    def turns(self, r_deferred: DeferredStores) -> int:
+        """How many of the deferred slices the last tile had."""
+        return min(ceil_div(r_deferred.strip.width, self.cfg.slice_n), len(r_deferred.slices))
 
     def store_deferred(
-        self, r_deferred: DeferredStores, step: int, s_out: Tiles, warpgroup: int
+        self,
+        r_deferred: DeferredStores,
+        turn: int,
+        scheduler: TileScheduler,
+        s_out: Tiles,
+        warpgroup: int,
     ) -> None:
         """Start storing the deferred slice of this number, if there is one."""
-        if r_deferred.slices:  # noqa: SIM102 (known at compile time)
-            if step < r_deferred.count:
-                for i, registers in enumerate(r_deferred.slices):
-                    if step == i:
-                        self._send(
-                            i - self.cfg.deferred_slices,
-                            registers,
-                            r_deferred.corner,
-                            s_out,
-                            warpgroup,
-                        )
-
-    def store_rest(self, r_deferred: DeferredStores, s_out: Tiles, warpgroup: int) -> None:
-        """Store the last tile's deferred slices, as no mainloop follows. Then `finish_stores`."""
-        for i, registers in enumerate(r_deferred.slices):
-            self._send(i - self.cfg.deferred_slices, registers, r_deferred.corner, s_out, warpgroup)
+        for i, slices in enumerate(r_deferred.slices):
+            if (turn == i) & (self.cfg.slices[i][0] < r_deferred.strip.width):
+                if i == 0 and len(r_deferred.slices) < len(self.cfg.slices):
+                    finish_stores()  # the tile's other slices may have had either buffer last
+                self._send(r_deferred.strip, scheduler, s_out, warpgroup, i, slices)
 
     def _top(self, tile: WorkTile, warpgroup: int) -> int:
         return tile.row + warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
 
-    def _send(self, i: int, registers: Any, corner: Corner, s_out: Tiles, warpgroup: int) -> None:
-        """A negative `i` counts from the strip's last slice."""
-        cfg, leader, i = self.cfg, leads_warpgroup(), i % len(self.cfg.slices)
-        (top, left, layer), (down, right, width) = corner, cfg.slices[i]
-        g_out = self.whole if width == cfg.slice_n else self.last
-        assert g_out is not None
-        if i == 0 or i >= STAGING_BUFFERS:
-            wait_for_buffers(leader, STAGING_BUFFERS - 1 if i else 0)
-        buffer = s_out[warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS]
-        s_slice = Tile(buffer.address, g_out.layout)
-        _write(s_slice, registers)
-        send_slice(g_out, top + down, left + right, s_slice, leader, layer)
+    def _zeros(self, width: int) -> Slices:
+        cfg = self.cfg
+        zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
+        return ((zero,) * cfg.slice_registers(width),) * cfg.bands
+
+    def _finish(
+        self,
+        tile: WorkTile,
+        strip: Strip,
+        r_acc: Accumulator,
+        r_scales: StripScales,
+        right: int,
+        width: int,
+    ) -> Slices:
+        """Scale, fuse and round the slices whose first column is `right`."""
+        # The bands can share their columns' scales if promotion has left registers free.
+        of_cols = cache(r_scales.of_cols) if self.cfg.promotes else r_scales.of_cols
+        done = []
+        for band, sums in enumerate(r_acc.bands):
+            patch, down = _as_patch(sums[right // 2 : (right + width) // 2]), band * WGMMA_M
+            if self.scales is not None:
+                patch = self.scales.apply(patch, r_scales.of_rows(down), of_cols(right, width))
+            finished = _fused(self.fusion, tile, strip.row + down, right, patch)
+            done += [_rounded(finished, self.cfg.out_dtype)]
+        return tuple(done)
+
+    def _send(
+        self,
+        strip: Strip,
+        scheduler: TileScheduler,
+        s_out: Tiles,
+        warpgroup: int,
+        i: int,
+        slices: Slices,
+    ) -> None:
+        cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]
+        layout = self.whole.layout
+        for band, registers in enumerate(slices):
+            address = s_out[warpgroup * STAGING_BUFFERS + (i * cfg.bands + band) % 2].address
+            wait_for_buffers(leader, STAGING_BUFFERS - 1)
+            corner = strip.row + band * WGMMA_M, strip.col + right
+            if width == cfg.slice_n and right + width <= strip.width:
+                _write(Tile(address, layout), registers)
+                _show_to_tma()
+                if leader & (scheduler.evicts != 0):
+                    tma_store(self.whole.evicting(), *corner, Tile(address, layout), strip.layer)
+                elif leader:
+                    tma_store(self.whole, *corner, Tile(address, layout), strip.layer)
+            else:
+                self._send_pieces(address, width, registers, corner, strip.width - right, strip)
+            if leader:
+                commit_stores()
+
+    def _send_pieces(
+        self, address: int, width: int, registers: Any, corner: Any, wanted: int, strip: Strip
+    ) -> None:
+        """Store the first `wanted` columns of a slice that is `width` wide."""
+        piece, (row, col) = self.pieces.layout, corner
+        layout = TileLayout.of((WGMMA_M, width), piece.dtype, piece.order, piece.swizzle)
+        _write(Tile(address, layout), registers)
+        _show_to_tma()
+        if leads_warpgroup():
+            for right in range(0, width, piece.shape[1]):
+                start = address + layout.unswizzled_offset(0, right)
+                s_piece = Tile(start, replace(layout, shape=piece.shape))
+                if right < wanted:
+                    tma_store(self.pieces, row, col + right, s_piece, strip.layer)
+
+
+def _show_to_tma() -> None:
+    fence_proxy_async()  # each thread shows its own writes
+    sync_warpgroup()  # the slice is whole
 
 
 def _as_patch(registers: Any) -> Patch:
@@ -129,12 +213,15 @@ def _as_patch(registers: Any) -> Patch:
     return [registers[i] for i in upper], [registers[i + 2] for i in upper]
 
 
-def _fused(fusion: Fusion, batch_index: int, row: int, col: int, patch: Patch) -> tuple[Any, ...]:
+def _fused(fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch) -> tuple[Any, ...]:
     """Apply `fusion` to a slice, and put its registers back in their order."""
     my_row, my_col = accumulator_position(thread_in_warpgroup(), 0)
     registers = range(2 * len(patch[0]))
-    cols = [col + my_col + accumulator_position(0, i)[1] for i in registers if i % 4 < 2]
-    done = fusion.apply(batch_index, (row + my_row, row + my_row + 8), cols, patch)
+    inside = [right + accumulator_position(0, i)[1] for i in registers if i % 4 < 2]
+    cols = [tile.col + my_col + x for x in inside]
+    if fusion.c is not None:  # past the tile's edge, another block may be writing it
+        cols = [select(x < tile.width, col, MAX_INDEX) for x, col in zip(inside, cols, strict=True)]
+    done = fusion.apply(tile.batch_index, (row + my_row, row + my_row + 8), cols, patch)
     return tuple(done[i // 2 % 2][i // 4 * 2 + i % 2] for i in registers)
 
 

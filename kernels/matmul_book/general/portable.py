@@ -121,7 +121,7 @@ def _is_plain(dtype: DType, tf32: bool, arch: Architecture) -> bool:
 
 
 @cache
-def _tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, ...]:
+def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, ...]:
     """Those that fit the card, largest first."""
     plain, size = _is_plain(dtype, tf32, arch), dtype.itemsize
 
@@ -145,7 +145,7 @@ def choose_tiling(problem: Problem, arch: Architecture, multiprocessors: int) ->
         tiles = ceil_div(problem.count * math.prod(cfg.tiles(problem.shape)), multiprocessors)
         return tiles * (cfg.tile_m * cfg.tile_n + _LOAD_COST * (cfg.tile_m + cfg.tile_n))
 
-    return min(_tilings(problem.a.dtype, problem.tf32, arch), key=work)
+    return min(tilings(problem.a.dtype, problem.tf32, arch), key=work)
 
 
 def launch(

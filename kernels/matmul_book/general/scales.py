@@ -54,7 +54,7 @@ def load_strip_scales(
     thread = thread_in_warpgroup()
     my_row, my_col = top + accumulator_position(thread, 0)[0], left + thread % WARP * 2
     rows = [my_row + down + i for down in range(0, cfg.strip, WGMMA_M) for i in (0, 8)]
-    cols = [my_col + right + i for right in range(0, cfg.tile_n, _SPAN) for i in (0, 1)]
+    cols = [my_col + right + i for right in range(0, cfg.widest, _SPAN) for i in (0, 1)]
     if scales.b is not None and scales.b.matrices.broadcast_sides[1]:
         cols = cols[:1]
     return StripScales(scales.of_rows(batch_index, rows), scales.of_cols(batch_index, cols))

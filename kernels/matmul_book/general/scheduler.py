@@ -1,16 +1,19 @@
 """The tile scheduler: which block computes what, and in which order."""
 
-import math
+from functools import lru_cache
 
-from matmul_book.general.problem import Problem
-from matmul_book.general.tuning import Choice, KernelConfig
+from matmul_book.general.ring import Stages, divided
+from matmul_book.general.tuning import CLUSTERS, Choice, KernelConfig
+from matmul_book.general.work import Partition, Work
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
-from matmul_book.layouts.hardware import HOPPER
+from matmul_book.layouts.dtypes import INT32
+from matmul_book.layouts.hardware import HOPPER, LINE_BYTES
 from matmul_book.parts.barriers import shared_barriers
 from matmul_book.parts.raster import Divisor, Raster, fast_divmod
 from matmul_book.parts.warpgroups import leads_warpgroup
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.part import Part
+from matmul_book.ptx.wgmma import pin
 
 
 class WorkTile(Part):
@@ -28,12 +31,20 @@ class WorkTile(Part):
         place: tuple[int, int],
         row: int,
         col: int,
+        width: int,
         k: int,
         stride: int,
         steps: int,
     ) -> None:
         self.split, self.batch_index, self.place = split, batch_index, place
-        self.row, self.col, self.k, self.stride, self.steps = row, col, k, stride, steps
+        self.row, self.col, self.width = row, col, width
+        self.k, self.stride, self.steps = k, stride, steps
+
+    def pinned(self) -> "WorkTile":
+        """The same. The compiler may not put off computing what a consumer uses of it."""
+        used = self.split, self.batch_index, self.row, self.col, self.width, self.steps
+        split, batch_index, row, col, width, steps = pin(used, INT32)
+        return WorkTile(split, batch_index, self.place, row, col, width, self.k, self.stride, steps)
 
 
 class PrefetchShares(Part):
@@ -45,51 +56,58 @@ class PrefetchShares(Part):
     def of(self, place: int) -> tuple[int, int]:
         """The first step, and the one after the last, for the cluster at this place."""
         first = fast_divmod(place, self.clusters)[1] * self.each
-        return first, _least(first + self.each, self.steps)
+        return first, min(first + self.each, self.steps)
 
 
 class TileScheduler(Part):
-    """Deals `work_tiles` out to `clusters` clusters, a wave at a time. Make it on the host."""
+    """Deals `work_tiles` out to `clusters` clusters, a wave at a time. Make it on the host.
 
-    def __init__(
-        self, problem: Problem, choice: Choice, multiprocessors: int, cfg: KernelConfig
-    ) -> None:
-        (m, n, k), (down, across) = problem.shape, cfg.cluster_shape
-        rows, cols = ceil_div(m, down * cfg.tile_m), ceil_div(n, across * cfg.tile_n)
-        self.raster = Raster(rows, cols, ceil_div(choice.group, down))
-        self.tiles, self.splits = Divisor(rows * cols), Divisor(choice.splits)
-        self.work_tiles = problem.count * choice.splits * rows * cols
-        self.steps, self.longer_splits = divmod(ceil_div(k, cfg.tile_k), choice.splits)
-        waves = ceil_div(self.work_tiles, max(1, multiprocessors // cfg.cluster))
+    It holds every number that the length of A changes, but for the arrays' own shapes.
+    """
+
+    def __init__(self, work: Work, choice: Choice, cut: Partition, cfg: KernelConfig) -> None:
+        down, across = CLUSTERS[choice.shares]
+        rows, cols = cut.rows // down, cut.cols // across
+        self.raster = _raster(rows, cols, ceil_div(choice.group, down))
+        self.tiles, self.splits = _divisor(rows * cols), _divisor(cut.splits)
+        self.work_tiles = cut.work_tiles // (down * across)
+        self.steps, self.longer_splits = divmod(ceil_div(work.shape[2], cfg.tile_k), cut.splits)
         # The fewest clusters that need no more waves: more would only draw power.
-        self.clusters = Divisor(ceil_div(self.work_tiles, waves))
-        # An edge tile that is shifted inwards overlaps its neighbour, and both write the same bits
+        self.clusters = _divisor(ceil_div(self.work_tiles, cut.waves))
+        self.cols, self.unit, self.width, self.narrower = cols, cut.unit, cut.width, cut.narrower
+        # A bottom tile that is shifted up overlaps its neighbour, and both write the same bits
         # there. That is safe unless they read c, which may be the very memory that they write.
-        shifts = choice.shift and problem.c is None
-        self.last_row = (
-            _last_corner(m, cfg.tile_m, problem.orders[0] == "F") if shifts else MAX_INDEX
-        )
-        self.last_col = (
-            _last_corner(n, cfg.tile_n, problem.orders[1] == "C") if shifts else MAX_INDEX
-        )
+        shifts = choice.shift and not (work.reads_c and cut.splits == 1)
+        by_columns = work.orders[1] == "C" if cfg.swap else work.orders[0] == "F"
+        self.last_row = _last_corner(cut.m, cfg.tile_m, by_columns) if shifts else MAX_INDEX
+        self.stages = Stages(cut.stages, (cut.loaded_m, cut.loaded_n), (across, down))
+        self.evicts = int(choice.evict_out)
         # Prefetch half a ring: about what DRAM can deliver while the previous kernel finishes.
-        early = min(self.steps, HOPPER.shared_bytes // 2 // cfg.step_bytes) * choice.early
-        tall = self.raster.height.value
+        half = HOPPER.shared_bytes // 2 // ((cut.loaded_m + cut.loaded_n) * LINE_BYTES)
+        early, tall = min(self.steps, half) * choice.early, self.raster.height.value
         wide = min(cols, ceil_div(self.clusters.value, tall))
-        self.early_a, self.early_b = PrefetchShares(early, wide), PrefetchShares(early, tall)
+        self.early_a, self.early_b = _shares(early, wide), _shares(early, tall)
         self.cfg = cfg
 
+    @property
+    def blocks(self) -> int:
+        return self.clusters.value * self.stages.blocks
+
     def work_tile(self, block: int, wave: int) -> WorkTile:
-        cfg, (down, across) = self.cfg, self.cfg.cluster_shape
-        cluster, rank = divmod(block, cfg.cluster)
+        cfg, (across, down), cluster = self.cfg, self.stages.sharers, self._cluster(block)
+        in_row, in_column = self.stages.places(block & self.stages.blocks - 1)
         split, tile = fast_divmod(cluster + wave * self.clusters.value, self.tiles)
         batch_index, of_product = fast_divmod(split, self.splits)
         row, col = place = self.raster.tile(tile)
-        row = _least((row * down + rank % down) * cfg.tile_m, self.last_row)
-        col = _least((col * across + rank % across) * cfg.tile_n, self.last_col)
+        # Every other group is walked backwards, so that a block gets wide and narrow tiles in turn.
+        col = select(fast_divmod(tile, self.raster.tiles_in_group)[0] & 1, self.cols - 1 - col, col)
+        row = min((row * down + in_column) * cfg.tile_m, self.last_row)
+        col = col * across + in_row
+        left = col * self.width + max(col - self.narrower, 0) * self.unit
+        width = self.width + select(col < self.narrower, 0, self.unit)
         steps = self.steps + (of_product < self.longer_splits)
         k, stride = of_product * cfg.tile_k, self.splits.value * cfg.tile_k
-        return WorkTile(split, batch_index, place, row, col, k, stride, steps)
+        return WorkTile(split, batch_index, place, row, left, width, k, stride, steps)
 
     def early_steps(self, first: WorkTile) -> tuple[tuple[int, int], tuple[int, int]]:
         """Which of its first tiles of B, and of A, a block asks L2 for in advance."""
@@ -98,16 +116,19 @@ class TileScheduler(Part):
 
     def waves(self, block: int) -> int:
         """How many work tiles a block has."""
-        return fast_divmod(self.work_tiles - 1 - block // self.cfg.cluster, self.clusters)[0] + 1
+        return fast_divmod(self.work_tiles - 1 - self._cluster(block), self.clusters)[0] + 1
+
+    def _cluster(self, block: int) -> int:
+        return divided(block, self.stages.blocks)
+
+
+# Parts never change, so the host can use one again.
+_divisor, _raster, _shares = map(lru_cache(maxsize=4096), (Divisor, Raster, PrefetchShares))
 
 
 def _last_corner(size: int, tile: int, along_lines: bool) -> int:
-    """Where the last tile starts. Along an operand's lines, on a cache line if it can be."""
-    return round_up(max(0, size - tile), math.gcd(tile, 64) if along_lines else 8)
-
-
-def _least(x: int, y: int) -> int:
-    return select(x < y, x, y)
+    """Where the last tile starts. Along an operand's lines, that is on a cache line."""
+    return round_up(max(0, size - tile), 64 if along_lines else 8)
 
 
 class PingPong(Part):

@@ -1,10 +1,10 @@
 """The settings of the tuned Hopper kernel, and all that follows from them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
-from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
-from matmul_book.layouts.dtypes import FLOAT8S, DType, accumulator_dtype
+from matmul_book.layouts.arithmetic import ceil_div, whole_number
+from matmul_book.layouts.dtypes import FLOAT8S, INT32, DType, accumulator_dtype
 from matmul_book.layouts.hardware import (
     HOPPER,
     LINE_BYTES,
@@ -16,9 +16,11 @@ from matmul_book.layouts.hardware import (
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.parts.epilogues import STAGING_BUFFERS
 
+# For each value of `shares`, a cluster's tiles: down, and across.
+CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
 MOST_SPLITS = 32
-_BARRIER_BYTES = 512
-_MOST_STAGES = 16
+MOST_STAGES = 16
+TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
 _LOOP_REGISTERS = 24  # those of WORKING_REGISTERS that the mainloop needs
 
 
@@ -28,13 +30,14 @@ class Choice:
 
     Attributes:
         tile_m: Rows of a tile: 64, 128, 192 or 256.
-        tile_n: Columns of a tile: a multiple of 16, up to 256.
+        tile_n: The most columns of a tile: a multiple of 16, or of 8 with `swap`, up to 256. It
+            sets how many tiles lie side by side, and those share the columns as evenly as they can.
         shares: "b" for clusters of two tiles, one above the other, that share B by multicast;
-            "a" for two side by side; "" for no clusters.
+            "a" for two side by side; "" for no clusters. "aa", "bb" and "ab" are clusters of four.
         alternate: Ping-pong: two consumers take whole tiles in turn, so one stores while the other
             multiplies.
         swap: Compute the transpose, B.T @ A.T. A tile's rows are then B's columns, and its
-            columns are A's rows, of which it can have any multiple of 16.
+            columns are A's rows, of which it can have any multiple of 8.
         splits: K is cut into this many pieces, and a second kernel adds up their products.
         group: Rows of tiles in a group of the raster.
         prefetch: Fetch the tensor maps before they are needed.
@@ -44,9 +47,9 @@ class Choice:
         promotion: How many bytes L2 fetches at a time from DRAM: 256 or 128.
         ahead: An experiment that the model never picks: ask L2 for B's tiles a whole ring before
             they are loaded.
-        shift: Move a tile that would hang over an edge back inside, and load no rows past A's
+        shift: Move a tile that would hang over the bottom back inside, and load no rows past A's
             last: TMA is slow to fill with zeros.
-        narrow: Count the ring's steps in 32 bits. False, an experiment, uses Numba's usual 64.
+        narrow: Step round the ring with a comparison. False, an experiment, divides.
         early: Ask L2 for the first steps' tiles while the kernel before is finishing.
         late: Deferred stores: keep a tile's results in spare registers, as far as there are any,
             and store them during the next tile.
@@ -73,13 +76,14 @@ class Choice:
     def __post_init__(self) -> None:
         for name in "tile_m", "tile_n", "splits", "group":
             whole_number(name, getattr(self, name))
-        if self.tile_m % WGMMA_M or self.tile_n % 16 or max(self.tile_m, self.tile_n) > 256:
+        unit = 8 if self.swap else 16
+        if self.tile_m % WGMMA_M or self.tile_n % unit or max(self.tile_m, self.tile_n) > 256:
             raise ValueError(
-                "a tile has a multiple of 64 rows and of 16 columns, and at most 256 of each, so "
-                f"it cannot be {self.tile_m}×{self.tile_n}"
+                f"a tile has a multiple of 64 rows and of {unit} columns, and at most 256 of each, "
+                f"so it cannot be {self.tile_m}×{self.tile_n}"
             )
-        if self.shares not in ("", "a", "b"):
-            raise ValueError(f"shares must be '', 'a' or 'b', not {self.shares!r}")
+        if self.shares not in CLUSTERS:
+            raise ValueError(f"shares must be one of {list(CLUSTERS)}, not {self.shares!r}")
         if self.splits > MOST_SPLITS:
             raise ValueError(f"K can be cut into at most {MOST_SPLITS} pieces, not {self.splits}")
 
@@ -98,40 +102,16 @@ class KernelConfig:
     """The kernel's compile-time constants. The rest of a `Choice` only sets arguments."""
 
     tile_m: int
-    tile_n: int
-    shares: str
+    widest: int  # the columns of the accumulator, of which a tile may use fewer
     alternate: bool
     swap: bool
     prefetch: bool
     evict_in: bool
-    evict_out: bool
     ahead: bool
     narrow: bool
-    loaded_m: int  # rows of A's tile that TMA fills
     dtype: DType
     out_dtype: DType
-    deferred_slices: int = 0  # how many of `slices`, the last ones, leave during the next tile
-
-    @classmethod
-    def of(
-        cls,
-        choice: Choice,
-        dtype: DType,
-        out_dtype: DType,
-        rows: int | None = None,
-        deferred_slices: int = 0,
-    ) -> "KernelConfig":
-        """`rows` is how many the left operand has, if it is row-major."""
-        short = choice.shift and not choice.alternate and choice.shares != "a"
-        loaded_m = min(choice.tile_m, round_up(rows, 16)) if rows and short else choice.tile_m
-        shared = {f.name: getattr(choice, f.name) for f in fields(cls) if hasattr(choice, f.name)}
-        return cls(
-            **shared,
-            loaded_m=loaded_m,
-            dtype=dtype,
-            out_dtype=out_dtype,
-            deferred_slices=deferred_slices,
-        )
+    deferred_slices: int = 0  # how many of `slices`, the first ones, leave during the next tile
 
     @property
     def tile_k(self) -> int:
@@ -142,6 +122,11 @@ class KernelConfig:
         return accumulator_dtype(self.dtype)
 
     @property
+    def unit(self) -> int:
+        """Every tile's width is a multiple of this. wgmma and `stmatrix` each have their say."""
+        return 8 if self.swap and self.sums != INT32 else 16
+
+    @property
     def promotes(self) -> bool:
         """Whether the threads add each step's product: tensor cores lose bits of fp8 sums."""
         return self.dtype in FLOAT8S
@@ -150,15 +135,6 @@ class KernelConfig:
     def lag(self) -> int:
         """How many products a consumer leaves running while it fetches the next stage."""
         return 0 if self.promotes else 1
-
-    @property
-    def cluster_shape(self) -> tuple[int, int]:
-        """In tiles."""
-        return 1 + (self.shares == "b"), 1 + (self.shares == "a")
-
-    @property
-    def cluster(self) -> int:
-        return 2 if self.shares else 1
 
     @property
     def consumers_per_tile(self) -> int:
@@ -173,6 +149,10 @@ class KernelConfig:
         return self.tile_m // self.consumers_per_tile
 
     @property
+    def bands(self) -> int:
+        return self.strip // WGMMA_M
+
+    @property
     def threads(self) -> int:
         return WARPGROUP * (self.consumers + 1)
 
@@ -184,43 +164,30 @@ class KernelConfig:
     def consumer_registers(self) -> int:
         return registers_for_consumers(self.consumers, self.producer_registers)
 
-    @property
-    def step_bytes(self) -> int:
-        return (self.loaded_m + self.tile_n) * LINE_BYTES
-
-    @property
-    def lines_fetched(self) -> tuple[float, float]:
-        """Of A and of B, by one block in one step."""
-        down, across = self.cluster_shape
-        return self.loaded_m / across, self.tile_n / down
-
-    def _stages(self, slice_line_bytes: int) -> int:
-        staging = self.consumers * STAGING_BUFFERS * WGMMA_M * slice_line_bytes
-        room = HOPPER.shared_bytes - _BARRIER_BYTES - staging
-        return min(_MOST_STAGES, room // ((self.tile_m + self.tile_n) * LINE_BYTES))
-
     @cached_property
     def slice_n(self) -> int:
         """Columns in a slice of the result: a cache line, or half if that buys a fourth stage."""
-        halved = self._stages(LINE_BYTES) < 4 <= self._stages(LINE_BYTES // 2)
-        return min(self.tile_n, LINE_BYTES // (1 + halved) // self.out_dtype.itemsize)
+        stage, staging = (self.tile_m + self.widest) * LINE_BYTES, self._staging(LINE_BYTES)
+        halved = 4 * stage + staging // 2 <= TILE_BYTES < 4 * stage + staging
+        return LINE_BYTES // (1 + halved) // self.out_dtype.itemsize
 
-    @cached_property
-    def stages(self) -> int:
-        return self._stages(self.slice_n * self.out_dtype.itemsize)
+    def _staging(self, line_bytes: int) -> int:
+        return self.slice_buffers * WGMMA_M * line_bytes
 
     @property
     def slice_buffers(self) -> int:
         return STAGING_BUFFERS * self.consumers
 
+    @property
+    def ring_bytes(self) -> int:
+        """What the staging buffers leave."""
+        return TILE_BYTES - self._staging(self.slice_n * self.out_dtype.itemsize)
+
     @cached_property
-    def slices(self) -> list[tuple[int, int, int]]:
-        """The (row, column, width) of each slice of a strip, in the order in which they leave."""
-        return [
-            (row, col, min(self.slice_n, self.tile_n - col))
-            for row in range(0, self.strip, WGMMA_M)
-            for col in range(0, self.tile_n, self.slice_n)
-        ]
+    def slices(self) -> list[tuple[int, int]]:
+        """Each slice's first column and width, at which every band has one of its own."""
+        starts = range(0, self.widest, self.slice_n)
+        return [(col, min(self.slice_n, self.widest - col)) for col in starts]
 
     def slice_registers(self, width: int) -> int:
         """A thread's, for a slice that has been rounded."""
@@ -230,7 +197,7 @@ class KernelConfig:
         """How many slices fit beside the next tile's sums. Ping-pong hides its stores already."""
         spare = self.consumer_registers - self._sum_registers - _LOOP_REGISTERS
         spare -= self._scale_registers * scaled
-        fit = spare // self.slice_registers(self.slice_n)
+        fit = spare // (self.bands * self.slice_registers(self.slice_n))
         return 0 if self.alternate or self.promotes else max(0, min(fit, len(self.slices)))
 
     @property
@@ -241,20 +208,20 @@ class KernelConfig:
     @property
     def _scale_registers(self) -> int:
         """Two for each band's rows, and two for every 64 columns."""
-        return 2 * (self.strip // WGMMA_M + ceil_div(self.tile_n, 64))
+        return 2 * (self.bands + ceil_div(self.widest, 64))
 
     @property
     def _sum_registers(self) -> int:
-        return self.tile_n // 2 * (self.strip // WGMMA_M + self.promotes)
+        return self.widest // 2 * (self.bands + self.promotes)
 
     @property
     def obstacle(self) -> str | None:
         """Why the hardware cannot run this, if it cannot."""
         needed = self._sum_registers + WORKING_REGISTERS
-        one_band = self.tile_n // 2 + WORKING_REGISTERS
+        one_band = self.widest // 2 + WORKING_REGISTERS
         if needed > self.consumer_registers or one_band > registers_at_launch(self.threads):
             return (
-                f"a {self.tile_m}×{self.tile_n} tile of {self.dtype} products needs {needed} "
+                f"a {self.tile_m}×{self.widest} tile of {self.dtype} products needs {needed} "
                 f"registers a thread, and each consumer can have {self.consumer_registers}"
             )
         return None

@@ -1,17 +1,20 @@
 """A batch of products as the cost model sees it, and how a `Choice` cuts it up."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from matmul_book.general.problem import Problem
-from matmul_book.general.tuning import Choice, KernelConfig
-from matmul_book.layouts.arithmetic import ceil_div, whole_number
+from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, Choice, KernelConfig
+from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
 from matmul_book.layouts.dtypes import BFLOAT16, DType, accumulator_dtype
 from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, LINE_BYTES
+from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import row_pitch
+
+_COMPILED_IN = [x.name for x in fields(KernelConfig) if hasattr(Choice, x.name)]
+_WIDEST = {64: 256, 128: 256, 192: 192, 256: 160}  # columns, for a tile of this many rows
 
 
 @dataclass(frozen=True)
@@ -58,58 +61,152 @@ class Work:
         a, b = (straddle_of(2 * length) for length in (k, n if b_order == "C" else k))
         return cls((m, n, k), orders="C" + b_order, straddling=(a, b), **others)
 
-    @property
-    def crowded_columns(self) -> int:
-        """A ping-pong tile this wide would spill in the epilogue."""
-        return 512 if not self.fused else 176 if self.scaled else 192
-
-    def as_tiled(self, choice: Choice) -> "Work":
-        """The product that the kernel tiles: this one, or its transpose."""
-        return _transposed(self) if choice.swap else self
-
-
-@lru_cache(maxsize=16)
-def _transposed(work: Work) -> Work:
-    (m, n, k), orders = work.shape, work.orders[::-1].translate(str.maketrans("CF", "FC"))
-    return replace(work, shape=(n, m, k), orders=orders, straddling=work.straddling[::-1])
-
-
-def tiles_of(work: Work, choice: Choice) -> tuple[int, int]:
-    """Rows and columns of tiles, in whole clusters."""
-    (m, n, _), (down, across) = work.as_tiled(choice).shape, _config(work, choice).cluster_shape
-    return down * ceil_div(m, down * choice.tile_m), across * ceil_div(n, across * choice.tile_n)
-
-
-def work_tiles_of(work: Work, choice: Choice) -> int:
-    """A work tile is one tile of one product, over one split of K."""
-    return work.count * choice.splits * math.prod(tiles_of(work, choice))
-
-
-def is_one_wave(work: Work, choice: Choice) -> bool:
-    """Whether no block gets a second work tile."""
-    return work_tiles_of(work, choice) <= max(work.multiprocessors, _config(work, choice).cluster)
-
-
-def config_of(work: Work, choice: Choice) -> KernelConfig:
-    """With as many slices deferred as fit: one leaves in each of the next tile's first steps."""
-    cfg = _config(work, choice)
-    if is_one_wave(work, choice) or not choice.late or (work.reads_c and choice.splits == 1):
-        return cfg  # reading c would take the spare registers
-    steps = ceil_div(work.shape[2], cfg.tile_k) // choice.splits
-    room = cfg.room_to_defer(work.scaled and choice.splits == 1)
-    return _config(work, choice, min(room, steps))
-
-
-def _config(work: Work, choice: Choice, deferred_slices: int = 0) -> KernelConfig:
-    tiled = work.as_tiled(choice)
-    rows = min(tiled.shape[0], choice.tile_m) if tiled.orders[0] == "C" else None
-    out_dtype = work.out_dtype if choice.splits == 1 else accumulator_dtype(work.dtype)
-    return _cached_config(choice, work.dtype, out_dtype, rows, deferred_slices)
-
-
-_cached_config = lru_cache(maxsize=4096)(KernelConfig.of)
-
 
 def straddle_of(pitch: int) -> int:
     """0 if lines this many bytes apart all start on a cache line, 1 if on a sector, or else 2."""
     return (pitch % LINE_BYTES != 0) + (pitch % 32 != 0)
+
+
+def config_of(work: Work, choice: Choice) -> KernelConfig:
+    """The kernel that runs a choice. No shape changes it, so a few kernels serve them all."""
+    whole = choice.splits == 1  # or else the epilogue is the second kernel's
+    return _config(
+        tuple(getattr(choice, name) for name in _COMPILED_IN),
+        choice.tile_n,
+        choice.late,
+        work.dtype,
+        work.out_dtype if whole else accumulator_dtype(work.dtype),
+        work.fused and whole,
+        work.reads_c and whole,
+        work.scaled and whole,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _config(
+    settings: tuple[Any, ...],
+    tile_n: int,
+    late: bool,
+    dtype: DType,
+    out_dtype: DType,
+    fused: bool,
+    reads_c: bool,
+    scaled: bool,
+) -> KernelConfig:
+    shared = dict(zip(_COMPILED_IN, settings, strict=True))
+    widest = _WIDEST[shared["tile_m"]]
+    if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
+        widest = 192 - 16 * fused * (1 + scaled)
+    while True:
+        cfg = KernelConfig(**shared, widest=widest, dtype=dtype, out_dtype=out_dtype)
+        if widest == 16 or not (cfg.obstacle or (scaled and not cfg.has_room_for_scales)):
+            break
+        widest -= 16
+    cfg = replace(cfg, widest=max(widest, round_up(tile_n, 16)))
+    defers = late and not reads_c  # reading c would take the spare registers
+    return replace(cfg, deferred_slices=cfg.room_to_defer(scaled) * defers)
+
+
+class Form(NamedTuple):
+    """What no shape changes about a choice. Each is a number, or a column of them."""
+
+    tile_m: Any
+    swap: Any
+    alternate: Any
+    down: Any  # a cluster's tiles
+    across: Any
+    unit: Any  # of the tiles' widths
+    by_rows: Any  # whether the lines of the right-hand operand run along the tile's rows
+    may_be_short: Any  # whether it loads no rows past the left-hand operand's last
+    ring_bytes: Any
+    deferred_columns: Any
+
+    @classmethod
+    def of(cls, work: Work, choice: Choice) -> "Form":
+        cfg, orders = config_of(work, choice), tiled_orders(work.orders, choice.swap)
+        return cls(
+            cfg.tile_m,
+            int(cfg.swap),
+            int(cfg.alternate),
+            *CLUSTERS[choice.shares],
+            cfg.unit,
+            int(orders[1] == "C"),
+            int(
+                choice.shift and not cfg.alternate and "a" not in choice.shares and orders[0] == "C"
+            ),
+            cfg.ring_bytes,
+            cfg.deferred_slices * cfg.slice_n,
+        )
+
+
+def tiled_orders(orders: str, swap: bool) -> str:
+    """Those of the kernel's two operands, which with a swap are `B.T` and `A.T`."""
+    return orders[::-1].translate(str.maketrans("CF", "FC")) if swap else orders
+
+
+class Partition(NamedTuple):
+    """A product, or with a swap its transpose, cut into tiles. Each is a number, or an array."""
+
+    m: Any
+    n: Any
+    rows: Any  # of tiles, in whole clusters
+    cols: Any
+    unit: Any
+    width: Any  # of the first `narrower` columns of tiles; the rest have a `unit` more
+    narrower: Any
+    loaded_m: Any  # the rows and columns that TMA fills in a stage
+    loaded_n: Any
+    stages: Any
+    splits: Any
+    work_tiles: Any  # a work tile is one tile of one product, over one split of K
+    waves: Any
+
+    @classmethod
+    def of(cls, work: Work, form: Form, m: Any, tile_n: Any, splits: Any) -> "Partition":
+        """For `work` with M of `m`. Any of the arguments' numbers may be arrays."""
+        m, n = as_tiled(form, m, work.shape[1])
+        rows = round_up(ceil_div(m, form.tile_m), form.down)
+        cols = round_up(ceil_div(n, tile_n), form.across)
+        # Where a tile's edge cuts across lines, it keeps to cache lines as well as `tile_n` does.
+        aligned = (form.by_rows | (1 - form.swap)) * least(tile_n & -tile_n, 64)
+        unit = most(form.unit, aligned)
+        units, wider = divmod(most(ceil_div(n, unit), cols), cols)
+        widest = (units + (wider > 0)) * unit
+        loaded_m = form.tile_m - form.may_be_short * most(0, form.tile_m - round_up(m, 16))
+        loaded_n = round_up(widest, most(8 * form.down, 64 * form.by_rows))
+        work_tiles, cluster = work.count * splits * rows * cols, form.down * form.across
+        waves = ceil_div(work_tiles, blocks_at_once(work, cluster))
+        stages = least(MOST_STAGES, form.ring_bytes // ((form.tile_m + loaded_n) * LINE_BYTES))
+        widths = unit, units * unit, cols - wider
+        return cls(m, n, rows, cols, *widths, loaded_m, loaded_n, stages, splits, work_tiles, waves)
+
+
+def blocks_at_once(work: Work, cluster: Any) -> Any:
+    """A cluster lies inside one of the card's groups of multiprocessors, which fours fit badly."""
+    usable = work.multiprocessors - work.multiprocessors // 11 * (cluster > 2)
+    return most(1, usable // cluster) * cluster
+
+
+def as_tiled(form: Form, of_a: Any, of_b: Any) -> tuple[Any, Any]:
+    """Something of A's and the same of B's, in the kernel's order."""
+    change = (of_b - of_a) * form.swap
+    return of_a + change, of_b - change
+
+
+def least(x: Any, y: Any) -> Any:
+    """`min`, for numbers and for arrays."""
+    return x - (x - y) * (x > y)
+
+
+def most(x: Any, y: Any) -> Any:
+    return x + (y - x) * (y > x)
+
+
+def partition_of(work: Work, choice: Choice) -> Partition:
+    form = Form.of(work, choice)
+    tile_n = round_up(choice.tile_n, form.unit)
+    return Partition.of(work, form, work.shape[0], tile_n, choice.splits)
+
+
+def work_tiles_of(work: Work, choice: Choice) -> int:
+    return int(partition_of(work, choice).work_tiles)

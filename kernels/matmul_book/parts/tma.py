@@ -61,9 +61,16 @@ class TensorMap(Part):
 
     def of_layer(self, layer: int) -> "TensorMap":
         """A stack's map, whose copies all go to this layer. Call it in a kernel."""
-        chosen = object.__new__(type(self))
-        vars(chosen).update(vars(self), layer=layer)
-        return chosen
+        return self._with(layer=layer)
+
+    def evicting(self) -> "TensorMap":
+        """A stack's map, as if made with `evict=True`. Call it in a kernel."""
+        return self._with(hint="evict_first")
+
+    def _with(self, **changes: Any) -> "TensorMap":
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        return changed
 
 
 def _share(layout: TileLayout, blocks: int) -> tuple[int, int]:

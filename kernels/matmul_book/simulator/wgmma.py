@@ -33,18 +33,28 @@ class _Product:
 
 
 class Promise:
-    """A warpgroup's registers, while a wgmma owns them. Each thread sees its own."""
+    """A warpgroup's registers, while a wgmma owns them. Each thread sees its own.
 
-    __slots__ = ("product",)
+    `others` may be put after them, and taken off again. That only names registers, and reads none.
+    """
 
-    def __init__(self, product: _Product) -> None:
-        self.product = product
+    __slots__ = ("others", "product")
+
+    def __init__(self, product: _Product, others: tuple[Any, ...] = ()) -> None:
+        self.product, self.others = product, others
 
     def __len__(self) -> int:
-        return int(self.product.values.shape[1])
+        return int(self.product.values.shape[1]) + len(self.others)
+
+    def __add__(self, others: tuple[Any, ...]) -> "Promise":
+        return Promise(self.product, self.others + others)
 
     def __getitem__(self, register: Any) -> Any:
-        thread = running()
+        thread, owned = running(), len(self) - len(self.others)
+        if isinstance(register, slice) and register == slice(owned):
+            return Promise(self.product)
+        if isinstance(register, slice) and register == slice(owned, None):
+            return self.others
         if thread.block.checks and not self.product.waited_for:
             thread.block.fail(
                 Race,
@@ -57,7 +67,7 @@ class Promise:
         ]
 
     def settled(self, row: int) -> Any:
-        return tuple(self.product.values[row]) if self.product.waited_for else self
+        return (*self.product.values[row], *self.others) if self.product.waited_for else self
 
 
 @dataclass(eq=False)

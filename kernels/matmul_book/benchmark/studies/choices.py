@@ -43,6 +43,7 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("prefetch all along", _SKINNY, Choice(64, 64), {"ahead": True}),
     ("tiles in turns", _SHORT, Choice(128, 192), {"alternate": True}),
     ("late stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
+    ("clusters of four", (1028, 1280, 7168), Choice(128, 88, "a", swap=True), {"shares": "aa"}),
     ("clusters", (8192, 8192, 8192), Choice(), {"shares": "b"}),
     (
         "short tiles that share B",
@@ -57,7 +58,7 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("L2 hint on stores", _SHORT, Choice(128, 192, alternate=True), {"evict_out": True}),
     ("L2 hint on loads", _DEEP, Choice(128, 128, "a", splits=8), {"evict_in": True}),
     ("128-byte fetches", _SKINNY, Choice(64, 16, swap=True), {"promotion": 128}),
-    ("32-bit counters", _SMALL, Choice(128, 64, narrow=False), {"narrow": True}),
+    ("no division", _SMALL, Choice(128, 64, narrow=False), {"narrow": True}),
 )
 
 _TIME, _CYCLES = "gpu__time_duration.sum", "sm__cycles_elapsed.max"

@@ -1,0 +1,79 @@
+"""The tuned kernel's mainloop, for a tile whose width is known only when it runs.
+
+A wgmma's width is a part of its name. So the kernel has a copy of the loop for every width.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from matmul_book.general.loads import Loads
+from matmul_book.general.ring import Position, Ring
+from matmul_book.layouts.tiles import TileLayout
+from matmul_book.parts.mma import (
+    Accumulator,
+    warpgroup_mma,
+    warpgroup_mma_promoted,
+    warpgroup_wait,
+    zero_accumulator,
+)
+from matmul_book.parts.tiles import Tile
+from matmul_book.ptx.part import Part, repeat
+
+State = tuple[Accumulator, Position, int]  # the last is the stage whose product is still running
+
+_NO_STAGE = -1
+
+
+class Mainloop(Part):
+    """One consumer's. Of `loads`, it keeps only the tiles' layouts."""
+
+    def __init__(self, loads: Loads, ring: Ring, warpgroup: int) -> None:
+        a, b = (operand.layout for operand in loads.operands)
+        self.a, self.b = a, TileLayout.of(b.shape[::-1], b.dtype, "F" if b.order == "C" else "C")
+        self.ring, self.strip = ring, warpgroup % ring.cfg.consumers_per_tile
+
+    def start(self, at: Position) -> State:
+        cfg = self.ring.cfg
+        return zero_accumulator(cfg.strip, cfg.widest, cfg.sums), at, _NO_STAGE
+
+    def run(self, state: State, steps: int, width: int) -> State:
+        """Add one or more steps to the first `width` columns. The last is left running."""
+        cfg = self.ring.cfg
+        widths = range(cfg.unit, cfg.widest + 1, cfg.unit)
+        return self._search(widths, width, lambda n: self._run(state, steps, n))
+
+    def finish(self, state: State) -> tuple[Accumulator, Position]:
+        r_acc, at, held = state
+        if self.ring.cfg.lag:
+            r_acc = warpgroup_wait(r_acc)
+            self.ring.release(held)
+        return r_acc, at
+
+    def _search(self, widths: range, width: int, run: Any) -> Any:
+        """`run(width)`, with the width as a constant. It is found by halving."""
+        narrow, wide = widths[: len(widths) // 2], widths[len(widths) // 2 :]
+        if not narrow:
+            return run(wide[0])
+        search = self._search
+        return search(narrow, width, run) if width < wide[0] else search(wide, width, run)
+
+    def _run(self, state: State, steps: int, n: int) -> State:
+        r_acc, at, held = state
+        r_used = Accumulator(tuple(band[: n // 2] for band in r_acc.bands), r_acc.dtype)
+        r_used, at, held = repeat(steps, self._step, (r_used, at, held))
+        bands = (new + old[n // 2 :] for new, old in zip(r_used.bands, r_acc.bands, strict=True))
+        return Accumulator(tuple(bands), r_acc.dtype), at, held
+
+    def _step(self, state: State) -> State:
+        (r_acc, at, held), ring, cfg = state, self.ring, self.ring.cfg
+        a, b = ring.tiles(at[0])
+        s_a = Tile(a, self.a).strip(self.strip, cfg.strip)
+        s_b = Tile(b, replace(self.b, shape=(cfg.tile_k, r_acc.shape[1])))
+        ring.wait(at)
+        if cfg.promotes:
+            r_acc, held = warpgroup_mma_promoted(r_acc, s_a, s_b), at[0]
+        else:
+            r_acc = warpgroup_wait(warpgroup_mma(r_acc, s_a, s_b), pending=1)
+        if held != _NO_STAGE:
+            ring.release(held)
+        return r_acc, ring.next(at), at[0]

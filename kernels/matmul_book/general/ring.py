@@ -1,0 +1,121 @@
+"""The tuned kernel's ring: V6's, with its stages and its cluster as arguments."""
+
+import numpy as np
+
+from matmul_book.general.tuning import MOST_STAGES, KernelConfig
+from matmul_book.layouts.hardware import LINE_BYTES
+from matmul_book.parts.barriers import Barrier, Barriers
+from matmul_book.parts.clusters import share_barriers
+from matmul_book.parts.warpgroups import leads_warp, thread_in_warpgroup, warp_index
+from matmul_book.ptx.arithmetic import select
+from matmul_book.ptx.cluster import mbarrier_arrive_at
+from matmul_book.ptx.mbarrier import MBARRIER_BYTES, fence_mbarrier_init, mbarrier_init
+from matmul_book.ptx.memory import allocate_shared
+from matmul_book.ptx.part import Part
+from matmul_book.ptx.threads import named_barrier, wait_for_previous_kernel
+
+Position = tuple[int, int, int]  # a step's stage, the parity of its lap, and its number
+
+_ALIGNMENT = 8 * LINE_BYTES  # of a tile
+
+
+class Stages(Part):
+    """How the ring is cut up, and how it is filled. Make it on the host.
+
+    `loaded` is the rows of A's tile and the columns of B's that TMA fills. `sharers` is, for each
+    of the two, how many blocks fetch a share of it: 1, 2 or 4.
+    """
+
+    def __init__(self, count: int, loaded: tuple[int, int], sharers: tuple[int, int]) -> None:
+        self.count, self.loaded, self.sharers = count, loaded, sharers
+        self.blocks = sharers[0] * sharers[1]  # in a cluster
+
+    def places(self, rank: int) -> tuple[int, int]:
+        """A block's number among those that share its A, and among those that share its B."""
+        down = self.sharers[1]
+        return divided(rank, down), rank & down - 1
+
+    def masks(self, rank: int) -> tuple[int, int]:
+        """For A and for B, a bit for each block that shares it with the one of this rank."""
+        (in_row, in_column), down = self.places(rank), self.sharers[1]
+        row = select(down == 1, (1 << self.blocks) - 1, 0b101 << in_column)
+        return row, (1 << down) - 1 << in_row * down
+
+
+def divided(count: int, blocks: int) -> int:
+    """`count // blocks`, for 1, 2 or 4 blocks."""
+    return count >> blocks // 2
+
+
+class Ring(Part):
+    """The stages and their barriers.
+
+    With its length an argument, `step % stages` would be slow. So each role keeps a `Position`.
+    """
+
+    def __init__(self, stages: Stages, cfg: KernelConfig) -> None:
+        self.address = allocate_shared(cfg.ring_bytes, 1, _ALIGNMENT, cfg.dtype)
+        first = allocate_shared(MBARRIER_BYTES, 2 * MOST_STAGES, MBARRIER_BYTES, np.dtype("u8"))
+        self.full = Barriers(first, MOST_STAGES)
+        self.empty = Barriers(first + MOST_STAGES * MBARRIER_BYTES, MOST_STAGES)
+        # The start-up is seldom hidden, so eight warps share this job. Lanes would take turns.
+        warp, each = warp_index(), MOST_STAGES // 4
+        if leads_warp() & (warp < 8):
+            arrivals = select(warp < 4, 1, stages.blocks * cfg.consumers_per_tile)
+            for i in range(each):
+                mbarrier_init(first + (warp * each + i) * MBARRIER_BYTES, arrivals)
+            fence_mbarrier_init()
+        self.stages, self.cfg = stages, cfg
+        self.stage_bytes = (cfg.tile_m + stages.loaded[1]) // 8 * _ALIGNMENT
+
+    def share(self) -> None:
+        """Wait until the mbarriers of every block of the cluster exist. All threads call it."""
+        if self.stages.blocks > 1:
+            share_barriers()
+        else:
+            named_barrier(0, self.cfg.threads)
+
+    def start(self) -> Position:
+        return 0, 0, 0
+
+    def next(self, at: Position) -> Position:
+        stage, parity, step = at
+        if not self.cfg.narrow:
+            return self.after(at, 1)
+        laps = stage + 1 == self.stages.count
+        return select(laps, 0, stage + 1), parity ^ select(laps, 1, 0), step + 1
+
+    def after(self, at: Position, steps: int) -> Position:
+        laps, stage = divmod(at[0] + steps, self.stages.count)
+        return stage, at[1] ^ laps % 2, at[2] + steps
+
+    def tiles(self, stage: int) -> tuple[int, int]:
+        """Where a stage's tiles of A and B start."""
+        a = self.address + stage * self.stage_bytes
+        return a, a + self.cfg.tile_m * LINE_BYTES
+
+    def acquire(self, at: Position) -> Barrier:
+        """Producer: wait until the stage is free. Returns the barrier for its loads to signal."""
+        self.wait_until_free(at)
+        if at[2] == 0:
+            # As late as can be. But for the scales, the consumers touch global memory only after
+            # a load has landed, and so need no wait of their own.
+            wait_for_previous_kernel()
+        self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * LINE_BYTES)
+        return self.full[at[0]]
+
+    def wait_until_free(self, at: Position) -> None:
+        self.empty[at[0]].wait(at[1] ^ 1)  # the lap before; on lap 0 this returns at once
+
+    def steps_to_drain(self) -> int:
+        """A producer stays for one more lap if it has peers, whose releases are still to come."""
+        return self.stages.count * (self.stages.blocks > 1)
+
+    def wait(self, at: Position) -> None:
+        """Consumer: wait until this step's tiles have landed."""
+        self.full[at[0]].wait(at[1])
+
+    def release(self, stage: int) -> None:
+        """Consumer: tell every block that this warpgroup has finished with this step's tiles."""
+        if thread_in_warpgroup() < self.stages.blocks:  # one thread for each block
+            mbarrier_arrive_at(self.empty[stage].address, thread_in_warpgroup(), "cta")
