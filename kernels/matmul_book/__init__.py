@@ -5,7 +5,7 @@ import ml_dtypes
 from matmul_book import _moved
 from matmul_book.benchmark.bench import timeit
 from matmul_book.checking import check
-from matmul_book.dispatch.api import gemm, matmul
+from matmul_book.dispatch.api import gemm, matmul, precompile
 from matmul_book.dispatch.attention import attention
 from matmul_book.dispatch.backends import where
 from matmul_book.dispatch.padding import padded
@@ -53,6 +53,7 @@ __all__ = [
     "gemm",
     "matmul",
     "padded",
+    "precompile",
     "run",
     "simulate",
     "timeit",

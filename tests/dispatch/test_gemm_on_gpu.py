@@ -2,15 +2,19 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import matmul_book as mb
 from dispatch.test_gemm import CHOICES, awkward_case
-from matmul_book.dispatch import api
+from matmul_book.dispatch import api, replay
 from matmul_book.dispatch.request import Request
-from matmul_book.general.tuning import Choice
+from matmul_book.general.choosing import MENU
+from matmul_book.general.tuning import CLUSTERS, Choice
+from matmul_book.general.work import Work, config_of
+from matmul_book.gpu.libraries import numpy_dtype
 from matmul_book.layouts.strides import address_of
 
 pytestmark = pytest.mark.gpu
@@ -72,6 +76,47 @@ def test_each_setting_over_many_waves(torch, choice):
     assert torch.equal(c, expected)
     for _ in range(2):  # with no c, some results are stored late
         assert torch.equal(mb.matmul(a, b, version=choice), want(a, b))
+
+
+@pytest.mark.parametrize("kernel", MENU, ids=str)
+@pytest.mark.parametrize(("name", "by_rows"), [("half", 0), ("half", 1), ("float8_e4m3fn", 0)])
+def test_every_width_of_every_kernel_on_the_menu(torch, kernel, name, by_rows):
+    work, dtype = Work((1, 1, 1), dtype=numpy_dtype(getattr(torch, name))), getattr(torch, name)
+    cfg = config_of(work, kernel)
+    for i, width in enumerate(range(cfg.unit, cfg.widest + 1, cfg.unit)):
+        m, n = (9 * width - 8, 4000)[:: 1 if kernel.swap else -1]
+        a, b = bits(torch, m, 272, dtype=dtype), bits(torch, n, 272, dtype=dtype).T
+        b = b.contiguous() if by_rows else b
+        choice = replace(kernel, tile_n=width, shares=[*CLUSTERS][i % 6])
+        assert torch.equal(mb.matmul(a, b, version=choice).double(), a.double() @ b.double()), width
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_new_length_gives_the_bits_that_planning_would(torch, fused):
+    x, weight = (torch.randn(rows, 4096, device="cuda").bfloat16() for rows in (1400, 1024))
+    scales = torch.rand(1400, 1, device="cuda")
+
+    def layer(m):
+        options = {"bias": x[0, :1024], "scale_a": scales[:m], "alpha": m} if fused else {}
+        return mb.gemm(x[:m], weight.T, **options)
+
+    lengths = 5, 3, 40, 129, 300, 1400
+    with ThreadPoolExecutor(1) as fresh_thread:
+        filled = [layer(lengths[0]), *fresh_thread.map(layer, lengths[1:])]
+    for m, got in zip(lengths, filled, strict=True):
+        replay.forget()
+        assert torch.equal(layer(m), got)
+        assert fused or mb.check(got, x[:m], weight.T).worst <= 1
+
+
+def test_precompile_forks_beside_a_live_context(torch):
+    a, b = bits(torch, 300, 256, dtype=torch.float32), bits(torch, 256, 512, dtype=torch.float32)
+    assert mb.precompile(a, b, activation=abs_of) == 3  # two tilings, and a copy of B
+    assert torch.equal(mb.gemm(a, b, activation=abs_of), want(a, b))
+
+
+def abs_of(x):
+    return abs(x)
 
 
 @pytest.mark.parametrize("seed", range(70))

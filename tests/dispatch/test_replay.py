@@ -1,10 +1,13 @@
 """The host's fast path, with a driver that only notes what it is asked to launch."""
 
 import contextlib
+import ctypes
 import gc
 import itertools
+import re
 import weakref
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +27,7 @@ class Fake:
     shape: tuple
     address: int
     dtype: str = "f2"
+    strides: tuple = ()
 
 
 class Library:
@@ -31,14 +35,14 @@ class Library:
     free = None
 
     def view(self, name, x):
-        strides = np.empty(x.shape, x.dtype).strides
+        strides = x.strides or np.empty(x.shape, x.dtype).strides
         return DeviceArray(x.address, x.shape, strides, np.dtype(x.dtype), Owner(x))
 
     def pointer(self, x):
         return x.address
 
     def signature(self, x):
-        return x.shape
+        return x.shape, self.view("", x).strides, x.dtype
 
     def maker(self, like, shape, dtype):
         return lambda like: Fake(shape, next(self.free), dtype)
@@ -49,23 +53,53 @@ class Library:
     device = stream = note_write = lambda self, x: 0
 
 
+class Map(ctypes.c_uint64):
+    """A tensor map's address, and the `rest` of it."""
+
+
 @pytest.fixture
-def call(monkeypatch):
+def call(really_call, monkeypatch):
+    """The same, with an empty stand-in for each kernel, since compiling takes seconds."""
+    from matmul_book.gpu.compiler import compile as compiling
+
+    report = SimpleNamespace(ptx="", shared_bytes=0)
+    monkeypatch.setattr(compiling, "_load_or_compile", lambda _: compiling.Compiled("", 0, report))
+    monkeypatch.setattr(compiling, "_latest", {})
+    monkeypatch.setattr(compiling, "_by_values", {})
+    return really_call
+
+
+@pytest.fixture
+def really_call(monkeypatch):
     """Runs gemm, with new memory from `free` on. Returns its launches, and if it was planned."""
     from matmul_book.gpu import driver, launch
 
     library, launches, plans, compute = Library(), [], [], api.compute
+    maps = weakref.WeakValueDictionary()
 
     def start(prepared, stream):
-        words = [getattr(word, "value", word) for word in prepared.parameters]
-        launches.append((prepared.sides, words))
+        """Reads the parameters as the driver would, through their table."""
+        first, *_ = kinds = prepared.parameters
+        kinds = first.parameters if isinstance(first, launch.Prepared) else kinds
+        words = [
+            type(x).from_address(at).value for x, at in zip(kinds, prepared.table, strict=True)
+        ]
+        words += [maps[at].rest for at in prepared.table if at in maps]
+        launches.append(((prepared.function, prepared.sides, prepared.cluster), words))
+
+    def encode(encoding):
+        made = Map(encoding[2])
+        made.rest, maps[ctypes.addressof(made)] = repr([*encoding[:2], *encoding[3:]]), made
+        return made
 
     monkeypatch.setitem(libraries._BY_CLASS, Fake, library)
     monkeypatch.setattr(replay, "_known", {})
+    monkeypatch.setattr(replay, "_layers", {})
     monkeypatch.setattr(backends, "find_gpu", lambda _: Gpu(0, "H100", HOPPER, 132, 50 << 20))
     monkeypatch.setattr(driver, "using", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(driver, "encode", lambda x: driver.ctypes.c_uint64(x.lines.pointer))
-    monkeypatch.setattr(launch, "_loaded", lambda *_: None)
+    monkeypatch.setattr(driver, "encode", lambda fields: encode(driver.encoding(fields)))
+    monkeypatch.setattr(driver, "encode_on", lambda _, encoding: encode(encoding))
+    monkeypatch.setattr(launch, "_loaded", lambda compiled, _: compiled)
     monkeypatch.setattr(launch.Prepared, "start", start)
     monkeypatch.setattr(api, "compute", lambda *x, **y: plans.append(1) or compute(*x, **y))
 
@@ -168,7 +202,7 @@ def test_address_0_is_refused_after_a_call_just_like_it(call):
         call(9, x, Fake((64, 64), 0))
 
 
-def test_workspaces_are_freed_before_a_call_that_compiles_returns(call, monkeypatch):
+def test_workspaces_are_freed_before_a_call_that_compiles_returns(really_call, monkeypatch):
     """A graph that has captured an allocation, and not its free, can be launched only once."""
     alive, taken = weakref.WeakSet(), []
 
@@ -181,7 +215,7 @@ def test_workspaces_are_freed_before_a_call_that_compiles_returns(call, monkeypa
     a, b = Fake((65, 17), 1 << 32), Fake((17, 33), 2 << 32)
     gc.disable()
     try:
-        call(9, a, b, activation=lambda x: x + 1)
+        really_call(9, a, b, activation=lambda x: x + 1)
         assert (len(taken), len(alive)) == (3, 0)
     finally:
         gc.enable()
@@ -198,3 +232,90 @@ def test_attention_replays_as_it_would_plan(call):
     assert launches(5, scale=0.5) != replayed != before
     replay.forget()
     assert launches(5) == replayed
+
+
+def layer(leading, n=1024, k=8192, fused=False, base=1):
+    """A call's arguments. The weight is stored (N, K)."""
+    places = itertools.count(base << 40, 1 << 36)
+    arguments = {"a": Fake((*leading, k), next(places))}
+    arguments["b"] = Fake((k, n), next(places), strides=(2, 2 * k))
+    if fused:
+        c, bias, scale = (Fake(x, next(places)) for x in [(*leading, n), (n,), (*leading, 1)])
+        arguments |= {
+            "c": c,
+            "out": c,
+            "bias": bias,
+            "scale_a": scale,
+            "alpha": base + 1,
+            "beta": 3,
+        }
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("lengths", "fused"),
+    [([(7,), (2,), (61,), (64,), (65,), (2041,)], False), ([(2, 3), (3, 2), (5, 1)], True)],
+)
+def test_a_new_length_is_not_planned_and_launches_just_what_planning_would(lengths, fused, call):
+    call(9, **layer(lengths[0], fused=fused))
+    filled = [call(9, **layer(x, fused=fused, base=2)) for x in lengths[1:]]
+    assert {len(launches) for launches, _ in filled} == ({2} if fused else {1, 2})
+    for leading, (launches, planned) in zip(lengths[1:], filled, strict=True):
+        replay.forget()
+        assert not planned
+        assert call(9, **layer(leading, fused=fused, base=2)) == (launches, True)
+
+
+def test_at_a_new_length_all_that_depends_on_it_is_still_checked(call):
+    def arguments(m, rows_of_out, gap):
+        given = layer((m,))
+        return given | {"out": Fake((rows_of_out, 1024), given["a"].address + gap)}
+
+    call(9, **arguments(4, 4, 1 << 30))
+    assert not call(9, **arguments(5, 5, 5 * 16384))[1]
+    assert call(9, **arguments(6, 6, 6 * 16384 - 16))[1]  # they overlap
+    with pytest.raises(ValueError, match="out has shape"):
+        call(9, **arguments(7, 8, 1 << 30))
+    c = Fake((4, 1024), 5 << 40)
+    call(9, **layer((1, 4)), c=c, beta=1)
+    with pytest.raises(ValueError, match="does not broadcast"):
+        call(9, **layer((1, 5)), c=c, beta=1)
+
+
+def test_a_layer_that_needs_copies_is_planned_at_each_length(call):
+    assert [call(9, **layer((m,), n=33, k=64))[1] for m in (4, 5, 5)] == [True, True, False]
+
+
+def test_a_layer_keeps_no_array_alive(call):
+    arguments = layer((4,))
+    alive = weakref.WeakSet(arguments.values())
+    call(9, **arguments), call(9, **layer((5,)))
+    del arguments
+    gc.collect()
+    assert replay._layers
+    assert not alive
+
+
+@pytest.mark.slow
+def test_after_precompile_no_layer_compiles_at_any_length(really_call, monkeypatch, capsys):
+    from matmul_book.gpu.compiler import compile as compiling
+
+    call = really_call
+
+    def arguments(m, n, k):
+        bias = Fake((1, n), 7 << 40)
+        return layer((m,), n, k) | {"bias": bias, "activation": halved}
+
+    counts = []
+    call(9, function=lambda: counts.append(mb.precompile(**arguments(1, 512, 512))))
+    assert counts == [15]
+    assert re.search(r"compiled (\d+) of \1 kernels\n$", capsys.readouterr().err)
+    monkeypatch.setattr(compiling, "_compile", None)
+    monkeypatch.setattr(compiling.cache, "load", None)
+    for n, k in (4096, 4096), (1024, 4096), (14336, 4096), (4096, 14336):
+        for m in (1, *range(2, 4097, 37)):
+            assert call(9, **arguments(m, n, k))[0]
+
+
+def halved(x):
+    return x / 2

@@ -11,7 +11,6 @@ from matmul_book.dispatch.request import Request
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import Gpu
 from matmul_book.ladder.versions import Version, configure
-from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, HOPPER, Architecture
 from matmul_book.ptx.launch import Launch
 
@@ -45,19 +44,9 @@ class Case:
 
     def launches(self) -> list[Launch]:
         """What the call starts on a card the size of an H100. The arrays are never touched."""
-        from matmul_book.gpu.workspace import Workspace
+        from matmul_book.gpu.workspace import Rehearsal
 
-        (m, n, k), started = self.shape, list[Launch]()
-
-        class Rehearsal(Workspace):
-            def holds(self, matrix: Any) -> bool:
-                return True
-
-            def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-                return np.empty(shape, dtype)
-
-            def run(self, launch: Launch) -> None:
-                started.append(launch)
+        m, n, k = self.shape
 
         def matrix(rows: int, cols: int) -> Any:
             return np.empty((*self.batch, rows, cols), self.dtype)
@@ -70,7 +59,7 @@ class Case:
         wanted = configure(self.version) if isinstance(self.version, str) else self.version
         space = Rehearsal(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
         repacking.multiply(space, plan.family_on(self.arch, problem, wanted), problem)
-        return started
+        return space.launches
 
 
 @dataclass(frozen=True)

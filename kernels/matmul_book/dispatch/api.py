@@ -1,5 +1,6 @@
-"""`matmul` and `gemm`: validate, describe, choose, launch."""
+"""`matmul`, `gemm` and `precompile`: validate, describe, choose, launch."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
@@ -125,6 +126,41 @@ def gemm(
     return compute(Request.of(a, b, out, c, bias, *options), None, backend, call=call)
 
 
+def precompile(a: Any, b: Any, c: Any = None, *, progress: bool = True, **options: Any) -> int:
+    """Compile, side by side, every kernel that `gemm` could pick for a call of this kind.
+
+    The kind is the arrays' types and orders, and the epilogue. On a Hopper their sizes do not
+    matter, so one call serves every layer of a model, at every length. Nothing is multiplied.
+
+    Args:
+        a: As for `gemm`, like `b`, `c` and the `options`.
+        progress: Count the kernels on stderr as they are finished.
+
+    Returns:
+        How many kernels are now ready. It is 0 where the call would be simulated.
+    """
+    given = inspect.signature(gemm).bind(a, b, c, **options)
+    given.apply_defaults()
+    backend, beta = given.arguments.pop("backend"), given.arguments.pop("beta")
+    request = Request.of(**given.arguments, beta=beta or 0)
+    gpu = backends.choose(backend, plan.needs(request.problem, None), request.inputs[0].device)
+    if gpu is None:
+        return 0
+    from matmul_book.gpu.launch import load_all
+    from matmul_book.gpu.workspace import Rehearsal
+
+    def report(done: int, total: int) -> None:
+        if progress:
+            end = "\n" * (done == total)
+            print(f"\rmatmul_book: compiled {done} of {total} kernels", end=end, file=sys.stderr)
+
+    space = Rehearsal(gpu)
+    problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
+    for family in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
+        repacking.multiply(space, family, problem)
+    return load_all(space.launches, gpu, report)
+
+
 def _either(scale: Any) -> tuple[Any, Any]:
     """A scale as a number and as an array, of which at least one is None."""
     return (scale, None) if is_number(scale) else (None, scale)
@@ -148,7 +184,8 @@ def compute(
             repacking.multiply(space, family, problem)
         if out.library:
             out.library.note_write(out.given)
-        if call and tape:
-            replay.remember(call, problem, request.inputs, out, tape)
+        kept = call and tape and replay.remember(call, problem, request.inputs, out, tape)
+        if call and gpu and kept and chosen is None:
+            replay.remember_layer(call, problem, request.inputs, out, gpu)
     scalar = not (shape or out.library or request.out)
     return out.given[()] if scalar else out.given

@@ -12,7 +12,7 @@ import numpy as np
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
 from matmul_book.general import hopper, portable, split_k
-from matmul_book.general.choosing import choose
+from matmul_book.general.choosing import MENU, choose
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work
@@ -102,6 +102,17 @@ def family_on(
     return Family("portable gemm", _portable)
 
 
+def menu(arch: Architecture, problem: Problem) -> list[Family]:
+    """The default path's family, once with each of the kernels that it can pick."""
+    family = family_on(arch, problem, None)
+    if not problem.shape[2]:
+        return [family]
+    if family.kind == "wgmma":
+        return [family_on(arch, problem, choice) for choice in MENU]
+    tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
+    return [replace(family, launch=partial(_portable, cfg=cfg)) for cfg in tilings]
+
+
 def _wgmma_takes(problem: Problem) -> bool:
     return problem.tf32 or problem.a.dtype not in (FLOAT32, FLOAT64)
 
@@ -146,8 +157,8 @@ def _only_the_epilogue(space: Workspace, problem: Problem) -> None:
     space.run(split_k.launch(None, problem))
 
 
-def _portable(space: Workspace, problem: Problem) -> None:
-    space.run(portable.launch(problem, space.arch, space.multiprocessors))
+def _portable(space: Workspace, problem: Problem, cfg: portable.TypedTiling | None = None) -> None:
+    space.run(portable.launch(problem, space.arch, space.multiprocessors, cfg))
 
 
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:

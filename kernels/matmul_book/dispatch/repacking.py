@@ -31,7 +31,7 @@ def multiply(space: Workspace, family: Family, problem: Problem) -> None:
         unread = name == "out" or (name in ("a", "b") and not problem.shape[2])
         return array if unread else _readable(space, family, name, array)
 
-    problem = _folded(problem.merged()) if family.takes_batches else problem.merged()
+    problem = folded(problem.merged()) if family.takes_batches else problem.merged()
     if not writable(problem.out) and writable(problem.out.mT):
         problem = problem.transposed()
     problem = problem.with_arrays(readable)
@@ -54,7 +54,7 @@ def repack(space: Workspace, array: Strided, order: str | None = None) -> Stride
     return whole[..., : array.shape[-1]]
 
 
-def _folded(problem: Problem) -> Problem:
+def folded(problem: Problem) -> Problem:
     """Many matrices times the same B are one tall matrix times B, which fills tiles better."""
     b, count = problem.b, problem.batch[-1]
     varies = any(x is not None and x.strides[-3] for x in (b, problem.scale_b))

@@ -2,9 +2,11 @@
 
 Two calls are alike if they have the same options, and their arrays have the same shapes, strides,
 types, device and alignment. Then every check would pass and every decision come out as before.
-Their `factors` may differ: those are checked, and written into the launches.
+Their `factors` may differ: those are checked, and written into the launches. If A has
+another number of rows, `lengths` makes the launches, and those are then replayed in their turn.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -13,11 +15,13 @@ from matmul_book.dispatch.operands import Operand
 from matmul_book.general.problem import Problem
 from matmul_book.gpu.libraries import Library, library_of
 from matmul_book.gpu.matrix import DeviceArray
+from matmul_book.gpu.probe import Gpu
 from matmul_book.layouts.dtypes import DType
-from matmul_book.layouts.strides import span
+from matmul_book.layouts.strides import reach
 from matmul_book.layouts.swizzle import CHUNK
 
 if TYPE_CHECKING:
+    from matmul_book.dispatch.lengths import Layer
     from matmul_book.gpu.replay import Replay, Tape
 
 _MOST_KEPT = 1024
@@ -32,13 +36,14 @@ class _Known(NamedTuple):
 
 class Call(NamedTuple):
     library: Library
-    key: Hashable
+    key: tuple[Any, ...]  # the options; then for each array, None, or its signature and alignment
     arrays: list[Any]  # those that were given, with `out` last
     addresses: list[int]
     numbers: tuple[Any, ...]  # for `factors.rounded`
 
 
 _known: dict[Hashable, _Known] = {}
+_layers: dict[Hashable, "Layer"] = {}
 
 
 def new_tape() -> "Tape":
@@ -76,7 +81,7 @@ def describe(
 def repeat(call: Call) -> Any | None:
     """The call's result, if one like it has been remembered."""
     library, key, arrays, addresses, numbers = call
-    known = _known.get(key)
+    known = _known.get(key) or _at_a_new_length(call)
     if known is None:
         return None
     replay, make_out, apart, dtype = known
@@ -104,26 +109,81 @@ def _overlaps(apart: list[tuple[int, int, int]], addresses: list[int]) -> bool:
 
 def remember(
     call: Call, problem: Problem | None, inputs: list[Operand], out: Operand, tape: "Tape"
-) -> None:
-    """Keep what a call did. `inputs` are its arrays but `out`, in the order of `describe`."""
+) -> bool:
+    """Keep what a call did, if it can be done again. `inputs` are as in `describe`, but `out`."""
     from matmul_book.gpu.replay import Replay
 
     library, views = call.library, [cast(DeviceArray, x.view) for x in (*inputs, out)]
-    *reaches, (start, end) = [[edge - view.pointer for edge in span(view)] for view in views]
-    apart = [(i, start - last, end - first) for i, (first, last) in enumerate(reaches)]
+    apart = _apart([reach(view) for view in views])
     streams = {library.stream(operand.given) for operand in (*inputs, out)}
     if len(streams) > 1 or _overlaps(apart, [view.pointer for view in views]):
-        return
+        return False
     made = len(call.arrays) == len(inputs)
     make_out = library.maker(out.given, out.view.shape, out.view.dtype) if made else None
-    if len(_known) >= _MOST_KEPT:
-        forget()
     rounded = (problem.alpha, problem.beta) if problem and call.numbers else ()
-    replay = Replay(tape, views, rounded, library.device(out.given))
+    replay = Replay.of(tape, views, rounded, library.device(out.given))
     dtype = problem.epilogue_dtype if problem else out.view.dtype
-    _known[call.key] = _Known(replay, make_out, apart, dtype)
+    _keep(call, _Known(replay, make_out, apart, dtype))
+    return True
+
+
+def remember_layer(
+    call: Call, problem: Problem, inputs: list[Operand], out: Operand, gpu: Gpu
+) -> None:
+    """Keep a call of the default path, as the pattern for those with other lengths of A."""
+    from matmul_book.dispatch.lengths import Layer
+
+    key, _, long = _without_m(call.key)
+    if key and key not in _layers and len(inputs[1].view.shape) == 2:
+        views = [cast(DeviceArray, x.view) for x in (*inputs, out)]
+        if len(_layers) >= _MOST_KEPT:
+            _layers.clear()
+        long += [True] * (len(views) - len(long))  # an `out` that the call made
+        _layers[key] = Layer(problem, views, long, gpu)
+
+
+def _at_a_new_length(call: Call) -> _Known | None:
+    key, m, _ = _without_m(call.key)
+    layer, a = _layers.get(key), call.arrays[0]
+    if not layer or not (replay := layer.replay(m, call.addresses[0])):
+        return None
+    if len(call.arrays) < layer.arrays:
+        make_out = call.library.maker(a, (*a.shape[:-1], layer.n), layer.out_dtype)
+        return _keep(call, _Known(replay, make_out, [], layer.epilogue_dtype))
+    return _keep(call, _Known(replay, None, _apart(layer.reaches(m)), layer.epilogue_dtype))
+
+
+def _without_m(key: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, int, list[bool]]:
+    """A call's key without M, or None if it has no such key; M; and which arrays have M rows."""
+    leading, rest, long = key[1][0][:-1], list(key), list[bool]()
+    m, place = math.prod(leading), 1
+    while place < len(key):
+        if key[place] is None:
+            place += 1
+            continue
+        shape, strides, *others = key[place]
+        long.append(len(long) != 1 and shape[:-1] == leading)  # the second is B
+        if long[-1]:
+            if any(strides[i] != strides[i + 1] * shape[i + 1] for i in range(len(shape) - 2)):
+                return None, m, long
+            rest[place] = len(shape), shape[-1:], strides[-2:], *others
+        place += 2
+    return tuple(rest) if m > 1 else None, m, long
+
+
+def _apart(reaches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    *inputs, (start, end) = reaches
+    return [(i, start - last, end - first) for i, (first, last) in enumerate(inputs)]
+
+
+def _keep(call: Call, known: _Known) -> _Known:
+    if len(_known) >= _MOST_KEPT:
+        _known.clear()
+    _known[call.key] = known
+    return known
 
 
 def forget() -> None:
     """Plan every call afresh. Needed only if the package is told that the card has changed."""
     _known.clear()
+    _layers.clear()

@@ -8,7 +8,7 @@ import numpy as np
 from matmul_book.dispatch.operands import Operand
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import broadcast, with_side
-from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.strides import Strided, restrided
 
 MAX_SIDE = 2**31 - 2**16  # a coordinate has 32 bits, and tiles hang over the edge
 MAX_TILES = 2**28  # of 64×64, in all the results of a batch
@@ -72,7 +72,8 @@ class Shapes:
             )
         view = broadcast(operand.view, self.result)
         view = with_side(view, -1) if self.b_is_vector else view
-        return with_side(view, -2) if self.a_is_vector else view
+        view = with_side(view, -2) if self.a_is_vector else view
+        return _repeated(view) if operand.name == "bias" else view
 
     def like_scale(self, operand: Operand) -> Strided:
         """A view of shape batch + (M, N), of `scale_a` or of `scale_b`."""
@@ -85,7 +86,14 @@ class Shapes:
                 + f" or {(*self.batch, *sides)}" * bool(self.batch)
                 + ". A scale cannot vary along K, since it is applied after the sum"
             )
-        return broadcast(operand.view, (*self.batch, self.m, self.n))
+        view = broadcast(operand.view, (*self.batch, self.m, self.n))
+        return view if by_rows else _repeated(view)
+
+
+def _repeated(view: Strided) -> Strided:
+    """A lone row counts as broadcast, so that an M of 1 needs no kernel of its own."""
+    *batch, pitch, stride = view.strides
+    return restrided(view, view.shape, (*batch, pitch * (view.shape[-2] > 1), stride))
 
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

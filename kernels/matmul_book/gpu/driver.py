@@ -2,9 +2,9 @@
 
 import ctypes
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -19,6 +19,10 @@ _SMALL_TENSOR_BYTES = 128 * 1024
 _ATTRIBUTE_BYTES = 64  # the union that holds a launch attribute's value
 _SWIZZLE_CODES = {0: 0, 32: 1, 64: 2, 128: 3}
 _ELEMENT_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}  # a copy only moves bits
+_PROMOTIONS: dict[Any, Any] = {
+    size: getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{size}B")
+    for size in (128, 256)
+}
 _SHARED_LIMIT = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
@@ -156,7 +160,7 @@ def encoding(fields: MapFields) -> tuple[Any, ...]:
         [cu.cuuint32_t(1)] * rank,
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         cu.CUtensorMapSwizzle(_SWIZZLE_CODES[fields.swizzle]),
-        getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fields.promotion}B"),
+        _PROMOTIONS[fields.promotion],
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
 
@@ -164,7 +168,30 @@ def encoding(fields: MapFields) -> tuple[Any, ...]:
 def encode(fields: MapFields) -> Any:
     """A tensor map's 128 bytes."""
     tensor_map = _ok(cu.cuTensorMapEncodeTiled(*encoding(fields)))
-    return _TensorMap(ctypes.string_at(tensor_map.getPtr(), _MAP_BYTES))
+    return _TensorMap(tensor_map.getPtr())
+
+
+def encode_on(ordinal: int, arguments: Sequence[Any]) -> Any:
+    """`encode`, from an `encoding`, on a thread that may have no context yet."""
+    status, tensor_map = cu.cuTensorMapEncodeTiled(*arguments)
+    if status:
+        with using(ordinal):
+            tensor_map = _ok(cu.cuTensorMapEncodeTiled(*arguments))
+    return _TensorMap(tensor_map.getPtr())
+
+
+def reshaped(
+    arguments: Sequence[Any], address: int, sizes: dict[int, int], box: Any, promotion: int | None
+) -> list[Any]:
+    """An `encoding` at another address, with `sizes[x]` for each length or stride x that it has."""
+    changed = list(arguments)
+    changed[2] = address
+    for i in 3, 4:
+        changed[i] = [cu.cuuint64_t(sizes[int(x)]) if int(x) in sizes else x for x in changed[i]]
+    if box:
+        changed[5] = [cu.cuuint32_t(box[0]), cu.cuuint32_t(box[1]), *changed[5][2:]]
+        changed[9] = _PROMOTIONS[promotion]
+    return changed
 
 
 def mend_for_blackwell(tensor_map: Any, fields: MapFields) -> None:
@@ -183,7 +210,7 @@ class _TensorMap:
 
     mended = False
 
-    def __init__(self, bits: bytes) -> None:
+    def __init__(self, bits: bytes | int) -> None:
         self.memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
         self.address = round_up(ctypes.addressof(self.memory), _MAP_BYTES)
         ctypes.memmove(self.address, bits, _MAP_BYTES)
@@ -210,6 +237,7 @@ def repoint(ordinal: int, parameter: Any, address: int) -> None:
         parameter.clear_bit_85()
 
 
+@lru_cache(maxsize=1024)
 def configuration(
     sides: tuple[int, ...], shared: int, stream: int, cluster: int, overlap: bool
 ) -> Any:

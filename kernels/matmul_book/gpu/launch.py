@@ -12,7 +12,7 @@ import numpy as np
 
 from matmul_book.gpu import driver
 from matmul_book.gpu.assemble import CompileReport
-from matmul_book.gpu.compiler.compile import Compiled, compile_launch
+from matmul_book.gpu.compiler.compile import Compiled, compile_all, compile_launch
 from matmul_book.gpu.compiler.structure import Address, flatten
 from matmul_book.gpu.compiler.symbols import BOOL, F32, F64, I32, I64, NUMBERS, type_of
 from matmul_book.gpu.matrix import DeviceArray
@@ -60,12 +60,14 @@ class Prepared:
     cluster: int
     overlap: bool
     parameters: list[Any]
+    table: Any = None  # of the parameters' addresses
     _configurations: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        addresses = [driver.address_of_parameter(parameter) for parameter in self.parameters]
-        self._table = (ctypes.c_void_p * len(addresses))(*addresses)
-        self._table_address = ctypes.addressof(self._table)
+        if self.table is None:
+            addresses = [driver.address_of_parameter(parameter) for parameter in self.parameters]
+            self.table = (ctypes.c_void_p * len(addresses))(*addresses)
+        self._table_address = ctypes.addressof(self.table)
 
     def configuration(self, stream: int) -> Any:
         return driver.configuration(
@@ -115,6 +117,31 @@ def prepare(
         if launch.shared_bytes:
             driver.allow_shared(function, prepared.dynamic_shared)
         return prepared
+
+
+def load_all(launches: list[Launch], gpu: Gpu, each: Callable[[int, int], None]) -> int:
+    """Compile side by side, and load. Returns the number of distinct kernels."""
+    distinct = compile_all(launches, gpu.arch, each)
+    for launch in distinct:
+        outline(launch, gpu, [])
+    return len(distinct)
+
+
+def outline(launch: Launch, gpu: Gpu, scalars: list[Scalar]) -> Prepared:
+    """`prepare`, but each address and tensor map is left as a `Placeholder`."""
+    compiled = compile_launch(launch, gpu.arch)
+    with driver.using(gpu.ordinal):
+        function = _loaded(compiled, gpu.ordinal)
+    return _prepared(launch, compiled, gpu.ordinal, function, Placeholder.of, scalars)
+
+
+class Placeholder(ctypes.c_uint64):
+    leaf: Address | MapFields
+
+    @classmethod
+    def of(cls, leaf: Address | MapFields) -> "Placeholder":
+        (made := cls()).leaf = leaf
+        return made
 
 
 @cache

@@ -24,7 +24,7 @@ class Library(Protocol):
         """Its first element's address, or 0 if it has no storage."""
 
     def signature(self, array: Any) -> Hashable:
-        """All that `view` and `device` look at but the address, and quickly."""
+        """All that `view` and `device` look at but the address, quickly. Shape and strides lead."""
 
     def stream(self, array: Any) -> int:
         """The stream on which this library would work on `array` now."""

@@ -20,28 +20,43 @@ class Tape:
     scalars: list[Scalar] = field(default_factory=list)
 
 
-class Replay:
-    """A tape, with each address expressed as an offset into one of the call's arrays.
+Uses = list[list[tuple[Any, int]]]  # for each array: the parameters that point into it, and how far
 
-    `numbers` are the very NumPy scalars that the launches were given, or None for one they lack.
+
+class Replay:
+    """Launches, with each address expressed as an offset into one of the call's arrays.
+
+    The call's own arrays come first, and then its workspaces, which have these `sizes`. `scalars`
+    has the parameters that hold the call's numbers, each with that number's place.
     """
 
     def __init__(
-        self, tape: Tape, arrays: list[DeviceArray], numbers: tuple[Any, ...], ordinal: int
+        self,
+        launches: list[Prepared],
+        uses: Uses,
+        sizes: list[int],
+        scalars: list[tuple[Any, int]],
+        ordinal: int,
     ) -> None:
-        bases = [*arrays, *tape.scratch]
-        self._sizes = [array.size * array.dtype.itemsize for array in tape.scratch]
-        self._addresses = [array.pointer for array in bases]
-        self._uses = [
-            [(p, x.pointer - base.pointer) for p, x in tape.pointers if x.owner is base.owner]
-            for base in bases
-        ]
-        assert sum(map(len, self._uses)) == len(tape.pointers)
+        self._launches, self._uses, self._sizes, self._scalars = launches, uses, sizes, scalars
+        self._addresses, self._ordinal = [-1] * len(uses), ordinal
         self._numbers: tuple[Any, ...] | None = None  # those that the last run wrote
-        self._scalars = [(p, i) for p, x in tape.scalars for i, y in enumerate(numbers) if x is y]
-        assert len({i for _, i in self._scalars}) == sum(x is not None for x in numbers)
-        self._launches, self._ordinal = tape.launches, ordinal
         self._lock = threading.Lock()  # the parameters are changed in place
+
+    @classmethod
+    def of(
+        cls, tape: Tape, arrays: list[DeviceArray], numbers: tuple[Any, ...], ordinal: int
+    ) -> "Replay":
+        """`numbers` are the very NumPy scalars that the launches got, or None for one they lack."""
+        uses = [
+            [(p, x.pointer - base.pointer) for p, x in tape.pointers if x.owner is base.owner]
+            for base in (*arrays, *tape.scratch)
+        ]
+        assert sum(map(len, uses)) == len(tape.pointers)
+        scalars = [(p, i) for p, x in tape.scalars for i, y in enumerate(numbers) if x is y]
+        assert len({i for _, i in scalars}) == sum(x is not None for x in numbers)
+        sizes = [array.size * array.dtype.itemsize for array in tape.scratch]
+        return cls(tape.launches, uses, sizes, scalars, ordinal)
 
     def run(
         self,

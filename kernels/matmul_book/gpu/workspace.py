@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,11 @@ from matmul_book.layouts.batches import merged
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import Strided, address_of, nearest_order, span
+from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.launch import Launch
 
 _BAND_BYTES = 2**24  # host and GPU trade this much at a time, so no second whole copy is needed
+_FAR_APART = 2**48
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Workspace:
         return isinstance(matrix, DeviceArray)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-        nbytes, *strides = (dtype.itemsize * math.prod(shape[i:]) for i in range(len(shape) + 1))
+        nbytes, *strides = _dense(shape, dtype)
         if self.scratch:
             pointer, memory = self.scratch(nbytes)
         else:
@@ -91,6 +93,34 @@ class Workspace:
             staged[..., : source.shape[-1]] = source[band]
             with driver.using(self.gpu.ordinal):
                 driver.copy(address_of(whole[band]), address_of(staged), staged.nbytes, self.stream)
+
+
+@dataclass
+class Rehearsal(Workspace):
+    """Notes what a call would allocate and launch. It touches no memory, and needs no GPU."""
+
+    launches: list[Launch] = field(default_factory=list)
+    arrays: list[DeviceArray] = field(default_factory=list)
+
+    def holds(self, matrix: Strided) -> bool:
+        return True
+
+    def stand_in(self, array: Strided) -> DeviceArray:
+        """An array with the same strides and alignment, far from all the others."""
+        pointer = (len(self.arrays) + 1) * _FAR_APART + address_of(array) % CHUNK
+        self.arrays += [DeviceArray(pointer, array.shape, array.strides, array.dtype, Owner(None))]
+        return self.arrays[-1]
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        return self.stand_in(DeviceArray(0, shape, _dense(shape, dtype)[1:], dtype))
+
+    def run(self, launch: Launch) -> None:
+        self.launches.append(launch)
+
+
+def _dense(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    """The bytes of a row-major array, and then its strides."""
+    return tuple(dtype.itemsize * math.prod(shape[i:]) for i in range(len(shape) + 1))
 
 
 def download(target: Any, source: Strided, gpu: Gpu, stream: int) -> None:

@@ -127,6 +127,12 @@ def span(array: Strided) -> tuple[int, int]:
     )
 
 
+def reach(array: Strided) -> tuple[int, int]:
+    """Its `span`, counted from its first element."""
+    first, end = span(array)
+    return first - address_of(array), end - address_of(array)
+
+
 def may_overlap(first: Strided, second: Strided) -> bool:
     (start, end), (other_start, other_end) = span(first), span(second)
     return start < other_end and other_start < end

@@ -1,8 +1,12 @@
 """From a launch to machine code. It needs no GPU."""
 
-from collections.abc import Hashable, Iterator
+import gc
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import Token
+from multiprocessing import get_context
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -30,7 +34,7 @@ from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import dense_order
 from matmul_book.ptx.launch import Launch
 
-__all__ = ["Compiled", "compile_launch"]
+__all__ = ["Compiled", "compile_all", "compile_launch"]
 
 _NEWER_DIALECT = 100  # from this compute capability on, NVVM reads a newer LLVM IR
 # Functions that NVVM, libdevice, Numba and the driver supply.
@@ -47,6 +51,7 @@ class _Job(NamedTuple):
 
 _latest: dict[_Job, tuple[Snapshot, Compiled]] = {}
 _by_values: dict[tuple[_Job, Hashable], Compiled] = {}
+_waiting: list[_Job] = []  # forked workers inherit it, as a job cannot be pickled
 
 
 def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -> Compiled:
@@ -55,17 +60,59 @@ def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -
     Each combination is compiled once in a process. The package's own kernels are also kept on
     disk, for the next process.
     """
-    kinds = tuple(map(_argument_type, launch.args))
-    job = _Job(launch.kernel, kinds, launch.threads, arch, lineinfo)
-    if (latest := _latest.get(job)) and latest[0].is_current():
-        return latest[1]
-    snapshot = Snapshot([launch.kernel, *(x for kind in kinds for x in _fixed_in(kind))])
-    compiled = _by_values.get((job, snapshot.values)) or _load_or_compile(job)
+    compiled = _find(_job_of(launch, arch, lineinfo), _load_or_compile)
     if isinstance(compiled, Exception):  # raised here, its traceback has no frame of Numba's
         raise compiled
-    _by_values[job, snapshot.values] = compiled
-    _latest[job] = snapshot, compiled
     return compiled
+
+
+def compile_all(
+    launches: Sequence[Launch], arch: Architecture, each: Callable[[int, int], None]
+) -> list[Launch]:
+    """Compile side by side. `each(done, total)` reports. Returns one launch of each kernel.
+
+    The workers are forked, so they have the caller's own functions, and none imports its script.
+    What fails in one is left for `compile_launch` to explain.
+    """
+    distinct = {_job_of(launch, arch, False): launch for launch in launches}
+    _waiting[:] = (job for job in distinct if not _find(job, _load))
+    if _waiting:
+        each(0, len(_waiting))
+        count = min(len(_waiting), len(os.sched_getaffinity(0)))
+        # A worker must not collect the caller's garbage, which may own memory on the GPU.
+        with ProcessPoolExecutor(count, get_context("fork"), gc.freeze) as pool:
+            jobs = {pool.submit(_in_a_worker, i): job for i, job in enumerate(_waiting)}
+            for done, future in enumerate(as_completed(jobs), 1):
+                _find(jobs[future], lambda _, future=future: future.result())
+                each(done, len(jobs))
+    return list(distinct.values())
+
+
+def _in_a_worker(index: int) -> Compiled | None:
+    compiled = _load_or_compile(_waiting[index])
+    return None if isinstance(compiled, Exception) else compiled
+
+
+def _job_of(launch: Launch, arch: Architecture, lineinfo: bool) -> _Job:
+    kinds = tuple(map(_argument_type, launch.args))
+    return _Job(launch.kernel, kinds, launch.threads, arch, lineinfo)
+
+
+def _find(job: _Job, make: Callable[..., Any]) -> Any:
+    """This process's own compilation, or else what `make` gives: one, an error, or None."""
+    if (latest := _latest.get(job)) and latest[0].is_current():
+        return latest[1]
+    snapshot = Snapshot([job.kernel, *(x for kind in job.kinds for x in _fixed_in(kind))])
+    compiled = _by_values.get((job, snapshot.values)) or make(job)
+    if isinstance(compiled, Compiled):
+        _by_values[job, snapshot.values] = compiled
+        _latest[job] = snapshot, compiled
+    return compiled
+
+
+def _load(job: _Job) -> Compiled | None:
+    key = cache_key.key_of(*job)
+    return cache.load(key) if key else None
 
 
 def _argument_type(value: Any) -> Any:
