@@ -8,6 +8,7 @@ from matmul_book.benchmark.studies import (
     choices,
     gemm,
     ladder,
+    layers,
     machine,
     persistent,
     portable,
@@ -16,7 +17,7 @@ from matmul_book.benchmark.studies.study import Study
 
 STUDIES = {
     name: value
-    for module in (machine, ladder, gemm, calls, persistent, choices, portable, attention)
+    for module in (machine, ladder, gemm, layers, calls, persistent, choices, portable, attention)
     for name, value in vars(module).items()
     if isinstance(value, Study)
 }
