@@ -33,6 +33,7 @@ from matmul_book.figures.formats import (
     format_bits,
     format_explorer,
     fp8_sum_error,
+    scaling_speed,
     speed_against_error,
 )
 from matmul_book.figures.fragment_maps import (
@@ -134,6 +135,7 @@ __all__ = [
     "ring_explorer",
     "roles",
     "roofline",
+    "scaling_speed",
     "scheduler",
     "scheduler_explorer",
     "score_tiles",

@@ -11,7 +11,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import Axis, Plot
+from matmul_book.figures.plot import Axis, Plot, bars
 from matmul_book.layouts.dtypes import (
     BFLOAT16,
     E4M3,
@@ -191,3 +191,22 @@ def fp8_sum_error(results: Source = None) -> Figure:
         f"and cuBLAS's promoted ones by {last['cublas']:.2%}."
     )
     return chart(canvas, found, ["fp8_sums"], caption, "Line chart of error against K. " + caption)
+
+
+def scaling_speed(results: Source = None) -> Figure:
+    """A product with a scale for each row of A and column of B, three ways."""
+    found = opened(results)
+    (row,) = found.study("scales")
+    speeds = [
+        ("gemm, no scales", row["product_alone"], ink.SKY),
+        ("gemm, scaled inside", row["tflops"], ink.BLUE),
+        ("gemm, scaled after", row["afterwards"], ink.ORANGE),
+        ("torch._scaled_mm", row["scaled_mm"], ink.GREY),
+    ]
+    rows = [(*speed, f"{speed[1]:.0f} TFLOP/s") for speed in speeds]
+    caption = (
+        f"e4m3 at {name_shape(tuple(row['shape']))}, with a scale for each row of A and column of "
+        "B, and a bfloat16 result. Scaling afterwards takes two of PyTorch's multiplications."
+    )
+    alt = "Bar chart. " + "; ".join(f"{name}: {words}" for name, *_, words in rows)
+    return chart(bars(rows), found, ["scales"], caption, alt)
