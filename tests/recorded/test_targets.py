@@ -1,5 +1,7 @@
 """The speeds that the default path and `gemm` are held to, against the recorded results."""
 
+import statistics
+
 import pytest
 
 from matmul_book.benchmark import results
@@ -65,3 +67,9 @@ def test_a_batch():
 def test_bias_with_gelu():
     found = row("fusion", shape=[8192, 8192, 2048])
     assert found["tflops"] >= 1.1 * found["two_kernels"]
+
+
+def test_attention_beside_cudnn():
+    shares = [x["a2"] / x["cudnn"] for x in FOUND.study("attention")]
+    assert statistics.geometric_mean(shares) >= 0.9
+    assert min(shares) >= 0.8

@@ -1,6 +1,8 @@
 """The book's figures, computed from the kernels' layouts, simulator traces and recorded results."""
 
 from matmul_book.figures.attention import (
+    attention_speed,
+    attention_timelines,
     operand_registers,
     score_tiles,
     softmax_explorer,
@@ -84,6 +86,8 @@ from matmul_book.figures.traces import ring, ring_explorer, sequence, traffic
 __all__ = [
     "Figure",
     "accumulator_turns",
+    "attention_speed",
+    "attention_timelines",
     "bandwidths",
     "bank_explorer",
     "banks",

@@ -1,18 +1,27 @@
 """The figures of the attention chapter."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from itertools import product
 
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
+from matmul_book.figures.measured import Source, chart, opened
+from matmul_book.figures.plot import Axis, Plot
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
 
 _KINDS = {"scores": ink.BLUE, "softmax": ink.ORANGE, "values": ink.GREEN}
 _LEGEND = {"q @ k.T": ink.BLUE, "softmax": ink.ORANGE, "weights @ v": ink.GREEN}
+_CONTENDERS = {
+    "a1": ("A1", ink.SKY),
+    "a2": ("A2", ink.BLUE),
+    "cudnn": ("cuDNN", ink.GREY),
+    "flash": ("PyTorch's flash kernel", ink.PINK),
+}
 _ROW = 17
 _MOST_TILES = 16
 
@@ -167,6 +176,72 @@ def softmax_overlap() -> Figure:
     )
     canvas = both_layouts(lambda canvas: _draw_lanes(canvas, panels))
     return Figure(canvas, caption, f"Three timelines of products and softmaxes. {caption}")
+
+
+def attention_timelines(results: Source = None) -> Figure:
+    """A few steps of A1 and of A2, by the GPU's own clock."""
+    found = opened(results)
+    rows, facts = found.study("attention_timelines"), []
+    panels: dict[str, dict[str, list[Span]]] = {}
+    for row in rows:
+        lanes = panels.setdefault(row["version"].upper(), {})
+        span = row["kind"], row["step"], row["start"], row["end"]
+        lanes.setdefault(row["lane"], []).append(span)
+    for name, lanes in panels.items():
+        starts = [start for kind, _, start, _ in lanes["warpgroup 0"] if kind == "scores"]
+        facts.append(f"{(starts[-1] - starts[0]) / (len(starts) - 1):,.0f} cycles in {name}")
+
+    def draw(canvas: Canvas) -> None:
+        left, scale = _draw_lanes(canvas, panels)
+        y, end = canvas.height, max(row["end"] for row in rows)
+        axis = Axis.up_to("thousands of clock cycles", end / 1e3)
+        canvas.line([(left, y), (canvas.right, y)], ink.MUTED)
+        places = {left + 1e3 * x * scale: f"{x:g}" for x in axis.ticks if 1e3 * x <= end}
+        for x in places:
+            canvas.line([(x, y), (x, y + 4)], ink.MUTED)
+        canvas.ticks(y + 14, places)
+        canvas.text((left + canvas.right) / 2, y + 34, axis.title, 13, "middle")
+        canvas.height = y + 48
+
+    caption = (
+        f"One block at depth {rows[0]['shape'][-1]}, from clock readings inside the kernel; "
+        f"numbers are steps. A step takes {' and '.join(facts)}. A product's bar lasts until it "
+        "has been waited for, which may be after it has ended. The readings cost a little time."
+    )
+    alt = f"Timeline of products and softmaxes. {caption}"
+    return chart(both_layouts(draw), found, ["attention_timelines"], caption, alt)
+
+
+def attention_speed(results: Source = None) -> Figure:
+    """A1 and A2 against the length, beside cuDNN and PyTorch's flash kernel."""
+    found = opened(results)
+    rows = found.study("attention")
+    timed = {key: x for key, x in _CONTENDERS.items() if all(key in row for row in rows)}
+    x = Axis("length", sorted({row["length"] for row in rows}), log=True)
+    y = Axis.up_to("", max(row[key] for row in rows for key in timed))
+
+    def draw(canvas: Canvas) -> None:
+        top, columns = canvas.legend(60, 16, dict(timed.values())) + 14, canvas.fit(2, 1)
+        for i, case in enumerate(dict.fromkeys((row["depth"], row["causal"]) for row in rows)):
+            top = canvas.height if i and i % columns == 0 else top
+            across = (
+                i % columns * canvas.width / columns,
+                (i % columns + 1) * canvas.width / columns,
+            )
+            title = f"TFLOP/s at depth {case[0]}{', causal' * case[1]}"
+            plot = Plot(canvas, x, Axis(title, y.ticks), None, 130, top, across)
+            mine = [row for row in rows if (row["depth"], row["causal"]) == case]
+            for key, (_, colour) in timed.items():
+                plot.series([(row["length"], row[key]) for row in mine], colour, dots=True)
+
+    caption = "In bfloat16, with causal work counted as half."
+    for key in ("a1", "a2") if "cudnn" in timed else ():
+        shares = [row[key] / row["cudnn"] for row in rows]
+        caption += (
+            f" {key.upper()} has {min(shares):.0%} to {max(shares):.0%} of cuDNN's speed, with a "
+            f"geometric mean of {statistics.geometric_mean(shares):.0%}."
+        )
+    return chart(both_layouts(draw), found, ["attention"], caption, f"Line charts. {caption}")
 
 
 def _draw_lanes(canvas: Canvas, panels: Mapping[str, Lanes]) -> tuple[float, float]:
