@@ -25,7 +25,7 @@ _TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "suite-summary": (tables.suite_summary_markdown, [SUITE]),
     "suite": (tables.suite_markdown, [SUITE]),
     "gemm": (tables.gemm_markdown, ["number_formats", "batch", "fusion"]),
-    "calls": (tables.calls_markdown, ["host_time", "first_call"]),
+    "calls": (tables.calls_markdown, ["host_time", "new_length", "first_call"]),
     "method": (tables.method_markdown, []),
     "machine": (tables.machine_markdown, []),
     "cards": (tables.cards_markdown, _LADDER),

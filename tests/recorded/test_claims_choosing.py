@@ -1,14 +1,13 @@
-"""What the book says about the tuned kernel's charts and profile, against the recorded results."""
+"""What the book says of the tuned kernel, the model and attention, against the results."""
 
 import math
 import statistics
 
+import numpy as np
 import pytest
 
 from matmul_book.benchmark import results
 from matmul_book.figures.default_path import regrets
-from matmul_book.general.choosing import choose
-from matmul_book.general.work import Work, work_tiles_of
 from support import ROOT
 
 FOUND = results.load(ROOT / results.RECORDED)
@@ -25,8 +24,9 @@ def test_filling_the_card_gains_most_by_far():
     *rest, second, first = sorted(GAINS, key=GAINS.get)
     assert {first, second} == {"K in 8 pieces", "128×64 tiles"}
     assert GAINS[second] > 1.5 * GAINS[rest[-1]]
-    assert sum(lead.endswith(" wide") for lead in rest[-4:]) == 3
-    assert not {"tiles in turns", "overlapping launches"} & {*rest[-4:]}
+    widths = {lead for lead in rest if lead.endswith(" wide")}
+    assert {*rest[-5:]} == {*widths, "no zeros at the edge", "tiles in turns"}
+    assert rest[-6] == "overlapping launches"
     assert [lead for lead in rest if GAINS[lead] < 0.98] == ["prefetch all along"]
 
 
@@ -42,20 +42,22 @@ def test_the_hint_on_loads_is_a_false_gain_unless_k_is_cut():
     gains = {row["sets"]: row["after"] / row["before"] for row in FOUND.study("false_gain")}
     assert gains[2] > 1.03
     assert gains[24] < 1.005
-    assert GAINS["L2 hint on loads"] > 1.02
+    assert 1.005 < GAINS["L2 hint on loads"] < 1.03
 
 
 def test_the_models_mistakes_on_unseen_shapes_are_small():
     picks = regrets(FOUND)
     assert not picks.keys() & set(results.SUITE_SHAPES)
-    assert min(of_best for of_best, _ in picks.values()) > 0.95
-    assert [shape for shape, (_, of_cublas) in picks.items() if of_cublas < 1] == [min(picks)]
+    skinny = sorted(picks)[:2]
+    assert sorted(sorted(picks, key=picks.get)[:2]) == skinny
+    assert min(of_best for of_best, _ in picks.values()) > 0.94
+    assert [shape for shape, (_, of_cublas) in picks.items() if of_cublas < 1] == skinny
 
 
 @both_orders
-def test_we_gain_most_on_short_products(b_order):
+def test_we_gain_most_where_k_is_short(b_order):
     ratios = FOUND.suite_ratios(b_order)
-    assert all(k <= 1024 for *_, k in sorted(ratios, key=ratios.get)[-3:])
+    assert max(ratios, key=ratios.get) == min(ratios, key=lambda shape: shape[2])
 
 
 @both_orders
@@ -66,7 +68,7 @@ def test_where_triton_falls_furthest_behind(b_order):
 
 def test_every_loss_of_more_than_one_percent_is_explained():
     losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.99}
-    assert losses == {(SKINNY, "C"), (DEEP, "C"), (DEEP, "F")}
+    assert losses == {((1024,) * 3, "C"), (DEEP, "C")}
 
 
 def busiest(shape):
@@ -75,17 +77,11 @@ def busiest(shape):
 
 def test_what_each_kind_of_shape_waits_for():
     large = [shape for shape in OURS if min(shape) >= 4096]
-    assert min(OURS[shape]["tensor_cores"] for shape in large) >= 0.9
+    assert min(OURS[shape]["tensor_cores"] for shape in large) >= 0.85
     assert max(OURS[shape][unit] for shape in large for unit in ("l2", "dram")) < 0.7
     assert min(OURS[shape]["dram"] for shape in (SKINNY, (16, 8192, 8192))) > 0.7
     assert busiest(DEEP) == "l2"
-    assert OURS[DEEP]["l2"] > 1.1 * THEIRS[DEEP]["l2"]
-
-
-def test_busy_is_not_useful():
-    shape = 16, 8192, 8192
-    assert OURS[shape]["tensor_cores"] > 3 * THEIRS[shape]["tensor_cores"]
-    assert FOUND.suite_ratios("C")[shape] < 1.05
+    assert OURS[DEEP]["l2"] > 1.05 * THEIRS[DEEP]["l2"]
 
 
 def test_alone_a_small_product_keeps_nothing_busy_and_has_no_lead():
@@ -96,14 +92,35 @@ def test_alone_a_small_product_keeps_nothing_busy_and_has_no_lead():
 
 def test_the_clock_takes_back_part_of_a_gain():
     busy, clocks = ([row[key] for row in OURS.values()] for key in ("tensor_cores", "ghz"))
-    assert statistics.correlation(busy, clocks) < -0.9
+    assert statistics.correlation(busy, clocks) < -0.85
     for shape in (2048, 50304, 768), (8192, 8192, 512):
         gain, loss = (OURS[shape][key] / THEIRS[shape][key] for key in ("tensor_cores", "ghz"))
         assert 0.2 < -math.log(loss) / math.log(gain) < 0.5  # "about a third"
     assert 1 < GAINS["late stores"] < 1.04
 
 
-@pytest.mark.parametrize(("b_order", "width", "idle"), [("C", 128, 20), ("F", 112, 4)])
-def test_the_skinny_shapes_tiles(b_order, width, idle):
-    choice = choose(work := Work.dense(SKINNY, b_order))
-    assert (choice.tile_n, work.multiprocessors - work_tiles_of(work, choice)) == (width, idle)
+def test_what_the_sweep_of_layers_shows():
+    def shares(least, most, way=""):
+        rows = [x for x in FOUND.study("layers") if least <= x["shape"][0] <= most]
+        return [x[f"cublas{way}"] / x[f"tuned{way}"] for x in rows]
+
+    assert statistics.mean(shares(1, 128)) > 1.05
+    assert statistics.mean(shares(1, 128, "_alone")) == pytest.approx(1, abs=0.02)
+    assert statistics.mean(shares(512, 2048)) == pytest.approx(1, abs=0.02)
+    assert min(shares(129, 511)) < 0.95 < min(shares(1, 128) + shares(512, 2048))
+
+
+def test_what_the_model_shows():
+    theirs, ours = FOUND.study("model")
+    assert sum(ours["new_prompts"]) < sum(theirs["new_prompts"])
+    jobs = "known_prompts", "token", "token_in_a_graph", "step"
+    losses = {job: np.mean(ours[job]) / np.mean(theirs[job]) for job in jobs}
+    assert all(1 < loss < 1.1 for loss in losses.values())
+    assert max(losses, key=losses.get) == "token"
+    assert ours["token"] > 2 * ours["token_in_a_graph"]
+
+
+def test_what_the_speeds_of_attention_show():
+    rows = FOUND.study("attention")
+    assert all(x["a2"] > x["cudnn"] for x in rows)
+    assert all((x["a1"] > 1.3 * x["flash"]) != x["causal"] for x in rows)

@@ -145,14 +145,18 @@ def suite_markdown(results: Results) -> str:
 def calls_markdown(results: Results) -> str:
     """What a call costs on the host."""
     rows = [
-        [f"Warm, {x['call']}", f"{x['seconds'] * 1e6:.1f} µs", f"{x['torch_seconds'] * 1e6:.1f} µs"]
-        for x in results.studies.get("host_time", ())
+        [
+            f"{kind}, {x['call']}",
+            *(f"{x[key] * 1e6:.1f} µs" for key in ("seconds", "torch_seconds")),
+        ]
+        for kind, study in (("Warm", "host_time"), ("Compiled", "new_length"))
+        for x in results.studies.get(study, ())
     ]
     rows += [
         [f"First in a process, {x['cache']} disk cache", f"{x['seconds']:.2f} s", _ABSENT]
         for x in results.studies.get("first_call", ())
     ]
-    return _markdown(["Call", "mb.matmul", "torch.matmul"], rows) if rows else "Not measured."
+    return _markdown(["Call", "Ours", "PyTorch"], rows) if rows else "Not measured."
 
 
 def gemm_markdown(results: Results) -> str:

@@ -27,7 +27,7 @@ from matmul_book.figures.choosing import (
     waves,
 )
 from matmul_book.figures.clusters import between_blocks, multicast, speed_by_cluster
-from matmul_book.figures.default_path import leads, predictions, profile, suite
+from matmul_book.figures.default_path import layer_sweep, leads, predictions, profile, suite
 from matmul_book.figures.epilogue import direct_store, epilogue_flow, shared_memory
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.formats import (
@@ -46,7 +46,14 @@ from matmul_book.figures.fragment_maps import (
     register_explorer,
     stmatrix_explorer,
 )
-from matmul_book.figures.fusion import batch_speed, batch_waves, fusion_speed, fusion_traffic
+from matmul_book.figures.fusion import (
+    batch_speed,
+    batch_waves,
+    fusion_speed,
+    fusion_traffic,
+    model_prompts,
+    model_speed,
+)
 from matmul_book.figures.machine import (
     bandwidths,
     divergence,
@@ -119,10 +126,13 @@ __all__ = [
     "ladder",
     "languages",
     "latencies",
+    "layer_sweep",
     "ldmatrix_explorer",
     "leads",
     "mma_ceiling",
     "mma_steps",
+    "model_prompts",
+    "model_speed",
     "multicast",
     "multiprocessor",
     "number_formats",

@@ -1,4 +1,8 @@
-"""Fused epilogues and batches: the traffic and the idle multiprocessors that they save."""
+"""Fused epilogues and batches: what they save, and how `gemm` does inside a model."""
+
+from itertools import accumulate
+
+import numpy as np
 
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import CUBLAS, Shape, name_shape
@@ -14,6 +18,13 @@ _WAYS = {
     "cublaslt": ("cuBLASLt", ink.GREY),
     "tflops": ("gemm", ink.BLUE),
     "relu": ("gemm, with ReLU", ink.SKY),
+}
+_MODELS = {"pytorch": ("PyTorch's layers", ink.GREY), "ours": ("ours", ink.BLUE)}
+_JOBS = {
+    "known_prompts": "a prompt, on average",
+    "token": "a decoding step",
+    "token_in_a_graph": "the same, in a graph",
+    "step": "a training step",
 }
 
 
@@ -160,3 +171,48 @@ def batch_speed(results: Source = None) -> Figure:
     caption = f"Products of {name_shape(shape)} in bfloat16, with B stored (N, K)."
     alt = "Bar chart. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
     return chart(bars(rows), found, ["batch"], caption, alt)
+
+
+def model_prompts(results: Source = None) -> Figure:
+    """A Llama-shaped model on prompts of many lengths, none of which it has had before."""
+    found = opened(results)
+    runs = {row["contender"]: row for row in found.study("model")}
+    x = Axis("prompts so far", [0, 10, 20, 30, 40])
+    totals = {
+        name: [0, *accumulate(1e3 * x for x in runs[name]["new_prompts"])] for name in _MODELS
+    }
+    y = Axis.up_to("milliseconds so far", max(total[-1] for total in totals.values()))
+    again = [0, *accumulate(1e3 * x for x in runs["pytorch"]["known_prompts"])]
+
+    def draw(canvas: Canvas) -> None:
+        plot = Plot(canvas, x, y, dict(_MODELS.values()))
+        canvas.line([plot.at(*point) for point in enumerate(again)], ink.INK, 1.2, dashed=True)
+        for name, (_, colour) in _MODELS.items():
+            plot.series(list(enumerate(totals[name])), colour, dots=False)
+
+    lengths = runs["ours"]["lengths"]
+    caption = (
+        f"A new process's first {len(lengths)} prompts, of {min(lengths)} to {max(lengths):,} "
+        f"tokens. They take {totals['ours'][-1]:.0f} ms with our layers and "
+        f"{totals['pytorch'][-1]:.0f} ms with PyTorch's. The dashed line is PyTorch on the same "
+        f"prompts a second time. Compiling came first, and took {runs['ours']['precompile']:.0f} s."
+    )
+    return chart(both_layouts(draw), found, ["model"], caption, f"Line chart. {caption}")
+
+
+def model_speed(results: Source = None) -> Figure:
+    """The same model once it is warm: the time with our layers, over the time with PyTorch's."""
+    found = opened(results)
+    runs, rows, facts = {row["contender"]: row for row in found.study("model")}, [], []
+    for key, label in _JOBS.items():
+        theirs, ours = (1e3 * float(np.mean(runs[name][key])) for name in _MODELS)
+        rows += [(label, 1.0, _MODELS["pytorch"][1], f"{theirs:.2f} ms")]
+        rows += [("", ours / theirs, _MODELS["ours"][1], f"{ours:.2f} ms")]
+        facts += [f"{label}: {theirs:.2f} and {ours:.2f} ms"]
+    first = {name: f"{1e3 * runs[name]['first_step']:.0f} ms" for name in _MODELS}
+    caption = (
+        "Time by the host's clock, with PyTorch's layers (grey) and ours (blue). Each pair has its "
+        f"own scale. The first training step took {first['pytorch']} and {first['ours']}, "
+        f"ours after {runs['ours']['precompile_backward']:.0f} s more of compiling."
+    )
+    return chart(bars(rows), found, ["model"], caption, f"Bar chart. {'; '.join(facts)}.")

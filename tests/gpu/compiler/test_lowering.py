@@ -1,8 +1,10 @@
 """Parts mean the same compiled as they do in Python, or say why they cannot be compiled."""
 
 import ctypes
+import itertools
 import operator
 import random
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -11,37 +13,60 @@ from numba import cuda
 
 import matmul_book as mb
 from matmul_book.gpu.compiler import symbols
+from matmul_book.gpu.compiler.branches import with_branches
 from matmul_book.parts import Part, part, thread_in_warpgroup
 from matmul_book.ptx.threads import thread_index
 
 OPERATORS = "add sub mul floordiv mod rshift and_ or_ xor lt le gt ge eq ne"
 
 
-@pytest.mark.parametrize("name", OPERATORS.split())
-@pytest.mark.parametrize("constant", [None, 7, 8])
-def test_symbols_compute_what_python_does(name, constant):
-    """The IR that a part would give the GPU, run on this CPU."""
-    operation = getattr(operator, name)
+@contextmanager
+def on_this_cpu(traced):
+    """The IR that a function of two integers would give the GPU, as a function to call here."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(symbols.I32, [symbols.I32] * 2), "f")
     builder = ir.IRBuilder(function.append_basic_block())
     token = symbols.builder.set(builder)
-    x, y = map(symbols.Symbol, function.args)
-    builder.ret(symbols.convert(operation(x, constant or y), symbols.I32))
-    symbols.builder.reset(token)
+    try:
+        builder.ret(symbols.convert(traced(*map(symbols.Symbol, function.args)), symbols.I32))
+    finally:
+        symbols.builder.reset(token)
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine()
     with binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine) as engine:
         engine.finalize_object()
-        compiled = ctypes.CFUNCTYPE(*[ctypes.c_int32] * 3)(engine.get_function_address("f"))
-        rng = random.Random(0)
+        yield ctypes.CFUNCTYPE(*[ctypes.c_int32] * 3)(engine.get_function_address("f"))
+
+
+@pytest.mark.parametrize("name", OPERATORS.split())
+@pytest.mark.parametrize("constant", [None, 7, 8])
+def test_symbols_compute_what_python_does(name, constant):
+    operation, rng = getattr(operator, name), random.Random(0)
+    with on_this_cpu(lambda x, y: operation(x, constant or y)) as compiled:
         for _ in range(300):
             a, b = (
                 rng.choice([rng.randint(-40, 40), rng.randint(-(2**26), 2**26)]),
                 rng.randint(1, 31),
             )
             assert compiled(a, b) == operation(a, constant or b)
+
+
+def either(x, y):
+    quotient, same = (x // y, x) if y > 0 else ((-1, x) if x > 3 else (x * x, x))
+    return quotient * 100 + same
+
+
+def unlike(x, y):
+    return (x, y) if x > y else x
+
+
+def test_a_conditional_expression_runs_only_the_side_that_is_chosen():
+    with on_this_cpu(with_branches(either)) as compiled:
+        for x, y in itertools.product(range(-6, 7), range(-1, 3)):  # one side would divide by 0
+            assert compiled(x, y) == either(x, y)
+    with pytest.raises(TypeError, match="must be of one type"), on_this_cpu(with_branches(unlike)):
+        pass
 
 
 def compile_calling(function):
