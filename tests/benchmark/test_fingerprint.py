@@ -46,7 +46,7 @@ TUNED = ["false_gain", "host_time"]
         ("parts/pipeline.py", "    def wait(", "    # A comment.\n    def wait(", []),
         ("gpu/assemble.py", '"-o", ', '"-O0", "-o", ', SAMPLE),
         ("gpu/driver.py", "SerializationAllowed = 1", "SerializationAllowed = 0", TUNED),
-        ("gpu/driver.py", "L2_{fields.promotion}B", "NONE", ["power", *TUNED]),
+        ("gpu/driver.py", "L2_{size}B", "NONE", ["power", *TUNED]),
         ("ladder/v4_tma_epilogue.py", "cols, cfg.group)", "cols, 2)", ["power"]),
         ("ptx/mbarrier.py", "try_wait", "test_wait", ["power", *TUNED]),
         ("gpu/replay.py", "addresses != self._addresses", "True", ["host_time"]),

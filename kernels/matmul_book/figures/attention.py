@@ -206,7 +206,7 @@ def attention_timelines(results: Source = None) -> Figure:
     caption = (
         f"One block at depth {rows[0]['shape'][-1]}, from clock readings inside the kernel; "
         f"numbers are steps. A step takes {' and '.join(facts)}. A product's bar lasts until it "
-        "has been waited for, which may be after it has ended. The readings cost a little time."
+        "has been waited for, which may be after it has ended. The readings slow both kernels."
     )
     alt = f"Timeline of products and softmaxes. {caption}"
     return chart(both_layouts(draw), found, ["attention_timelines"], caption, alt)

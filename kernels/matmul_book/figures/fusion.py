@@ -212,7 +212,8 @@ def model_speed(results: Source = None) -> Figure:
     first = {name: f"{1e3 * runs[name]['first_step']:.0f} ms" for name in _MODELS}
     caption = (
         "Time by the host's clock, with PyTorch's layers (grey) and ours (blue). Each pair has its "
-        f"own scale. The first training step took {first['pytorch']} and {first['ours']}, "
-        f"ours after {runs['ours']['precompile_backward']:.0f} s more of compiling."
+        f"own scale. The first training step took {first['pytorch']} with PyTorch's, and "
+        f"{first['ours']} with ours after {runs['ours']['precompile_backward']:.0f} s more of "
+        "compiling."
     )
     return chart(bars(rows), found, ["model"], caption, f"Bar chart. {'; '.join(facts)}.")
