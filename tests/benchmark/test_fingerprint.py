@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,7 @@ from matmul_book.gpu.probe import compiler_version
 
 pytestmark = pytest.mark.compiler
 PRESENT = fingerprint.present()
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +27,7 @@ def the_pinned_compiler():
 
 @pytest.mark.xdist_group("fingerprints")  # they share many kernels
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if x in STUDIES else x for x in NAMES]
+    "name", [slow(x) if x in (*STUDIES, fingerprint.SUITE) else x for x in NAMES]
 )
 def test_the_committed_fingerprints_are_the_codes(name):
     assert digest_of(name) == PRESENT["fingerprints"].get(name), "run make fingerprints"
@@ -43,13 +45,13 @@ TUNED = ["false_gain", "host_time"]
     ("file", "old", "new", "changed"),
     [
         ("gpu/compiler/compile.py", "mangled", "numbas_name", []),
-        ("parts/pipeline.py", "    def wait(", "    # A comment.\n    def wait(", []),
-        ("gpu/assemble.py", '"-o", ', '"-O0", "-o", ', SAMPLE),
-        ("gpu/driver.py", "SerializationAllowed = 1", "SerializationAllowed = 0", TUNED),
-        ("gpu/driver.py", "L2_{size}B", "NONE", ["power", *TUNED]),
-        ("ladder/v4_tma_epilogue.py", "cols, cfg.group)", "cols, 2)", ["power"]),
-        ("ptx/mbarrier.py", "try_wait", "test_wait", ["power", *TUNED]),
-        ("gpu/replay.py", "addresses != self._addresses", "True", ["host_time"]),
+        slow("parts/pipeline.py", "    def wait(", "    # A comment.\n    def wait(", []),
+        slow("gpu/assemble.py", '"-o", ', '"-O0", "-o", ', SAMPLE),
+        slow("gpu/driver.py", "SerializationAllowed = 1", "SerializationAllowed = 0", TUNED),
+        slow("gpu/driver.py", "L2_{size}B", "NONE", ["power", *TUNED]),
+        slow("ladder/v4_tma_epilogue.py", "cols, cfg.group)", "cols, 2)", ["power"]),
+        slow("ptx/mbarrier.py", "try_wait", "test_wait", ["power", *TUNED]),
+        slow("gpu/replay.py", "addresses != self._addresses", "True", ["host_time"]),
     ],
 )
 def test_an_edit_gets_the_right_verdict(tmp_path, file, old, new, changed):

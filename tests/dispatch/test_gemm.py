@@ -99,6 +99,7 @@ def test_long_fp8_sums_keep_their_small_terms(backend):
     assert_same(mb.gemm(a, a.T, out_dtype=np.float32, backend=backend), want)
 
 
+SLOW = pytest.mark.slow
 CHOICES = [
     Choice(64, 16, "ab"),
     Choice(64, 48, "b", alternate=True, splits=2, group=2, ahead=True),
@@ -114,7 +115,12 @@ CHOICES = [
 @on_both
 @pytest.mark.parametrize("choice", CHOICES, ids=str)
 @pytest.mark.parametrize(
-    ("dtype", "orders"), [("f2", "CC"), ("f2", "FF"), ("i1", "CF"), (E4M3, "CF")]
+    ("dtype", "orders"),
+    [
+        ("f2", "CC"),
+        (E4M3, "CF"),
+        *(pytest.param(*x, marks=SLOW) for x in [("f2", "FF"), ("i1", "CF")]),
+    ],
 )
 def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkeypatch):
     monkeypatch.setattr(Workspace, "__init__", few_multiprocessors)

@@ -207,7 +207,10 @@ def test_an_impossible_choice_is_refused(settings, error, words):
 @pytest.mark.parametrize(
     ("shape", "dtype", "orders", "options", "instruction"),
     [
-        *[(shape, mb.bfloat16, "CC", {}, "f32.bf16.bf16") for shape in SUITE_SHAPES[::2]],
+        *[
+            pytest.param(shape, mb.bfloat16, "CC", {}, "f32.bf16.bf16", marks=pytest.mark.slow)
+            for shape in SUITE_SHAPES[::2]
+        ],
         ((512, 512, 32768), "f2", "FF", {"activation": "silu"}, "f32.f16.f16"),
         ((16, 8192, 8192), "f2", "CF", {"out_dtype": "f4"}, "f32.f16.f16"),
         ((4096,) * 3, "f4", "CF", {"precision": "tf32"}, "k8.f32.tf32.tf32"),

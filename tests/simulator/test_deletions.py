@@ -202,8 +202,9 @@ def tuned_deletions():
             label = f"{function.name}:{callee}#{[x for _, x in calls[: i + 1]].count(callee)}"
             forms = next((x for words, x in ONLY_IN.items() if re.search(words, label)), FORMS)
             # A part is the same in every form, so one will do for it.
-            for form in forms if ".general." in module else list(forms)[:1]:
-                yield pytest.param(form, module, node, id=f"{form}-{label}")
+            for j, form in enumerate(forms if ".general." in module else list(forms)[:1]):
+                marks = [pytest.mark.slow] * (j > 0)
+                yield pytest.param(form, module, node, id=f"{form}-{label}", marks=marks)
 
 
 @pytest.fixture

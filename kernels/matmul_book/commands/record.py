@@ -68,7 +68,7 @@ def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -
         run.side_by_side({x.name: partial(execute_in_place, x, card) for x in notebooks})
     checks: dict[str, Callable[[], object]] = {}  # these time nothing and save nothing
     if "tests" in steps:
-        checks["GPU tests"] = partial(_test, root, "tests", "-m", "gpu")
+        checks["GPU tests"] = partial(_test, root, "tests", "-m", "gpu", "--slow")
     for path in notebooks:
         if "nbval" in steps:
             checks[f"nbval of {path.name}"] = partial(validate, path, _warm_cache())
