@@ -132,6 +132,15 @@ def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkey
 
 
 @on_both
+@pytest.mark.parametrize("shares", ["", "a", "b", "ab"])
+@pytest.mark.parametrize("width", [48, 128, 144, 256])
+def test_each_copy_of_the_producers_loop(width, shares, backend):
+    a, b = operands(72, 2 * width, 72)  # B is row-major, so its tile has a panel for 64 columns
+    got = mb.matmul(a, b, version=Choice(64, width, shares), backend=backend)
+    assert_same(got, exact(a, b))
+
+
+@on_both
 @pytest.mark.parametrize(
     ("choice", "rows"),
     [(Choice(128, 16, "b"), 70), (Choice(256, 16), 3), (Choice(64, 32), 17)],

@@ -1,6 +1,7 @@
 """The cost model, and the machine code of the kernels that it picks."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -224,6 +225,15 @@ def test_the_picks_compile_cleanly(shape, dtype, orders, options, instruction):
     reports = [mb.compile_report(x) for x in planned(shape, dtype, orders, **options)[0]]
     assert instruction in reports[0].ptx
     assert [(x.spill_bytes, x.warnings) for x in reports] == [(0, ())] * len(reports)
+
+
+@pytest.mark.compiler
+def test_the_producer_does_not_branch_inside_a_step():
+    (launch,), _ = planned((1024,) * 3, orders="CC", choice=Choice(64, 64))
+    ptx = mb.compile_report(launch).ptx
+    steps = re.findall(r"(?s)mbarrier\.arrive\.expect_tx(.*?)\bbra\b", ptx)
+    loads = sorted(step.count("cp.async.bulk.tensor") for step in steps)
+    assert loads == sorted([1 + panels for panels in (1, 2, 3, 4)] * 4)
 
 
 @pytest.mark.compiler

@@ -52,9 +52,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
         if _leads_warp(0):
             tile = scheduler.work_tile(block, 0)
             for wave in range(scheduler.waves(block)):
-                for i in range(tile.steps):
-                    loads.load(ring, at, tile, i, ring.acquire(at))
-                    at = ring.next(at)
+                at = loads.load(ring, at, tile)
                 tile = scheduler.work_tile(block, wave + 1)
             for _ in range(ring.steps_to_drain()):
                 ring.wait_until_free(at)

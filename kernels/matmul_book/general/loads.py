@@ -1,5 +1,6 @@
 """The tuned kernel's loads: the tensor maps of A and B, and the copies of one step."""
 
+from functools import partial
 from typing import Any
 
 from matmul_book.general.problem import Problem
@@ -12,16 +13,17 @@ from matmul_book.layouts.hardware import LINE_BYTES, WARPGROUP
 from matmul_book.layouts.strides import Strided
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
-from matmul_book.parts.barriers import Barrier
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.warpgroups import sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.cluster import cluster_ctarank
 from matmul_book.ptx.memory import fence_proxy_async, store_shared_chunk
-from matmul_book.ptx.part import Part
+from matmul_book.ptx.part import Part, repeat, switch
 from matmul_book.ptx.tensor_map import MapFields
+from matmul_book.ptx.threads import wait_for_previous_kernel
 from matmul_book.ptx.tma import load_box, multicast_box, prefetch_layer_box
 
 Box = tuple[int, int]
+Placed = tuple[int, int, int]  # a box's offset in its tile, and its corner
 
 
 class Operand(Part):
@@ -36,19 +38,21 @@ class Operand(Part):
         self.fields = MapFields(lines, box, LINE_BYTES, **options)
         self.layers, self.layout = batched.layers, layout
 
-    def boxes(
-        self, row: int, k: int, rows: int, sharers: int, place: int
-    ) -> list[tuple[bool, int, int, int]]:
-        """For each of this block's boxes: whether it is needed, its offset, and its corner."""
+    def boxes(self, row: int, k: int, rows: int, sharers: int, place: int) -> list[Placed]:
+        """This block's share of each panel of the tallest tile."""
         layout = self.layout
         if layout.order == "C":
             first = place * divided(rows, sharers)
-            return [(True, first * LINE_BYTES, k, row + first)]
+            return [(first * LINE_BYTES, k, row + first)]
         first, length = place * divided(layout.box[1], sharers), layout.box[0]
         return [
-            (i == 0 or i * length < rows, offset + first * LINE_BYTES, row + i * length, k + first)
+            (offset + first * LINE_BYTES, row + i * length, k + first)
             for i, offset in enumerate(range(0, layout.nbytes, layout.panel_bytes))
         ]
+
+    def panels(self, rows: int) -> int:
+        """How many a tile of this many rows has."""
+        return 1 if self.layout.order == "C" else rows // self.layout.box[0]
 
 
 def _orders(work: Work, cfg: KernelConfig) -> str:
@@ -96,27 +100,56 @@ class Loads(Part):
             fence_proxy_async()  # wgmma reads them
             sync_warpgroup()
 
-    def load(self, ring: Ring, at: Position, tile: WorkTile, step: int, full: Barrier) -> None:
-        cfg, stages = self.cfg, ring.stages
-        hint = "evict_first" if cfg.evict_in else None
-        for side in 1, 0:
+    def load(self, ring: Ring, at: Position, tile: WorkTile) -> Position:
+        """Fill a stage for each of the tile's steps.
+
+        A small tile's step is soon over, and leaves the producer no time to branch. So the loop has
+        a copy for each number of B's panels, and for each operand with and without multicast.
+        """
+        b, (of_a, of_b) = self.operands[1], ring.stages.sharers
+
+        def loop(multicast: int, panels: int) -> Position:
+            step = partial(self._step, ring, tile, divmod(multicast, 2), panels)
+            # As late as can be. But for the scales, the consumers touch global memory only after
+            # a load has landed, and so need no wait of their own.
+            wait_for_previous_kernel()
+            return repeat(tile.steps, step, (at, 0))[0]
+
+        def with_panels(multicast: int) -> Position:
+            counts = range(1, b.panels(b.layout.shape[0]) + 1)
+            return switch(b.panels(ring.stages.loaded[1]), counts, partial(loop, multicast))
+
+        return switch(2 * (of_a > 1) + (of_b > 1), range(4), with_panels)
+
+    def _step(
+        self,
+        ring: Ring,
+        tile: WorkTile,
+        multicast: tuple[int, int],
+        panels_of_b: int,
+        state: tuple[Position, int],
+    ) -> tuple[Position, int]:
+        (at, step), cfg, stages = state, self.cfg, ring.stages
+        full, hint = ring.acquire(at), "evict_first" if cfg.evict_in else None
+        for side, panels in (1, panels_of_b), (0, None):
             g, start = self.operands[side], ring.tiles(at[0])[side]
             layer = g.layers.of(tile.batch_index)
-            for needed, offset, *corner in self._boxes(side, stages, tile, step):
+            for offset, *corner in self._boxes(side, stages, tile, step, multicast[side])[:panels]:
                 box = start + offset, g.fields, *corner, full.address
-                if needed & (stages.sharers[side] > 1):
+                if multicast[side]:
                     multicast_box(*box, stages.masks(cluster_ctarank())[side], layer, hint)
-                elif needed:
+                else:
                     load_box(*box, layer, hint)
         if cfg.ahead:  # noqa: SIM102 (known at compile time)
             if step + stages.count < tile.steps:
                 self.prefetch(0 if cfg.swap else 1, stages, tile, step + stages.count)
+        return ring.next(at), step + 1
 
     def prefetch(self, side: int, stages: Stages, tile: WorkTile, step: int) -> None:
         """Ask L2 for a step's tile of A (0) or of B (1)."""
         g = self.operands[side]
-        for needed, _, *corner in self._boxes(side, stages, tile, step):
-            if needed:
+        for i, (_, *corner) in enumerate(self._boxes(side, stages, tile, step)):
+            if i == 0 or i < g.panels(stages.loaded[side]):
                 prefetch_layer_box(g.fields, *corner, g.layers.of(tile.batch_index))
 
     def prefetch_a(self, stages: Stages, tile: WorkTile, step: int) -> None:
@@ -125,7 +158,9 @@ class Loads(Part):
     def prefetch_b(self, stages: Stages, tile: WorkTile, step: int) -> None:
         self.prefetch(1, stages, tile, step)
 
-    def _boxes(self, side: int, stages: Stages, tile: WorkTile, step: int) -> list[Any]:
+    def _boxes(
+        self, side: int, stages: Stages, tile: WorkTile, step: int, multicast: int = 1
+    ) -> list[Placed]:
         corner = (tile.row, tile.col)[side], tile.k + step * tile.stride
-        share = stages.loaded[side], stages.sharers[side], stages.places(cluster_ctarank())[side]
-        return self.operands[side].boxes(*corner, *share)
+        place = stages.places(cluster_ctarank())[side] if multicast else 0
+        return self.operands[side].boxes(*corner, stages.loaded[side], stages.sharers[side], place)

@@ -4,7 +4,7 @@ A wgmma's width is a part of its name. So the kernel has a copy of the loop for 
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from matmul_book.general.loads import Loads
 from matmul_book.general.ring import Position, Ring
@@ -17,7 +17,7 @@ from matmul_book.parts.mma import (
     zero_accumulator,
 )
 from matmul_book.parts.tiles import Tile
-from matmul_book.ptx.part import Part, repeat
+from matmul_book.ptx.part import Part, repeat, switch
 
 State = tuple[Accumulator, Position, int]  # the last is the stage whose product is still running
 
@@ -40,7 +40,7 @@ class Mainloop(Part):
         """Add one or more steps to the first `width` columns. The last is left running."""
         cfg = self.ring.cfg
         widths = range(cfg.unit, cfg.widest + 1, cfg.unit)
-        return self._search(widths, width, lambda n: self._run(state, steps, n))
+        return switch(width, widths, partial(self._run, state, steps))
 
     def finish(self, state: State) -> tuple[Accumulator, Position]:
         r_acc, at, held = state
@@ -48,14 +48,6 @@ class Mainloop(Part):
             r_acc = warpgroup_wait(r_acc)
             self.ring.release(held)
         return r_acc, at
-
-    def _search(self, widths: range, width: int, run: Any) -> Any:
-        """`run(width)`, with the width as a constant. It is found by halving."""
-        narrow, wide = widths[: len(widths) // 2], widths[len(widths) // 2 :]
-        if not narrow:
-            return run(wide[0])
-        search = self._search
-        return search(narrow, width, run) if width < wide[0] else search(wide, width, run)
 
     def _run(self, state: State, steps: int, n: int) -> State:
         r_acc, at, held = state

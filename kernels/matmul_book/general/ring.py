@@ -12,9 +12,9 @@ from matmul_book.ptx.cluster import mbarrier_arrive_at
 from matmul_book.ptx.mbarrier import MBARRIER_BYTES, fence_mbarrier_init, mbarrier_init
 from matmul_book.ptx.memory import allocate_shared
 from matmul_book.ptx.part import Part
-from matmul_book.ptx.threads import named_barrier, wait_for_previous_kernel
+from matmul_book.ptx.threads import named_barrier
 
-Position = tuple[int, int, int]  # a step's stage, the parity of its lap, and its number
+Position = tuple[int, int]  # a step's stage, and the parity of its lap
 
 _ALIGNMENT = 8 * LINE_BYTES  # of a tile
 
@@ -76,18 +76,18 @@ class Ring(Part):
             named_barrier(0, self.cfg.threads)
 
     def start(self) -> Position:
-        return 0, 0, 0
+        return 0, 0
 
     def next(self, at: Position) -> Position:
-        stage, parity, step = at
+        stage, parity = at
         if not self.cfg.narrow:
             return self.after(at, 1)
         laps = stage + 1 == self.stages.count
-        return select(laps, 0, stage + 1), parity ^ select(laps, 1, 0), step + 1
+        return select(laps, 0, stage + 1), parity ^ select(laps, 1, 0)
 
     def after(self, at: Position, steps: int) -> Position:
         laps, stage = divmod(at[0] + steps, self.stages.count)
-        return stage, at[1] ^ laps % 2, at[2] + steps
+        return stage, at[1] ^ laps % 2
 
     def tiles(self, stage: int) -> tuple[int, int]:
         """Where a stage's tiles of A and B start."""
@@ -97,10 +97,6 @@ class Ring(Part):
     def acquire(self, at: Position) -> Barrier:
         """Producer: wait until the stage is free. Returns the barrier for its loads to signal."""
         self.wait_until_free(at)
-        if at[2] == 0:
-            # As late as can be. But for the scales, the consumers touch global memory only after
-            # a load has landed, and so need no wait of their own.
-            wait_for_previous_kernel()
         self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * LINE_BYTES)
         return self.full[at[0]]
 

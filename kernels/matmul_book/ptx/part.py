@@ -90,6 +90,18 @@ def repeat(count: int, body: Callable[[T], T], state: T) -> T:
     return state
 
 
+@part
+def switch(value: int, cases: range, body: Callable[[int], T]) -> T:
+    """`body(value)`, with the value as a constant: the kernel has a copy for each of the `cases`.
+
+    It finds the right one by halving them.
+    """
+    low, high = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+    if not low:
+        return body(high[0])
+    return switch(value, low, body) if value < high[0] else switch(value, high, body)
+
+
 def require(kind: type, **arguments: Any) -> None:
     """Raise unless each argument is of this kind. By name, since `mb.edit` copies the classes."""
     for name, value in arguments.items():
