@@ -6,7 +6,7 @@ from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.scales import StripScales, load_strip_scales
-from matmul_book.general.scheduler import TileScheduler, WorkTile
+from matmul_book.general.scheduler import WorkTile
 from matmul_book.general.tuning import KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.dtypes import DType
@@ -52,6 +52,17 @@ class DeferredStores(Part):
         self.slices, self.strip = slices, strip
 
 
+class Staging(Part):
+    """One consumer's way out: its staging buffers, and whether its stores carry the hint to L2."""
+
+    def __init__(self, s_out: Tiles, warpgroup: int, evicts: int) -> None:
+        self.s_out, self.warpgroup, self.evicts = s_out, warpgroup, evicts
+
+    def address(self, i: int) -> int:
+        """That of the buffer for a strip's `i`th store."""
+        return self.s_out[self.warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS].address
+
+
 class Epilogue(Part):
     """Results leave by TMA, a slice at a time. Where a tile ends inside one, it goes in pieces."""
 
@@ -80,19 +91,17 @@ class Epilogue(Part):
         last: bool,
         r_acc: Accumulator,
         r_scales: StripScales,
-        scheduler: TileScheduler,
-        s_out: Tiles,
-        warpgroup: int,
+        staging: Staging,
     ) -> DeferredStores:
         """Start storing this warpgroup's strip, and return the slices that are deferred.
 
         A block's `last` tile defers none.
         """
-        cfg, kept = self.cfg, []
-        strip = Strip(self._top(tile, warpgroup), tile.col, tile.width, self.layers.of(tile.split))
+        cfg, top, kept = self.cfg, self._top(tile, staging.warpgroup), []
+        strip = Strip(top, tile.col, tile.width, self.layers.of(tile.split))
         finish_stores()  # the last tile's have had a whole mainloop
         finish = partial(self._finish, tile, strip, r_acc, r_scales)
-        send = partial(self._send, strip, scheduler, s_out, warpgroup)
+        send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
             # A branch costs more than rounding columns that nobody wants, but less than GELU.
             wanted = self.fusion.activation is None or right < strip.width
@@ -111,24 +120,15 @@ class Epilogue(Part):
         slices = self.cfg.slices[: self.cfg.deferred_slices]
         return DeferredStores(tuple(self._zeros(width) for _, width in slices), Strip(0, 0, 0, 0))
 
-    def turns(self, r_deferred: DeferredStores) -> int:
+    def count_deferred(self, r_deferred: DeferredStores) -> int:
         """How many of the deferred slices the last tile had."""
         return min(ceil_div(r_deferred.strip.width, self.cfg.slice_n), len(r_deferred.slices))
 
-    def store_deferred(
-        self,
-        r_deferred: DeferredStores,
-        turn: int,
-        scheduler: TileScheduler,
-        s_out: Tiles,
-        warpgroup: int,
-    ) -> None:
-        """Start storing the deferred slice of this number, if there is one."""
-        for i, slices in enumerate(r_deferred.slices):
-            if (turn == i) & (self.cfg.slices[i][0] < r_deferred.strip.width):
-                if i == 0 and len(r_deferred.slices) < len(self.cfg.slices):
-                    finish_stores()  # the tile's other slices may have had either buffer last
-                self._send(r_deferred.strip, scheduler, s_out, warpgroup, i, slices)
+    def store_deferred(self, r_deferred: DeferredStores, staging: Staging, i: int) -> None:
+        """Start storing the deferred slice of this number."""
+        if i == 0 and len(r_deferred.slices) < len(self.cfg.slices):
+            finish_stores()  # the tile's other slices may have had either buffer last
+        self._send(r_deferred.strip, staging, i, r_deferred.slices[i])
 
     def _top(self, tile: WorkTile, warpgroup: int) -> int:
         return tile.row + warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
@@ -159,25 +159,17 @@ class Epilogue(Part):
             done += [_rounded(finished, self.cfg.out_dtype)]
         return tuple(done)
 
-    def _send(
-        self,
-        strip: Strip,
-        scheduler: TileScheduler,
-        s_out: Tiles,
-        warpgroup: int,
-        i: int,
-        slices: Slices,
-    ) -> None:
+    def _send(self, strip: Strip, staging: Staging, i: int, slices: Slices) -> None:
         cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]
         layout = self.whole.layout
         for band, registers in enumerate(slices):
-            address = s_out[warpgroup * STAGING_BUFFERS + (i * cfg.bands + band) % 2].address
+            address = staging.address(i * cfg.bands + band)
             wait_for_buffers(leader, STAGING_BUFFERS - 1)
             corner = strip.row + band * WGMMA_M, strip.col + right
             if width == cfg.slice_n and right + width <= strip.width:
                 _write(Tile(address, layout), registers)
                 _show_to_tma()
-                if leader & (scheduler.evicts != 0):
+                if leader & (staging.evicts != 0):
                     tma_store(self.whole.evicting(), *corner, Tile(address, layout), strip.layer)
                 elif leader:
                     tma_store(self.whole, *corner, Tile(address, layout), strip.layer)

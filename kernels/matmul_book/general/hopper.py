@@ -1,13 +1,15 @@
 """The tuned kernel: V6, for any type, tile and batch, with a fused epilogue."""
 
+from functools import partial
+
 from numba import cuda
 
-from matmul_book.general.epilogue import Epilogue
+from matmul_book.general.epilogue import DeferredStores, Epilogue, Staging
 from matmul_book.general.loads import Loads
-from matmul_book.general.mainloop import Mainloop
+from matmul_book.general.mainloop import Mainloop, State
 from matmul_book.general.problem import Problem
 from matmul_book.general.ring import Ring
-from matmul_book.general.scheduler import PingPong, TileScheduler
+from matmul_book.general.scheduler import PingPong, TileScheduler, WorkTile
 from matmul_book.general.tuning import Choice, KernelConfig
 from matmul_book.general.work import Work, config_of, partition_of
 from matmul_book.layouts.hardware import WARP
@@ -19,8 +21,9 @@ from matmul_book.parts.warpgroups import (
     thread_in_warpgroup,
     warpgroup_index,
 )
+from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.launch import Launch
-from matmul_book.ptx.part import part
+from matmul_book.ptx.part import part, repeat, switch
 from matmul_book.ptx.threads import (
     broadcast,
     elect,
@@ -62,6 +65,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
         for stage in range(loads.stages_to_clear(ring)):
             loads.clear_unloaded_rows(ring, stage, warpgroup)
         mainloop, r_deferred = Mainloop(loads, ring, warpgroup), epilogue.nothing_deferred()
+        staging = Staging(s_out, warpgroup, scheduler.evicts)
         waves, following = scheduler.waves(block), scheduler.work_tile(block, 0)
         for wave in range(waves):
             tile = following
@@ -69,22 +73,41 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
                 at, following = ring.after(at, tile.steps), scheduler.work_tile(block, wave + 1)
                 continue
             r_scales = epilogue.load_scales(tile, warpgroup)
-            state, left = mainloop.start(at), tile.steps
+            state, last = mainloop.start(at), wave == waves - 1
             ping_pong.wait_for_turn(wave)
-            turn, turns = 0, epilogue.turns(r_deferred)
-            while left > 0 or turn < turns:
-                if left > 0:  # one step at a time, for as long as the last tile has slices to store
-                    steps = 1 if turn < turns else left
-                    state = mainloop.run(state, steps, tile.width)
-                    left -= steps
-                epilogue.store_deferred(r_deferred, turn, scheduler, s_out, warpgroup)
-                turn += 1
+            state = _multiply(mainloop, state, tile, epilogue, r_deferred, staging)
             ping_pong.end_turn(wave)
-            following = scheduler.work_tile(block, wave + 1).pinned()  # while the last product runs
+            if not last:  # with no branch, ptxas would put this off until the last product ends
+                following = scheduler.work_tile(block, wave + 1).pinned()
             r_acc, at = mainloop.finish(state)
-            last = wave == waves - 1
-            r_deferred = epilogue.store(tile, last, r_acc, r_scales, scheduler, s_out, warpgroup)
+            r_deferred = epilogue.store(tile, last, r_acc, r_scales, staging)
         finish_stores()
+
+
+@part
+def _multiply(
+    mainloop: Mainloop,
+    state: State,
+    tile: WorkTile,
+    epilogue: Epilogue,
+    r_deferred: DeferredStores,
+    staging: Staging,
+) -> State:
+    """Run a tile's steps. Each of the first few is followed by a slice of the tile before."""
+    if not r_deferred.slices:
+        return mainloop.run(state, tile.steps, tile.width)
+    slices = epilogue.count_deferred(r_deferred)
+    store = partial(epilogue.store_deferred, r_deferred, staging)
+
+    def run_and_store(carried: tuple[State, int]) -> tuple[State, int]:
+        state, i = carried
+        steps = select(i < slices, 1, tile.steps - i)
+        state = mainloop.run(state, steps, tile.width) if i < tile.steps else state
+        if i < slices:
+            switch(i, range(len(r_deferred.slices)), store)
+        return state, i + 1
+
+    return repeat(slices + (tile.steps > slices), run_and_store, (state, 0))[0]
 
 
 @part
