@@ -184,7 +184,7 @@ TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
 ONLY_IN = {
     r"^load_scales": [SCALED],
     r"^store_deferred:": [WIDE],
-    r"^kernel:ring.wait_until_free|share_barriers|cluster_barrier|arrive_at": ["clustered"],
+    r"^kernel:ring.drain|^drain|share_barriers|cluster_barrier|arrive_at": ["clustered"],
     r"^shared_barriers:fence": [],  # no copy signals ping-pong's barriers
     r"ping_pong\.|go_ahead|^shared_barriers|^arrive:": ["ping-pong"],
     r"^_afresh": ["fp8"],
@@ -246,7 +246,7 @@ def test_the_default_kernels_deletions_reach_what_is_new_in_it():
     deleted = {re.search(r"([\w]+)#", case.id)[1] for case in tuned_deletions()}
     assert deleted >= {
         *("wait_for_previous_kernel", "wait_for_turn", "end_turn", "share_barriers"),
-        "wait_until_free",
+        *("_wait_until_free", "drain"),
         *("named_barrier", "wait_for_buffers", "finish_stores", "fence_proxy_async", "release"),
     }
 

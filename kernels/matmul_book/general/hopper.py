@@ -46,24 +46,16 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
     if warpgroup == cfg.consumers:
         shrink_registers(cfg.producer_registers)
         if _leads_warp(1):  # a prefetch reads no value, so it need not wait for the kernel before
-            first = scheduler.work_tile(block, 0)
-            of_b, of_a = scheduler.early_steps(first)
-            for i in range(*of_b):
-                loads.prefetch_b(scheduler.stages, first, i)
-            for i in range(*of_a):
-                loads.prefetch_a(scheduler.stages, first, i)
+            loads.prefetch_early(scheduler, block)
         if _leads_warp(0):
             tile = scheduler.work_tile(block, 0)
             for wave in range(scheduler.waves(block)):
                 at = loads.load(ring, at, tile)
                 tile = scheduler.work_tile(block, wave + 1)
-            for _ in range(ring.steps_to_drain()):
-                ring.wait_until_free(at)
-                at = ring.next(at)
+            ring.drain(at)
     else:
         grow_registers(cfg.consumer_registers)
-        for stage in range(loads.stages_to_clear(ring)):
-            loads.clear_unloaded_rows(ring, stage, warpgroup)
+        loads.clear_unloaded_rows(ring, warpgroup)
         mainloop, r_deferred = Mainloop(loads, ring, warpgroup), epilogue.nothing_deferred()
         staging = Staging(s_out, warpgroup, scheduler.evicts)
         waves, following = scheduler.waves(block), scheduler.work_tile(block, 0)

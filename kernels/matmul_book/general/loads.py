@@ -5,7 +5,7 @@ from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.ring import Position, Ring, Stages, divided
-from matmul_book.general.scheduler import WorkTile
+from matmul_book.general.scheduler import TileScheduler, WorkTile
 from matmul_book.general.tuning import KernelConfig
 from matmul_book.general.work import Work, tiled_orders
 from matmul_book.layouts.arithmetic import round_up
@@ -26,7 +26,7 @@ Box = tuple[int, int]
 Placed = tuple[int, int, int]  # a box's offset in its tile, and its corner
 
 
-class Operand(Part):
+class OperandMap(Part):
     """A, or B.T: a stack with K last. `layout` is that of its tallest tile. Make it on the host.
 
     The map's box is as large as the launch's tiles, and the kernel is compiled without knowing it.
@@ -77,7 +77,7 @@ class Loads(Part):
         sides = zip(stacks, rows, _orders(work, cfg), boxes_of(work, stages, cfg), strict=True)
         options = {"tf32": problem.tf32, "promotion": promotion}
         self.operands = tuple(
-            Operand(stack, TileLayout.of((most, cfg.tile_k), stack.dtype, order), box, **options)
+            OperandMap(stack, TileLayout.of((most, cfg.tile_k), stack.dtype, order), box, **options)
             for stack, most, order, box in sides
         )
         self.cfg = cfg
@@ -85,18 +85,19 @@ class Loads(Part):
     def maps(self) -> list[MapFields]:
         return [operand.fields for operand in self.operands]
 
-    def stages_to_clear(self, ring: Ring) -> int:
-        """All of them if A is shorter than a tile, and otherwise none."""
-        return ring.stages.count * (ring.stages.loaded[0] < self.cfg.tile_m)
+    def clear_unloaded_rows(self, ring: Ring, warpgroup: int) -> None:
+        """If A is shorter than a tile, a consumer zeroes the rows that no load will fill."""
+        strip, rows = self.cfg.strip * LINE_BYTES, ring.stages.loaded[0]
 
-    def clear_unloaded_rows(self, ring: Ring, stage: int, warpgroup: int) -> None:
-        """A consumer zeroes, once, the rows of its strip that no load will fill."""
-        strip = self.cfg.strip * LINE_BYTES
-        for chunk in range(0, strip, WARPGROUP * CHUNK):
-            at = warpgroup * strip + chunk + thread_in_warpgroup() * CHUNK
-            if at >= ring.stages.loaded[0] * LINE_BYTES:
-                store_shared_chunk(ring.tiles(stage)[0] + at, (0, 0, 0, 0))
-        if stage == ring.stages.count - 1:
+        def clear(stage: int) -> int:
+            for chunk in range(0, strip, WARPGROUP * CHUNK):
+                at = warpgroup * strip + chunk + thread_in_warpgroup() * CHUNK
+                if at >= rows * LINE_BYTES:
+                    store_shared_chunk(ring.tiles(stage)[0] + at, (0, 0, 0, 0))
+            return stage + 1
+
+        if rows < self.cfg.tile_m:
+            repeat(ring.stages.count, clear, 0)
             fence_proxy_async()  # wgmma reads them
             sync_warpgroup()
 
@@ -142,21 +143,23 @@ class Loads(Part):
                     load_box(*box, layer, hint)
         if cfg.ahead:  # noqa: SIM102 (known at compile time)
             if step + stages.count < tile.steps:
-                self.prefetch(0 if cfg.swap else 1, stages, tile, step + stages.count)
+                self._prefetch(0 if cfg.swap else 1, stages, tile, step + stages.count)
         return ring.next(at), step + 1
 
-    def prefetch(self, side: int, stages: Stages, tile: WorkTile, step: int) -> None:
-        """Ask L2 for a step's tile of A (0) or of B (1)."""
+    def prefetch_early(self, scheduler: TileScheduler, block: int) -> None:
+        """Ask L2 for this block's share of the first steps of its first tile."""
+        tile = scheduler.work_tile(block, 0)
+        for side, (first, end) in zip((1, 0), scheduler.early_steps(tile), strict=True):
+            if first < end:
+                repeat(end - first, partial(self._prefetch, side, scheduler.stages, tile), first)
+
+    def _prefetch(self, side: int, stages: Stages, tile: WorkTile, step: int) -> int:
+        """Ask L2 for a step's tile of A (0) or of B (1). Returns the next step."""
         g = self.operands[side]
         for i, (_, *corner) in enumerate(self._boxes(side, stages, tile, step)):
             if i == 0 or i < g.panels(stages.loaded[side]):
                 prefetch_layer_box(g.fields, *corner, g.layers.of(tile.batch_index))
-
-    def prefetch_a(self, stages: Stages, tile: WorkTile, step: int) -> None:
-        self.prefetch(0, stages, tile, step)
-
-    def prefetch_b(self, stages: Stages, tile: WorkTile, step: int) -> None:
-        self.prefetch(1, stages, tile, step)
+        return step + 1
 
     def _boxes(
         self, side: int, stages: Stages, tile: WorkTile, step: int, multicast: int = 1

@@ -11,7 +11,7 @@ from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.cluster import mbarrier_arrive_at
 from matmul_book.ptx.mbarrier import MBARRIER_BYTES, fence_mbarrier_init, mbarrier_init
 from matmul_book.ptx.memory import allocate_shared
-from matmul_book.ptx.part import Part
+from matmul_book.ptx.part import Part, repeat
 from matmul_book.ptx.threads import named_barrier
 
 Position = tuple[int, int]  # a step's stage, and the parity of its lap
@@ -96,16 +96,22 @@ class Ring(Part):
 
     def acquire(self, at: Position) -> Barrier:
         """Producer: wait until the stage is free. Returns the barrier for its loads to signal."""
-        self.wait_until_free(at)
+        self._wait_until_free(at)
         self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * LINE_BYTES)
         return self.full[at[0]]
 
-    def wait_until_free(self, at: Position) -> None:
-        self.empty[at[0]].wait(at[1] ^ 1)  # the lap before; on lap 0 this returns at once
+    def drain(self, at: Position) -> None:
+        """Producer: stay for one more lap if there are peers, whose releases are still to come."""
 
-    def steps_to_drain(self) -> int:
-        """A producer stays for one more lap if it has peers, whose releases are still to come."""
-        return self.stages.count * (self.stages.blocks > 1)
+        def free(at: Position) -> Position:
+            self._wait_until_free(at)
+            return self.next(at)
+
+        if self.stages.blocks > 1:
+            repeat(self.stages.count, free, at)
+
+    def _wait_until_free(self, at: Position) -> None:
+        self.empty[at[0]].wait(at[1] ^ 1)  # the lap before; on lap 0 this returns at once
 
     def wait(self, at: Position) -> None:
         """Consumer: wait until this step's tiles have landed."""
