@@ -1,4 +1,4 @@
-"""Layers: calls of the default path that differ only in M, the number of A's rows.
+"""Linear layers: calls of the default path that differ only in M, the number of A's rows.
 
 Planning a call takes milliseconds. So a layer's launches are planned once for each kernel, with a
 stand-in for M, and a new length only fills in the numbers that depend on it.
@@ -56,7 +56,7 @@ def _picks(work: Work, block: int) -> list[_Pick]:
     return picks
 
 
-class Layer:
+class LinearLayer:
     """Made from one call. `views` are its arrays, with `out` last, and the `long` ones have M rows.
 
     It keeps none of them alive.
@@ -92,15 +92,15 @@ class Layer:
         choice, kernel, filling = _picks(self._work, block)[inside // _ALIKE]
         if not (stencils := self._stencils.get(kernel)):
             stencils = self._stencils[kernel] = self._cut(choice, len(filling.numbers))
-        split, layer_bytes = choice.splits > 1, m * self.n * _SUM_BYTES
-        sizes = {_ANY_LENGTH: m, _ANY_LENGTH * self.n * _SUM_BYTES: layer_bytes}
+        split, split_bytes = choice.splits > 1, m * self.n * _SUM_BYTES
+        sizes = {_ANY_LENGTH: m, _ANY_LENGTH * self.n * _SUM_BYTES: split_bytes}
         uses: Uses = [[] for _ in range(self.arrays + split)]
         scalars: list[tuple[Any, int]] = []
         launches = [stencils[0].fill(filling, sizes, somewhere, uses, scalars)]
         if split:
             second = Filling(split_k.grid(m, self.n, 1))
             launches += [stencils[1].fill(second, sizes, somewhere, uses, scalars)]
-        workspaces = [choice.splits * layer_bytes] * split
+        workspaces = [choice.splits * split_bytes] * split
         return Replay(launches, uses, workspaces, scalars, self.gpu.ordinal)
 
     def reaches(self, m: int) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ from matmul_book.layouts.strides import reach
 from matmul_book.layouts.swizzle import CHUNK
 
 if TYPE_CHECKING:
-    from matmul_book.dispatch.lengths import Layer
+    from matmul_book.dispatch.lengths import LinearLayer
     from matmul_book.gpu.replay import Replay, Tape
 
 _MOST_KEPT = 1024
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
 
 _known: dict[Hashable, _Known] = {}
-_layers: dict[Hashable, "Layer"] = {}
+_layers: dict[Hashable, "LinearLayer"] = {}
 
 
 def new_tape() -> "Tape":
@@ -131,7 +131,7 @@ def remember_layer(
     call: Call, problem: Problem, inputs: list[Operand], out: Operand, gpu: Gpu
 ) -> None:
     """Keep a call of the default path, as the pattern for those with other lengths of A."""
-    from matmul_book.dispatch.lengths import Layer
+    from matmul_book.dispatch.lengths import LinearLayer
 
     key, _, long = _without_m(call.key)
     if key and key not in _layers and len(inputs[1].view.shape) == 2:
@@ -139,7 +139,7 @@ def remember_layer(
         if len(_layers) >= _MOST_KEPT:
             _layers.clear()
         long += [True] * (len(views) - len(long))  # an `out` that the call made
-        _layers[key] = Layer(problem, views, long, gpu)
+        _layers[key] = LinearLayer(problem, views, long, gpu)
 
 
 def _at_a_new_length(call: Call) -> _Known | None:
