@@ -11,8 +11,9 @@ from numba import cuda
 import matmul_book as mb
 from matmul_book.dispatch import api
 from matmul_book.dispatch.request import Request
+from matmul_book.general import work
 from matmul_book.general.activations import named_activation
-from matmul_book.general.tuning import Choice
+from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, assert_same, exact, integers, on_both, operands
 
@@ -118,8 +119,7 @@ CHOICES = [
     ("dtype", "orders"),
     [
         ("f2", "CC"),
-        (E4M3, "CF"),
-        *(pytest.param(*x, marks=SLOW) for x in [("f2", "FF"), ("i1", "CF")]),
+        *(pytest.param(*x, marks=SLOW) for x in [(E4M3, "CF"), ("f2", "FF"), ("i1", "CF")]),
     ],
 )
 def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkeypatch):
@@ -129,6 +129,26 @@ def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkey
     bias = integers(1, b.shape[1], "i4" if dtype == "i1" else "f4")[0]
     got = api.compute(Request.of(a, b, bias=bias, alpha=2), choice, backend)
     assert_same(got, (2 * f64(a) @ f64(b) + bias).astype(got.dtype))
+
+
+@on_both
+@pytest.mark.parametrize("shares", CLUSTERS)
+@pytest.mark.parametrize("alternate", [False, pytest.param(True, marks=SLOW)])
+def test_each_cluster_laps_its_ring(alternate, shares, backend, monkeypatch):
+    monkeypatch.setattr(Workspace, "__init__", few_multiprocessors)
+    monkeypatch.setattr(work, "MOST_STAGES", 2)
+    a, b = operands(72, 32, 5 * 64, orders="CF")
+    got = mb.matmul(a, b, version=Choice(64, 16, shares, alternate=alternate), backend=backend)
+    assert_same(got, exact(a, b))
+
+
+@on_both
+@pytest.mark.slow
+@pytest.mark.parametrize("orders", ["CC", "CF"])
+@pytest.mark.parametrize("shape", [(384,) * 3, (512,) * 3, (128, 128, 4096), (16, 1024, 2048)])
+def test_the_models_picks_for_products_that_lap_the_ring(shape, orders, backend):
+    a, b = operands(*shape, orders=orders)
+    assert_same(mb.matmul(a, b, backend=backend), exact(a, b))
 
 
 @on_both

@@ -8,7 +8,7 @@ from matmul_book.parts.barriers import Barrier, Barriers
 from matmul_book.parts.clusters import share_barriers
 from matmul_book.parts.warpgroups import leads_warp, thread_in_warpgroup, warp_index
 from matmul_book.ptx.arithmetic import select
-from matmul_book.ptx.cluster import mbarrier_arrive_at
+from matmul_book.ptx.cluster import cluster_ctarank, mbarrier_arrive_at
 from matmul_book.ptx.mbarrier import MBARRIER_BYTES, fence_mbarrier_init, mbarrier_init
 from matmul_book.ptx.memory import allocate_shared
 from matmul_book.ptx.part import Part, repeat
@@ -29,6 +29,7 @@ class Stages(Part):
     def __init__(self, count: int, loaded: tuple[int, int], sharers: tuple[int, int]) -> None:
         self.count, self.loaded, self.sharers = count, loaded, sharers
         self.blocks = sharers[0] * sharers[1]  # in a cluster
+        self.senders = sharers[0] + sharers[1] - 1  # of a block's tiles, the block itself included
 
     def places(self, rank: int) -> tuple[int, int]:
         """A block's number among those that share its A, and among those that share its B."""
@@ -55,15 +56,15 @@ class Ring(Part):
 
     def __init__(self, stages: Stages, cfg: KernelConfig) -> None:
         self.address = allocate_shared(cfg.ring_bytes, 1, _ALIGNMENT, cfg.dtype)
-        first = allocate_shared(MBARRIER_BYTES, 2 * MOST_STAGES, MBARRIER_BYTES, np.dtype("u8"))
-        self.full = Barriers(first, MOST_STAGES)
-        self.empty = Barriers(first + MOST_STAGES * MBARRIER_BYTES, MOST_STAGES)
+        barriers = allocate_shared(MBARRIER_BYTES, 2 * MOST_STAGES, MBARRIER_BYTES, np.dtype("u8"))
+        self.full = Barriers(barriers, MOST_STAGES)
+        self.empty = Barriers(barriers + MOST_STAGES * MBARRIER_BYTES, MOST_STAGES)
         # The start-up is seldom hidden, so eight warps share this job. Lanes would take turns.
         warp, each = warp_index(), MOST_STAGES // 4
         if leads_warp() & (warp < 8):
-            arrivals = select(warp < 4, 1, stages.blocks * cfg.consumers_per_tile)
+            arrivals = select(warp < 4, 1, stages.senders * cfg.consumers_per_tile)
             for i in range(each):
-                mbarrier_init(first + (warp * each + i) * MBARRIER_BYTES, arrivals)
+                mbarrier_init(barriers + (warp * each + i) * MBARRIER_BYTES, arrivals)
             fence_mbarrier_init()
         self.stages, self.cfg = stages, cfg
         self.stage_bytes = (cfg.tile_m + stages.loaded[1]) // 8 * _ALIGNMENT
@@ -118,6 +119,11 @@ class Ring(Part):
         self.full[at[0]].wait(at[1])
 
     def release(self, stage: int) -> None:
-        """Consumer: tell every block that this warpgroup has finished with this step's tiles."""
-        if thread_in_warpgroup() < self.stages.blocks:  # one thread for each block
-            mbarrier_arrive_at(self.empty[stage].address, thread_in_warpgroup(), "cta")
+        """Consumer: tell the blocks that sent this step's tiles that it has finished with them.
+
+        In a square of four, the block opposite (`rank ^ 3`) sends nothing, and must not be told: we
+        never wait for it, so two of our arrivals could fall into one of its phases.
+        """
+        if thread_in_warpgroup() < self.stages.senders:  # one thread for each
+            sender = cluster_ctarank() ^ thread_in_warpgroup()
+            mbarrier_arrive_at(self.empty[stage].address, sender, "cta")
