@@ -44,7 +44,7 @@ TUNED = ["false_gain", "host_time"]
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),
     [
-        ("gpu/compiler/compile.py", "mangled", "numbas_name", []),
+        slow("gpu/compiler/compile.py", "mangled", "numbas_name", []),
         slow("parts/pipeline.py", "    def wait(", "    # A comment.\n    def wait(", []),
         slow("gpu/assemble.py", '"-o", ', '"-O0", "-o", ', SAMPLE),
         slow("gpu/driver.py", "SerializationAllowed = 1", "SerializationAllowed = 0", TUNED),

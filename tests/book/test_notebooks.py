@@ -80,6 +80,7 @@ def nbval(root, chapter):
     return subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_line_that_moves_fails_no_notebook(tmp_path):
     root = copy_of_the_book(tmp_path)
     for path in (root / "kernels/matmul_book").glob("[lp]a[dr]*/*.py"):  # ladder and parts

@@ -107,6 +107,7 @@ def test_with_no_scripts_a_live_figure_is_a_still_picture(browser, site):
     page.close()
 
 
+@pytest.mark.slow
 def test_a_page_says_so_when_its_results_are_older_than_the_code(tmp_path):
     copy_of_the_book(tmp_path)
     path = tmp_path / "book/results/recorded.json"

@@ -110,13 +110,14 @@ def test_the_deletions_reach_every_ordering_instruction():
 
 
 @pytest.mark.parametrize("name", ["v0", *VERSIONS])
-def test_the_real_kernels_raise_nothing_under_many_schedules(name):
+@pytest.mark.parametrize("schedules", [6, pytest.param(24, marks=pytest.mark.slow)])
+def test_the_real_kernels_raise_nothing_under_many_schedules(name, schedules):
     orders = set()
-    for seed in range(24):
+    for seed in range(schedules):
         a, b, c = problem("v0_tiled" if name == "v0" else name)
         orders.add(tuple(mb.simulate(small(name).launch(a, b, c), seed=seed).events))
         assert_same(c, exact(a, b))
-    assert len(orders) > 12 or name.startswith("v0")
+    assert len(orders) > schedules // 2 or name.startswith("v0")
 
 
 def blackwell_deletions():
