@@ -110,9 +110,8 @@ def test_the_deletions_reach_every_ordering_instruction():
 
 
 @pytest.mark.parametrize("name", ["v0", *VERSIONS])
-@pytest.mark.parametrize("schedules", [6, pytest.param(24, marks=pytest.mark.slow)])
-def test_the_real_kernels_raise_nothing_under_many_schedules(name, schedules):
-    orders = set()
+def test_the_real_kernels_raise_nothing_under_many_schedules(name, pytestconfig):
+    orders, schedules = set(), 24 if pytestconfig.getoption("slow") else 6
     for seed in range(schedules):
         a, b, c = problem("v0_tiled" if name == "v0" else name)
         orders.add(tuple(mb.simulate(small(name).launch(a, b, c), seed=seed).events))
