@@ -110,6 +110,8 @@ CHOICES = [
     Choice(256, 16, splits=3),
     Choice(128, 80, swap=True, ahead=True, shift=False, evict_out=True),
     Choice(64, 24, "b", swap=True, splits=2),
+    Choice(64, 32, "b", depth=2, by_gpc=True, ahead=True),
+    pytest.param(Choice(128, 24, swap=True, depth=2, splits=3, by_gpc=True), marks=SLOW),
 ]
 
 
@@ -169,7 +171,7 @@ def test_each_copy_of_the_producers_loop(width, shares, backend):
 def test_a_short_a_is_not_filled_out_with_zeros(choice, rows, backend, launches):
     a, b = operands(rows, 40, 72)
     assert_same(mb.matmul(a, b, version=choice, backend=backend), exact(a, b))
-    assert all(rows <= launch.args[2].stages.loaded[0] < rows + 16 for launch in launches)
+    assert all(rows <= launch.args[2].stages.loaded[0] < rows + 8 for launch in launches)
 
 
 @on_both
@@ -192,6 +194,31 @@ def test_deferred_stores(choice, k, dtype, deferred, backend, launches, monkeypa
     got = mb.matmul(a, b, version=choice, backend=backend)
     assert_same(got, (f64(a) @ f64(b)).astype(got.dtype))
     assert backend == "gpu" or launches[0].args[-1].deferred_slices == deferred
+
+
+@on_both
+@pytest.mark.parametrize("k", [8, 64, 72, 128, 136, 19 * 64])
+def test_double_steps_end_anywhere(k, backend):
+    a, b = operands(5, 40, k, orders="CF")
+    assert_same(mb.matmul(a, b, version=Choice(64, 48, depth=2), backend=backend), exact(a, b))
+
+
+@on_both
+@pytest.mark.parametrize(("borrow", "stages"), [(True, 5), (False, 4)])
+def test_a_block_with_one_tile_borrows_the_staging_buffers(borrow, stages, backend, launches):
+    a, b = operands(200, 256, 5 * 64, orders="CF")
+    choice = Choice(128, 200, "b", swap=True, borrow=borrow)
+    assert_same(mb.matmul(a, b, version=choice, backend=backend), exact(a, b))
+    assert all(launch.args[2].stages.count == stages for launch in launches)
+
+
+@on_both
+@pytest.mark.slow
+@pytest.mark.parametrize(("shares", "cols"), [("b", 41), ("bb", 20), ("", 41)])
+def test_blocks_numbered_by_gpc_compute_every_tile(shares, cols, backend):
+    a, b = operands(64 * CLUSTERS[shares][0], 16 * cols, 64, orders="CF")
+    got = mb.matmul(a, b, version=Choice(64, 16, shares, by_gpc=True), backend=backend)
+    assert_same(got, exact(a, b))
 
 
 @on_both

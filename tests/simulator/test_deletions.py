@@ -179,17 +179,19 @@ FORMS = {
 }
 SCALED = "scaled"  # the plain form, with a scale for each column
 WIDE = "wide"  # the deferred form, with one slice more than can wait
+BORROWED = "borrowed"  # a single tile, whose last step lies in the staging buffers
 TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
 # What only some forms issue. Calls that are not named here are deleted from every form.
 ONLY_IN = {
     r"^load_scales": [SCALED],
     r"^store_deferred:": [WIDE],
+    r"give_back": [BORROWED],
     r"^kernel:ring.drain|^drain|share_barriers|cluster_barrier|arrive_at": ["clustered"],
     r"^shared_barriers:fence": [],  # no copy signals ping-pong's barriers
     r"ping_pong\.|go_ahead|^shared_barriers|^arrive:": ["ping-pong"],
     r"^_afresh": ["fp8"],
     r"^clear_unloaded_rows|^warpgroup_mma:|^share:named_barrier": ["plain"],
-    r"^__init__": ["plain", "clustered"],
+    r"^make_barriers": ["plain", "clustered"],
     r"^_send|^_show_to_tma": ["plain", "deferred"],
     r"^finish:|^_step:warpgroup_wait": ["plain", "ping-pong", "clustered", "deferred"],
 }
@@ -209,18 +211,22 @@ def tuned_deletions():
 
 @pytest.fixture
 def tuned(monkeypatch):
-    monkeypatch.setattr(work, "MOST_STAGES", 2)  # so that a few steps lap the ring
-
-    others = {SCALED: FORMS["plain"], WIDE: (Choice(64, 224), (64, 448, 64), np.float16)}
+    others = {
+        SCALED: FORMS["plain"],
+        WIDE: (Choice(64, 224), (64, 448, 64), np.float16),
+        BORROWED: (Choice(128, 208), (128, 208, 320), np.float16),
+    }
 
     def make(form, sources):
+        stages = 5 if form == BORROWED else 2  # so that a few steps lap the ring
+        monkeypatch.setattr(work, "MOST_STAGES", stages)
         choice, (m, n, k), dtype = (FORMS | others)[form]
         (a, b), c = operands(m, n, k, dtype, "CF"), np.zeros((m, n), np.float32)
         ones = np.broadcast_to(np.ones(n, np.float32), (m, n)) if form == SCALED else None
         problem = Problem(a, b, c, scale_b=ones).merged()
         launch = loader(sources)(hopper.__name__).launch(problem, Work.of(problem, 1), choice)
-        assert (launch.args[2].stages.count, launch.blocks) == (2, launch.cluster)
-        assert bool(launch.args[-1].deferred_slices) == (form in ("deferred", WIDE))
+        assert (launch.args[2].stages.count, launch.blocks) == (stages, launch.cluster)
+        assert bool(launch.args[-1].deferred_slices) == (form in ("deferred", WIDE, BORROWED))
         return launch, c, a.astype(np.float32) @ b.astype(np.float32)
 
     return make
@@ -234,7 +240,7 @@ def test_each_deletion_from_the_default_kernel_is_diagnosed(tuned, form, module,
             mb.simulate(launch, seed=seed)
 
 
-@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE])
+@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED])
 def test_the_default_kernel_raises_nothing(tuned, form):
     for seed in range(4):
         launch, got, want = tuned(form, TUNED)

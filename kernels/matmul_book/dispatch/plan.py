@@ -164,7 +164,7 @@ def _portable(space: Workspace, problem: Problem, cfg: portable.TypedTiling | No
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
     work = Work.of(problem, _SIMULATED_BLOCKS if few_blocks else space.multiprocessors)
     choice = choice or choose(work)
-    steps = ceil_div(work.shape[2] * work.dtype.itemsize, LINE_BYTES)
+    steps = ceil_div(work.shape[2] * work.dtype.itemsize, choice.depth * LINE_BYTES)
     choice = replace(choice, splits=min(choice.splits, steps))  # no split may be empty
     if choice.splits == 1:
         space.run(hopper.launch(problem, work, choice))

@@ -23,7 +23,7 @@ from matmul_book.parts.epilogues import (
 )
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.mma import Accumulator
-from matmul_book.parts.tiles import Tile, Tiles
+from matmul_book.parts.tiles import Tile
 from matmul_book.parts.tma import TensorMap, tma_store
 from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.arithmetic import pack, select
@@ -55,12 +55,12 @@ class DeferredStores(Part):
 class Staging(Part):
     """One consumer's way out: its staging buffers, and whether its stores carry the hint to L2."""
 
-    def __init__(self, s_out: Tiles, warpgroup: int, evicts: int) -> None:
-        self.s_out, self.warpgroup, self.evicts = s_out, warpgroup, evicts
+    def __init__(self, start: int, warpgroup: int, evicts: int) -> None:
+        self.start, self.warpgroup, self.evicts = start, warpgroup, evicts
 
-    def address(self, i: int) -> int:
+    def address(self, i: int, nbytes: int) -> int:
         """That of the buffer for a strip's `i`th store."""
-        return self.s_out[self.warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS].address
+        return self.start + (self.warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS) * nbytes
 
 
 class Epilogue(Part):
@@ -163,7 +163,7 @@ class Epilogue(Part):
         cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]
         layout = self.whole.layout
         for band, registers in enumerate(slices):
-            address = staging.address(i * cfg.bands + band)
+            address = staging.address(i * cfg.bands + band, layout.nbytes)
             wait_for_buffers(leader, STAGING_BUFFERS - 1)
             corner = strip.row + band * WGMMA_M, strip.col + right
             if width == cfg.slice_n and right + width <= strip.width:

@@ -9,55 +9,59 @@ from matmul_book.general.loads import Loads
 from matmul_book.general.mainloop import Mainloop, State
 from matmul_book.general.problem import Problem
 from matmul_book.general.ring import Ring
-from matmul_book.general.scheduler import PingPong, TileScheduler, WorkTile
+from matmul_book.general.scheduler import (
+    AT_THE_END,
+    AT_THE_START,
+    PingPong,
+    TileScheduler,
+    WorkTile,
+)
 from matmul_book.general.tuning import Choice, KernelConfig
 from matmul_book.general.work import Work, config_of, partition_of
-from matmul_book.layouts.hardware import WARP
 from matmul_book.parts.epilogues import finish_stores
-from matmul_book.parts.tiles import shared_tiles
 from matmul_book.parts.warpgroups import (
     grow_registers,
+    leads_warp,
     shrink_registers,
-    thread_in_warpgroup,
+    warp_index,
     warpgroup_index,
 )
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.launch import Launch
 from matmul_book.ptx.part import part, repeat, switch
-from matmul_book.ptx.threads import (
-    broadcast,
-    elect,
-    let_next_kernel_start,
-    thread_index,
-)
+from matmul_book.ptx.threads import let_next_kernel_start, thread_index
 from matmul_book.ptx.tma import prefetch_tensor_map
 
 
 @cuda.jit
 def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: KernelConfig) -> None:
-    s_out = shared_tiles(epilogue.whole, cfg.slice_buffers)
-    ring = Ring(scheduler.stages, cfg)
-    ping_pong = PingPong(cfg)
-    block, warpgroup, at = cuda.blockIdx.x, warpgroup_index(), ring.start()
     _prefetch_maps(loads, epilogue, cfg)
-    ring.share()  # the barriers exist before anyone uses them
-    let_next_kernel_start()
+    ring, ping_pong = Ring(scheduler.stages, cfg), PingPong(cfg)
+    warpgroup, at = warpgroup_index(), ring.start()
 
     if warpgroup == cfg.consumers:
         shrink_registers(cfg.producer_registers)
-        if _leads_warp(1):  # a prefetch reads no value, so it need not wait for the kernel before
-            loads.prefetch_early(scheduler, block)
-        if _leads_warp(0):
-            tile = scheduler.work_tile(block, 0)
+        # Everything waits for the first load, so it is prepared while the barriers are being made.
+        block, warp = scheduler.number(cuda.blockIdx.x), warp_index()
+        tile = scheduler.work_tile(block, 0)
+        ring.share()
+        if _leads(warp, 1, cfg):  # a prefetch reads no value, so it waits for no other kernel
+            loads.prefetch_early(scheduler, tile)
+        if _leads(warp, 0, cfg):  # last, so that ptxas keeps its numbers in uniform registers
             for wave in range(scheduler.waves(block)):
                 at = loads.load(ring, at, tile)
                 tile = scheduler.work_tile(block, wave + 1)
             ring.drain(at)
     else:
+        ring.make_barriers()
+        ring.share()
+        if scheduler.trigger == AT_THE_START:
+            let_next_kernel_start()
         grow_registers(cfg.consumer_registers)
         loads.clear_unloaded_rows(ring, warpgroup)
         mainloop, r_deferred = Mainloop(loads, ring, warpgroup), epilogue.nothing_deferred()
-        staging = Staging(s_out, warpgroup, scheduler.evicts)
+        staging = Staging(ring.address + cfg.ring_bytes, warpgroup, scheduler.evicts)
+        block = scheduler.number(cuda.blockIdx.x)
         waves, following = scheduler.waves(block), scheduler.work_tile(block, 0)
         for wave in range(waves):
             tile = following
@@ -72,7 +76,10 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
             if not last:  # with no branch, ptxas would put this off until the last product ends
                 following = scheduler.work_tile(block, wave + 1).pinned()
             r_acc, at = mainloop.finish(state)
+            ring.give_back()
             r_deferred = epilogue.store(tile, last, r_acc, r_scales, staging)
+            if last and scheduler.trigger == AT_THE_END:
+                let_next_kernel_start()
         finish_stores()
 
 
@@ -111,9 +118,9 @@ def _prefetch_maps(loads: Loads, epilogue: Epilogue, cfg: KernelConfig) -> None:
 
 
 @part
-def _leads_warp(warp: int) -> bool:
-    """One thread of that warp. `elect` lets ptxas drop a loop round each TMA instruction."""
-    return (broadcast(thread_in_warpgroup() // WARP) == warp) & (elect() != 0)
+def _leads(warp: int, which: int, cfg: KernelConfig) -> bool:
+    """One thread of that warp of the producer's. ptxas knows that, if it sees this at a branch."""
+    return (warp == 4 * cfg.consumers + which) & leads_warp()
 
 
 def launch(problem: Problem, work: Work, choice: Choice) -> Launch:

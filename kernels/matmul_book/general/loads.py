@@ -1,6 +1,7 @@
 """The tuned kernel's loads: the tensor maps of A and B, and the copies of one step."""
 
 from functools import partial
+from itertools import product
 from typing import Any
 
 from matmul_book.general.problem import Problem
@@ -62,7 +63,7 @@ def _orders(work: Work, cfg: KernelConfig) -> str:
 
 
 def boxes_of(work: Work, stages: Stages, cfg: KernelConfig) -> list[Box]:
-    """For A and for B, one block's share of a panel. A line of either order is a step long."""
+    """For A and for B, one block's share of a panel. A line of either order is a tile deep."""
     sides = zip(_orders(work, cfg), stages.loaded, stages.sharers, strict=True)
     return [(cfg.tile_k, (rows if x == "C" else cfg.tile_k) // n) for x, rows, n in sides]
 
@@ -90,10 +91,10 @@ class Loads(Part):
         strip, rows = self.cfg.strip * LINE_BYTES, ring.stages.loaded[0]
 
         def clear(stage: int) -> int:
-            for chunk in range(0, strip, WARPGROUP * CHUNK):
+            for pair, chunk in product(range(self.cfg.depth), range(0, strip, WARPGROUP * CHUNK)):
                 at = warpgroup * strip + chunk + thread_in_warpgroup() * CHUNK
                 if at >= rows * LINE_BYTES:
-                    store_shared_chunk(ring.tiles(stage)[0] + at, (0, 0, 0, 0))
+                    store_shared_chunk(ring.tiles(stage, pair)[0] + at, (0, 0, 0, 0))
             return stage + 1
 
         if rows < self.cfg.tile_m:
@@ -132,10 +133,12 @@ class Loads(Part):
     ) -> tuple[Position, int]:
         (at, step), cfg, stages = state, self.cfg, ring.stages
         full, hint = ring.acquire(at), "evict_first" if cfg.evict_in else None
-        for side, panels in (1, panels_of_b), (0, None):
-            g, start = self.operands[side], ring.tiles(at[0])[side]
+        sides = [(1, panels_of_b), (0, None)][:: -1 if cfg.swap else 1]  # a layer's weight first
+        for pair, (side, panels) in product(range(cfg.depth), sides):
+            g, start = self.operands[side], ring.tiles(at[0], pair)[side]
             layer = g.layers.of(tile.batch_index)
-            for offset, *corner in self._boxes(side, stages, tile, step, multicast[side])[:panels]:
+            boxes = self._boxes(side, stages, tile, step, pair, multicast[side])
+            for offset, *corner in boxes[:panels]:
                 box = start + offset, g.fields, *corner, full.address
                 if multicast[side]:
                     multicast_box(*box, stages.masks(cluster_ctarank())[side], layer, hint)
@@ -146,24 +149,24 @@ class Loads(Part):
                 self._prefetch(0 if cfg.swap else 1, stages, tile, step + stages.count)
         return ring.next(at), step + 1
 
-    def prefetch_early(self, scheduler: TileScheduler, block: int) -> None:
+    def prefetch_early(self, scheduler: TileScheduler, tile: WorkTile) -> None:
         """Ask L2 for this block's share of the first steps of its first tile."""
-        tile = scheduler.work_tile(block, 0)
         for side, (first, end) in zip((1, 0), scheduler.early_steps(tile), strict=True):
             if first < end:
                 repeat(end - first, partial(self._prefetch, side, scheduler.stages, tile), first)
 
     def _prefetch(self, side: int, stages: Stages, tile: WorkTile, step: int) -> int:
-        """Ask L2 for a step's tile of A (0) or of B (1). Returns the next step."""
+        """Ask L2 for a step's tiles of A (0) or of B (1). Returns the next step."""
         g = self.operands[side]
-        for i, (_, *corner) in enumerate(self._boxes(side, stages, tile, step)):
-            if i == 0 or i < g.panels(stages.loaded[side]):
-                prefetch_layer_box(g.fields, *corner, g.layers.of(tile.batch_index))
+        for pair in range(self.cfg.depth):
+            for i, (_, *corner) in enumerate(self._boxes(side, stages, tile, step, pair)):
+                if i == 0 or i < g.panels(stages.loaded[side]):
+                    prefetch_layer_box(g.fields, *corner, g.layers.of(tile.batch_index))
         return step + 1
 
     def _boxes(
-        self, side: int, stages: Stages, tile: WorkTile, step: int, multicast: int = 1
+        self, side: int, stages: Stages, tile: WorkTile, step: int, pair: int, multicast: int = 1
     ) -> list[Placed]:
-        corner = (tile.row, tile.col)[side], tile.k + step * tile.stride
+        corner = (tile.row, tile.col)[side], tile.k + step * tile.stride + pair * self.cfg.tile_k
         place = stages.places(cluster_ctarank())[side] if multicast else 0
         return self.operands[side].boxes(*corner, stages.loaded[side], stages.sharers[side], place)

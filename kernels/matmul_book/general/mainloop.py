@@ -58,14 +58,16 @@ class Mainloop(Part):
 
     def _step(self, state: State) -> State:
         (r_acc, at, held), ring, cfg = state, self.ring, self.ring.cfg
-        a, b = ring.tiles(at[0])
-        s_a = Tile(a, self.a).strip(self.strip, cfg.strip)
-        s_b = Tile(b, replace(self.b, shape=(cfg.tile_k, r_acc.shape[1])))
+        pairs = [ring.tiles(at[0], pair) for pair in range(cfg.depth)]
         ring.wait(at)
+        for a, b in pairs:
+            s_a = Tile(a, self.a).strip(self.strip, cfg.strip)
+            s_b = Tile(b, replace(self.b, shape=(cfg.tile_k, r_acc.shape[1])))
+            r_acc = (warpgroup_mma_promoted if cfg.promotes else warpgroup_mma)(r_acc, s_a, s_b)
         if cfg.promotes:
-            r_acc, held = warpgroup_mma_promoted(r_acc, s_a, s_b), at[0]
+            held = at[0]
         else:
-            r_acc = warpgroup_wait(warpgroup_mma(r_acc, s_a, s_b), pending=1)
+            r_acc = warpgroup_wait(r_acc, pending=cfg.depth)
         if held != _NO_STAGE:
             ring.release(held)
         return r_acc, ring.next(at), at[0]

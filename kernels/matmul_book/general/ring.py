@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from matmul_book.general.tuning import MOST_STAGES, KernelConfig
-from matmul_book.layouts.hardware import LINE_BYTES
+from matmul_book.general.tuning import MOST_STAGES, TILE_BYTES, KernelConfig
+from matmul_book.layouts.hardware import LINE_BYTES, WARPGROUP
 from matmul_book.parts.barriers import Barrier, Barriers
 from matmul_book.parts.clusters import share_barriers
 from matmul_book.parts.warpgroups import leads_warp, thread_in_warpgroup, warp_index
@@ -17,6 +17,7 @@ from matmul_book.ptx.threads import named_barrier
 Position = tuple[int, int]  # a step's stage, and the parity of its lap
 
 _ALIGNMENT = 8 * LINE_BYTES  # of a tile
+_CONSUMERS_BARRIER = 8  # a named barrier, after those of `sync_warpgroup`
 
 
 class Stages(Part):
@@ -49,25 +50,29 @@ def divided(count: int, blocks: int) -> int:
 
 
 class Ring(Part):
-    """The stages and their barriers.
+    """The stages and their barriers. The epilogue's staging buffers lie just after the stages.
 
     With its length an argument, `step % stages` would be slow. So each role keeps a `Position`.
     """
 
     def __init__(self, stages: Stages, cfg: KernelConfig) -> None:
-        self.address = allocate_shared(cfg.ring_bytes, 1, _ALIGNMENT, cfg.dtype)
+        self.address = allocate_shared(TILE_BYTES, 1, _ALIGNMENT, cfg.dtype)
         barriers = allocate_shared(MBARRIER_BYTES, 2 * MOST_STAGES, MBARRIER_BYTES, np.dtype("u8"))
         self.full = Barriers(barriers, MOST_STAGES)
         self.empty = Barriers(barriers + MOST_STAGES * MBARRIER_BYTES, MOST_STAGES)
-        # The start-up is seldom hidden, so eight warps share this job. Lanes would take turns.
-        warp, each = warp_index(), MOST_STAGES // 4
-        if leads_warp() & (warp < 8):
-            arrivals = select(warp < 4, 1, stages.senders * cfg.consumers_per_tile)
-            for i in range(each):
-                mbarrier_init(barriers + (warp * each + i) * MBARRIER_BYTES, arrivals)
-            fence_mbarrier_init()
         self.stages, self.cfg = stages, cfg
-        self.stage_bytes = (cfg.tile_m + stages.loaded[1]) // 8 * _ALIGNMENT
+        self.pair_bytes = (cfg.tile_m + stages.loaded[1]) // 8 * _ALIGNMENT  # a tile of A and of B
+
+    def make_barriers(self) -> None:
+        """Consumers: the start-up is seldom hidden, so warps share this job. Lanes take turns."""
+        warp, warps = warp_index(), min(8, 4 * self.cfg.consumers)
+        each = 2 * MOST_STAGES // warps
+        if leads_warp() & (warp < warps):
+            releases = self.stages.senders * self.cfg.consumers_per_tile
+            arrivals = select(warp < warps // 2, 1, releases)  # `empty` follows `full`
+            for i in range(each):
+                mbarrier_init(self.full.address + (warp * each + i) * MBARRIER_BYTES, arrivals)
+            fence_mbarrier_init()
 
     def share(self) -> None:
         """Wait until the mbarriers of every block of the cluster exist. All threads call it."""
@@ -90,15 +95,15 @@ class Ring(Part):
         laps, stage = divmod(at[0] + steps, self.stages.count)
         return stage, at[1] ^ laps % 2
 
-    def tiles(self, stage: int) -> tuple[int, int]:
-        """Where a stage's tiles of A and B start."""
-        a = self.address + stage * self.stage_bytes
+    def tiles(self, stage: int, pair: int) -> tuple[int, int]:
+        """Where a stage's tiles of A and B start. It has `cfg.depth` pairs of them."""
+        a = self.address + (stage * self.cfg.depth + pair) * self.pair_bytes
         return a, a + self.cfg.tile_m * LINE_BYTES
 
     def acquire(self, at: Position) -> Barrier:
         """Producer: wait until the stage is free. Returns the barrier for its loads to signal."""
         self._wait_until_free(at)
-        self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * LINE_BYTES)
+        self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * self.cfg.depth * LINE_BYTES)
         return self.full[at[0]]
 
     def drain(self, at: Position) -> None:
@@ -127,3 +132,8 @@ class Ring(Part):
         if thread_in_warpgroup() < self.stages.senders:  # one thread for each
             sender = cluster_ctarank() ^ thread_in_warpgroup()
             mbarrier_arrive_at(self.empty[stage].address, sender, "cta")
+
+    def give_back(self) -> None:
+        """Consumer: if the stages reach into the staging buffers, wait until none is being read."""
+        if self.stages.count * self.cfg.depth * self.pair_bytes > self.cfg.ring_bytes:
+            named_barrier(_CONSUMERS_BARRIER, self.cfg.consumers_per_tile * WARPGROUP)

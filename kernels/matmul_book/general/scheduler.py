@@ -7,13 +7,19 @@ from matmul_book.general.tuning import CLUSTERS, Choice, KernelConfig
 from matmul_book.general.work import Partition, Work
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
 from matmul_book.layouts.dtypes import INT32
-from matmul_book.layouts.hardware import HOPPER, LINE_BYTES
+from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, HOPPER, LINE_BYTES
 from matmul_book.parts.barriers import shared_barriers
 from matmul_book.parts.raster import Divisor, Raster, fast_divmod
 from matmul_book.parts.warpgroups import leads_warpgroup
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.wgmma import pin
+
+# When a block lets the next kernel start. That kernel's blocks take the multiprocessors in the
+# order in which they come free, unless it starts late enough to find them all free at once.
+AT_THE_START, AT_THE_END, ON_EXIT = range(3)
+
+_MOST_EARLY_TILES = 12  # with more, TMA is still prefetching when the first loads come
 
 
 class WorkTile(Part):
@@ -59,8 +65,37 @@ class PrefetchShares(Part):
         return first, min(first + self.each, self.steps)
 
 
+class GpcOrder(Part):
+    """Numbers a launch's clusters so that each GPC's are consecutive. Make it on the host.
+
+    An empty H100 or H200 places its first four pairs of blocks outside the deal. Then it deals
+    clusters round its eight GPCs until each has eight blocks, and then round the last seven. This
+    undoes the deal. In any other order the clusters still get different numbers, so only speed
+    depends on it. Single blocks are placed a GPC at a time already.
+    """
+
+    def __init__(self, clusters: int, blocks: int, wanted: bool) -> None:
+        self.rounds, self.first = 8 // blocks, 4 * (blocks == 2)
+        self.second = self.first + 8 * self.rounds
+        later = min(clusters - self.second, 7 * self.rounds)
+        applies = wanted and blocks > 1 and later >= 0
+        self.end = (self.second + later) * applies
+        self.later_rounds, self.longer = divmod(later * applies, 7)
+
+    def number(self, cluster: int) -> int:
+        is_later = cluster >= self.second
+        round_, gpc = divmod(max(0, cluster - self.first), 8)
+        later_round = max(0, cluster - self.second) * 37 >> 8  # divides up to 28 by 7
+        gpc = select(is_later, cluster - self.second - 7 * later_round + 1, gpc)
+        round_ = select(is_later, self.rounds + later_round, round_)
+        before = max(0, gpc - 1)  # the GPCs before this one that have later rounds
+        start = gpc * self.rounds + before * self.later_rounds + min(before, self.longer)
+        dealt = (cluster >= self.first) & (cluster < self.end)
+        return select(dealt, self.first + start + round_, cluster)
+
+
 class TileScheduler(Part):
-    """Deals `work_tiles` out to `clusters` clusters, a wave at a time. Make it on the host.
+    """Deals the work tiles out to `clusters` clusters, a wave at a time. Make it on the host.
 
     It holds every number that the length of A changes, but for the arrays' own shapes.
     """
@@ -70,10 +105,11 @@ class TileScheduler(Part):
         rows, cols = cut.rows // down, cut.cols // across
         self.raster = _raster(rows, cols, ceil_div(choice.group, down))
         self.tiles, self.splits = _divisor(rows * cols), _divisor(cut.splits)
-        self.work_tiles = cut.work_tiles // (down * across)
-        self.steps, self.longer_splits = divmod(ceil_div(work.shape[2], cfg.tile_k), cut.splits)
+        self.steps, self.longer_splits = divmod(ceil_div(work.shape[2], cfg.step_k), cut.splits)
         # The fewest clusters that need no more waves: more would only draw power.
-        self.clusters = _divisor(ceil_div(self.work_tiles, cut.waves))
+        work_tiles = cut.work_tiles // (down * across)
+        self.clusters = ceil_div(work_tiles, cut.waves)
+        self.full_waves, self.in_last_wave = divmod(work_tiles, self.clusters)
         self.cols, self.unit, self.width, self.narrower = cols, cut.unit, cut.width, cut.narrower
         # A bottom tile that is shifted up overlaps its neighbour, and both write the same bits
         # there. That is safe unless they read c, which may be the very memory that they write.
@@ -81,32 +117,45 @@ class TileScheduler(Part):
         by_columns = work.orders[1] == "C" if cfg.swap else work.orders[0] == "F"
         self.last_row = _last_corner(cut.m, cfg.tile_m, by_columns) if shifts else MAX_INDEX
         self.stages = Stages(cut.stages, (cut.loaded_m, cut.loaded_n), (across, down))
+        # One busy multiprocessor is enough to upset the order of clusters.
+        self.trigger = (ON_EXIT if choice.shares else AT_THE_END) if choice.by_gpc else AT_THE_START
+        known = choice.by_gpc and work.multiprocessors == H100_MULTIPROCESSORS
+        self.order = _order(self.clusters, down * across, known)
+        self.serpentine = int(cut.waves > 1)
         self.evicts = int(choice.evict_out)
         # Prefetch half a ring: about what DRAM can deliver while the previous kernel finishes.
         half = HOPPER.shared_bytes // 2 // ((cut.loaded_m + cut.loaded_n) * LINE_BYTES)
-        early, tall = min(self.steps, half) * choice.early, self.raster.height.value
-        wide = min(cols, ceil_div(self.clusters.value, tall))
+        early = min(self.steps, (min(half, _MOST_EARLY_TILES) >> choice.by_gpc) // cfg.depth)
+        early, tall = early * choice.early, self.raster.height.value
+        wide = min(cols, ceil_div(self.clusters, tall))
         self.early_a, self.early_b = _shares(early, wide), _shares(early, tall)
         self.cfg = cfg
 
     @property
     def blocks(self) -> int:
-        return self.clusters.value * self.stages.blocks
+        return self.clusters * self.stages.blocks
+
+    def number(self, block: int) -> int:
+        """What the other methods call this block of the grid."""
+        cluster = self._cluster(block)
+        moved = self.order.number(cluster) - cluster if self.order.end != 0 else 0
+        return block + moved * self.stages.blocks
 
     def work_tile(self, block: int, wave: int) -> WorkTile:
         cfg, (across, down), cluster = self.cfg, self.stages.sharers, self._cluster(block)
         in_row, in_column = self.stages.places(block & self.stages.blocks - 1)
-        split, tile = fast_divmod(cluster + wave * self.clusters.value, self.tiles)
+        split, tile = fast_divmod(cluster + wave * self.clusters, self.tiles)
         batch_index, of_product = fast_divmod(split, self.splits)
         row, col = place = self.raster.tile(tile)
         # Every other group is walked backwards, so that a block gets wide and narrow tiles in turn.
-        col = select(fast_divmod(tile, self.raster.tiles_in_group)[0] & 1, self.cols - 1 - col, col)
+        backwards = fast_divmod(tile, self.raster.tiles_in_group)[0] & self.serpentine
+        col = select(backwards, self.cols - 1 - col, col)
         row = min((row * down + in_column) * cfg.tile_m, self.last_row)
         col = col * across + in_row
         left = col * self.width + max(col - self.narrower, 0) * self.unit
         width = self.width + select(col < self.narrower, 0, self.unit)
         steps = self.steps + (of_product < self.longer_splits)
-        k, stride = of_product * cfg.tile_k, self.splits.value * cfg.tile_k
+        k, stride = of_product * cfg.step_k, self.splits.value * cfg.step_k
         return WorkTile(split, batch_index, place, row, left, width, k, stride, steps)
 
     def early_steps(self, first: WorkTile) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -116,14 +165,16 @@ class TileScheduler(Part):
 
     def waves(self, block: int) -> int:
         """How many work tiles a block has."""
-        return fast_divmod(self.work_tiles - 1 - self._cluster(block), self.clusters)[0] + 1
+        return self.full_waves + (self._cluster(block) < self.in_last_wave)
 
     def _cluster(self, block: int) -> int:
         return divided(block, self.stages.blocks)
 
 
 # Parts never change, so the host can use one again.
-_divisor, _raster, _shares = map(lru_cache(maxsize=4096), (Divisor, Raster, PrefetchShares))
+_divisor, _raster, _shares, _order = map(
+    lru_cache(maxsize=4096), (Divisor, Raster, PrefetchShares, GpcOrder)
+)
 
 
 def _last_corner(size: int, tile: int, along_lines: bool) -> int:

@@ -53,6 +53,10 @@ class Choice:
         early: Ask L2 for the first steps' tiles while the kernel before is finishing.
         late: Deferred stores: keep a tile's results in spare registers, as far as there are any,
             and store them during the next tile.
+        borrow: A block that has only one tile uses the staging buffers as more stages.
+        by_gpc: Give neighbouring tiles to the clusters of one GPC, so that L2 can merge their
+            requests. The next kernel then starts only as this one ends.
+        depth: How many tiles of each operand a stage holds, one after the other along K: 1 or 2.
     """
 
     tile_m: int = 128
@@ -72,9 +76,12 @@ class Choice:
     narrow: bool = True
     early: bool = True
     late: bool = True
+    borrow: bool = True
+    by_gpc: bool = False
+    depth: int = 1
 
     def __post_init__(self) -> None:
-        for name in "tile_m", "tile_n", "splits", "group":
+        for name in "tile_m", "tile_n", "splits", "group", "depth":
             whole_number(name, getattr(self, name))
         unit = 8 if self.swap else 16
         if self.tile_m % WGMMA_M or self.tile_n % unit or max(self.tile_m, self.tile_n) > 256:
@@ -82,6 +89,8 @@ class Choice:
                 f"a tile has a multiple of 64 rows and of {unit} columns, and at most 256 of each, "
                 f"so it cannot be {self.tile_m}×{self.tile_n}"
             )
+        if self.depth > 2:
+            raise ValueError(f"depth must be 1 or 2, not {self.depth}")
         if self.shares not in CLUSTERS:
             raise ValueError(f"shares must be one of {list(CLUSTERS)}, not {self.shares!r}")
         if self.splits > MOST_SPLITS:
@@ -93,6 +102,8 @@ class Choice:
             ["swapped"] * self.swap
             + ["ping-pong"] * self.alternate
             + [f"{self.shares.upper()} shared"] * bool(self.shares)
+            + ["by GPC"] * self.by_gpc
+            + ["double steps"] * (self.depth == 2)
         )
         return ", ".join(words + [f"K in {self.splits}"] * (self.splits > 1))
 
@@ -109,6 +120,7 @@ class KernelConfig:
     evict_in: bool
     ahead: bool
     narrow: bool
+    depth: int
     dtype: DType
     out_dtype: DType
     deferred_slices: int = 0  # how many of `slices`, the first ones, leave during the next tile
@@ -116,6 +128,10 @@ class KernelConfig:
     @property
     def tile_k(self) -> int:
         return LINE_BYTES // self.dtype.itemsize
+
+    @property
+    def step_k(self) -> int:
+        return self.depth * self.tile_k
 
     @property
     def sums(self) -> DType:

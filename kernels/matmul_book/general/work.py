@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from matmul_book.general.problem import Problem
-from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, Choice, KernelConfig
+from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, TILE_BYTES, Choice, KernelConfig
 from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
 from matmul_book.layouts.dtypes import BFLOAT16, DType, accumulator_dtype
 from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, LINE_BYTES
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import row_pitch
 
+STAYS_IN_L2 = 2**25  # bytes
 _COMPILED_IN = [x.name for x in fields(KernelConfig) if hasattr(Choice, x.name)]
 _WIDEST = {64: 256, 128: 256, 192: 192, 256: 160}  # columns, for a tile of this many rows
 
@@ -94,7 +95,7 @@ def _config(
     scaled: bool,
 ) -> KernelConfig:
     shared = dict(zip(_COMPILED_IN, settings, strict=True))
-    widest = _WIDEST[shared["tile_m"]]
+    widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
         widest = 192 - 16 * fused * (1 + scaled)
     while True:
@@ -120,6 +121,9 @@ class Form(NamedTuple):
     may_be_short: Any  # whether it loads no rows past the left-hand operand's last
     ring_bytes: Any
     deferred_columns: Any
+    borrow: Any
+    by_gpc: Any
+    depth: Any
 
     @classmethod
     def of(cls, work: Work, choice: Choice) -> "Form":
@@ -136,6 +140,9 @@ class Form(NamedTuple):
             ),
             cfg.ring_bytes,
             cfg.deferred_slices * cfg.slice_n,
+            int(choice.borrow),
+            int(choice.by_gpc),
+            cfg.depth,
         )
 
 
@@ -160,10 +167,13 @@ class Partition(NamedTuple):
     splits: Any
     work_tiles: Any  # a work tile is one tile of one product, over one split of K
     waves: Any
+    group: Any  # rows of tiles in a group of the raster
 
     @classmethod
-    def of(cls, work: Work, form: Form, m: Any, tile_n: Any, splits: Any) -> "Partition":
-        """For `work` with M of `m`. Any of the arguments' numbers may be arrays."""
+    def of(
+        cls, work: Work, form: Form, m: Any, tile_n: Any, splits: Any, group: int | None = None
+    ) -> "Partition":
+        """For `work` with M of `m`. The numbers may be arrays. With no `group`, it has the best."""
         m, n = as_tiled(form, m, work.shape[1])
         rows = round_up(ceil_div(m, form.tile_m), form.down)
         cols = round_up(ceil_div(n, tile_n), form.across)
@@ -172,13 +182,28 @@ class Partition(NamedTuple):
         unit = most(form.unit, aligned)
         units, wider = divmod(most(ceil_div(n, unit), cols), cols)
         widest = (units + (wider > 0)) * unit
-        loaded_m = form.tile_m - form.may_be_short * most(0, form.tile_m - round_up(m, 16))
+        loaded_m = form.tile_m - form.may_be_short * most(0, form.tile_m - round_up(m, 8))
         loaded_n = round_up(widest, most(8 * form.down, 64 * form.by_rows))
         work_tiles, cluster = work.count * splits * rows * cols, form.down * form.across
         waves = ceil_div(work_tiles, blocks_at_once(work, cluster))
-        stages = least(MOST_STAGES, form.ring_bytes // ((form.tile_m + loaded_n) * LINE_BYTES))
-        widths = unit, units * unit, cols - wider
-        return cls(m, n, rows, cols, *widths, loaded_m, loaded_n, stages, splits, work_tiles, waves)
+        room = form.ring_bytes + (TILE_BYTES - form.ring_bytes) * form.borrow * (waves == 1)
+        stages = least(MOST_STAGES, room // ((form.tile_m + loaded_n) * form.depth * LINE_BYTES))
+        tiles = rows, cols, unit, units * unit, cols - wider, loaded_m, loaded_n
+        cut = cls(m, n, *tiles, stages, splits, work_tiles, waves, group)
+        return cut if group else cut._replace(group=_best_group(work, form, cut))
+
+
+def _best_group(work: Work, form: Form, cut: Partition) -> Any:
+    # A square wave of tiles reads least. If B stays in L2 anyway, a wide one writes longer rows.
+    flat = (cut.n <= cut.m) & (cut.n * work.shape[2] * work.dtype.itemsize <= STAYS_IN_L2 // 2)
+    group = 2048 // form.tile_m // (1 + flat)
+    # Neighbours tend to run in one GPC, and L2 merges their requests for what no cluster shares.
+    # So single blocks lie in a patch, and a cluster's neighbours want its other operand.
+    patch = least(group, where(cut.cols <= 16, 4, 8))
+    single = where((cut.cols > 2) & (cut.cols < 8), 1, patch)
+    sharing_b = where(cut.cols <= 12, 1, where(form.by_gpc, patch, group))
+    sharing_a = where((form.down == 1) & (cut.waves == 1), most(group, cut.rows), group)
+    return where(form.across > 1, sharing_a, where(form.down > 1, sharing_b, single))
 
 
 def blocks_at_once(work: Work, cluster: Any) -> Any:
@@ -193,6 +218,11 @@ def as_tiled(form: Form, of_a: Any, of_b: Any) -> tuple[Any, Any]:
     return of_a + change, of_b - change
 
 
+def where(test: Any, x: Any, y: Any) -> Any:
+    """`x if test else y`, for numbers and for arrays."""
+    return y + (x - y) * test
+
+
 def least(x: Any, y: Any) -> Any:
     """`min`, for numbers and for arrays."""
     return x - (x - y) * (x > y)
@@ -202,10 +232,11 @@ def most(x: Any, y: Any) -> Any:
     return x + (y - x) * (y > x)
 
 
-def partition_of(work: Work, choice: Choice) -> Partition:
+def partition_of(work: Work, choice: Choice, regroup: bool = False) -> Partition:
+    """With `regroup`, it has the best group in place of the choice's own."""
     form = Form.of(work, choice)
-    tile_n = round_up(choice.tile_n, form.unit)
-    return Partition.of(work, form, work.shape[0], tile_n, choice.splits)
+    tile_n, group = round_up(choice.tile_n, form.unit), None if regroup else choice.group
+    return Partition.of(work, form, work.shape[0], tile_n, choice.splits, group)
 
 
 def work_tiles_of(work: Work, choice: Choice) -> int:

@@ -58,6 +58,14 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("L2 hint on stores", _SHORT, Choice(128, 192, alternate=True), {"evict_out": True}),
     ("L2 hint on loads", _DEEP, Choice(128, 128, "a", splits=8), {"evict_in": True}),
     ("128-byte fetches", _SKINNY, Choice(64, 16, swap=True), {"promotion": 128}),
+    ("neighbours in a GPC", (620, 3328, 4096), Choice(128, 128), {"by_gpc": True}),
+    (
+        "borrowed buffers",
+        (200, 14336, 4096),
+        Choice(128, 200, swap=True, borrow=False),
+        {"borrow": True},
+    ),
+    ("double steps", (16, 2048, 8192), Choice(64, 16, promotion=128), {"depth": 2}),
     ("no division", _SMALL, Choice(128, 64, narrow=False), {"narrow": True}),
 )
 
