@@ -1,5 +1,6 @@
 """Benchmark results, and the JSON files that hold them."""
 
+import contextlib
 import json
 import math
 import os
@@ -215,6 +216,14 @@ def of_card(name: str) -> Results:
 
 def file_name(words: str) -> str:
     return re.sub(r"\W+", "-", words.lower()) + ".json"
+
+
+def file_for(main: Path, card: str) -> Path:
+    """One card has the main file, and any other a file beside it."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        if load(main).card != card:
+            return main.with_name(file_name(f"{main.stem} {card}"))
+    return main
 
 
 def _measurement(data: dict[str, Any]) -> Measurement:

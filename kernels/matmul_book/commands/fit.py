@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from matmul_book.benchmark import bench, fitting, workers
-from matmul_book.benchmark.results import find_checkout, load, name_shape
+from matmul_book.benchmark.results import file_for, find_checkout, name_shape
 from matmul_book.benchmark.workers import Task
 from matmul_book.dispatch import backends
 from matmul_book.general.cost import RATES
@@ -12,8 +12,8 @@ from matmul_book.layouts.hardware import HOPPER
 
 
 def fit(measure: bool = False) -> None:
-    """Print the rates. With `measure`, first replace the timings by new ones from this GPU."""
-    path = find_checkout() / fitting.TIMINGS
+    """Print the rates. With `measure`, first replace this card's timings by new ones."""
+    root = find_checkout()
     if measure:
         backends.gpu_with(HOPPER)
         tasks = [
@@ -30,10 +30,12 @@ def fit(measure: bool = False) -> None:
             rows += outcome.value
         studies = {"start": [asdict(RATES)], "timings": rows}
         method = {name: asdict(regime) for name, regime in fitting.METHOD.items()}
-        replace(bench.blank_results(), method=method, studies=studies).save(path, replace=True)
-    found = load(path)
-    print(f"Fitted to {len(found.study('timings'))} timings on the {found.card}:")
-    for name, rate in asdict(fitting.rates_of(found)).items():
+        new = replace(bench.blank_results(), method=method, studies=studies)
+        new.save(file_for(root / fitting.TIMINGS, new.card), replace=True)
+    found = fitting.recorded(root)
+    counts = (f"{len(x.study('timings'))} timings on the {x.card}" for x in found)
+    print(f"Fitted to {' and '.join(counts)}:")
+    for name, rate in asdict(fitting.rates_of(*found)).items():
         present = getattr(RATES, name)
         print(
             f"    {name}: float = {rate:g}"

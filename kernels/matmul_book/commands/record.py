@@ -1,6 +1,5 @@
 """`record`: everything in the book that needs a GPU, in one command."""
 
-import contextlib
 import importlib.util
 import re
 import subprocess
@@ -20,7 +19,7 @@ from matmul_book.benchmark.results import (
     Measurement,
     Results,
     Shape,
-    file_name,
+    file_for,
     find_checkout,
     load,
     name_order,
@@ -61,7 +60,7 @@ def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -
     everything = {*_MEASURING} <= {*steps} and not studies
     if tasks:
         blank = bench.blank_results()
-        path = _file_for(root, blank.card)
+        path = file_for(root / RECORDED, blank.card)
         run.measure(tasks, _to_build_on(path, blank, everything), path)
     notebooks, card = chapters(root), Card()
     if "notebooks" in steps:
@@ -112,15 +111,6 @@ def _tasks(steps: Sequence[str], studies: Sequence[str] | None) -> dict[Task, st
         if name in studies if studies else "studies" in steps:
             tasks[Task(name, partial(measure, name))] = "studies"
     return tasks
-
-
-def _file_for(root: Path, card: str) -> Path:
-    """The chapters' card has the main file, and any other a file beside it."""
-    main = root / RECORDED
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        if load(main).card != card:
-            return main.with_name(file_name(f"{main.stem} {card}"))
-    return main
 
 
 def _to_build_on(path: Path, blank: Results, everything: bool) -> Results:
