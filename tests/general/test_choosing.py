@@ -22,8 +22,9 @@ from matmul_book.general.choosing import (
     rounded,
 )
 from matmul_book.general.cost import predict
+from matmul_book.general.scheduler import GpcOrder, TileScheduler
 from matmul_book.general.tuning import CLUSTERS, Choice
-from matmul_book.general.work import Work, config_of, work_tiles_of
+from matmul_book.general.work import Work, config_of, partition_of, work_tiles_of
 from matmul_book.layouts.hardware import HOPPER
 from matmul_book.simulator.workspace import Workspace
 
@@ -137,6 +138,43 @@ def test_a_block_gets_a_wide_and_a_narrow_tile():
     assert widths.sum(1).max() == 328
 
 
+@cuda.jit
+def report_numbers(order, g_found):
+    g_found[cuda.threadIdx.x] = order.number(cuda.threadIdx.x)
+
+
+def numbers_of(clusters, blocks):
+    found = np.zeros(clusters, "i4")
+    mb.run(mb.Launch(report_numbers, 1, clusters, (GpcOrder(clusters, blocks, True), found)))
+    return found
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 4])
+def test_every_cluster_gets_a_number_of_its_own(blocks):
+    for clusters in range(1, 132 // blocks + 1):
+        assert sorted(numbers_of(clusters, blocks)) == list(range(clusters))
+
+
+def test_the_clusters_of_a_gpc_get_consecutive_numbers():
+    gpcs = np.array([-1] * 4 + [*range(8)] * 4 + [*range(1, 8)] * 4)  # as an empty H200 placed them
+    assert (np.diff(gpcs[numbers_of(64, 2).argsort()]) >= 0).all()
+
+
+def test_only_a_card_whose_deal_is_known_has_its_clusters_renumbered():
+    choice = Choice(128, 128, "b", by_gpc=True)
+    works = (Work.dense((4096,) * 3, multiprocessors=x) for x in (132, 114))
+    orders = (
+        TileScheduler(x, choice, partition_of(x, choice), config_of(x, choice)).order for x in works
+    )
+    assert [order.end for order in orders] == [64, 0]
+
+
+def test_the_model_expects_neighbours_to_share_what_no_cluster_does():
+    work, by_gpc = Work.dense((620, 3328, 4096), "F"), Choice(128, 128, by_gpc=True)
+    assert predict(work, by_gpc) < predict(work, replace(by_gpc, by_gpc=False))
+    assert predict(work, by_gpc) < predict(work, replace(by_gpc, group=1))
+
+
 def test_k_is_cut_only_where_tiles_are_few():
     assert choose(Work.dense((256, 256, 30000))).splits > 8
     assert choose(Work.dense((4000, 4096, 30000))).splits == 1
@@ -196,6 +234,8 @@ def test_the_model_expects_no_late_stores_from_a_kernel_that_reads_c():
         ({"splits": 33}, ValueError, "at most 32 pieces"),
         ({"group": 1.5}, TypeError, "group must be an integer"),
         ({"tile_m": 256}, ValueError, "needs 288 registers"),
+        ({"depth": 3}, ValueError, "depth must be 1 or 2"),
+        ({"depth": 0}, ValueError, "depth must be"),
         ({"promotion": 64}, ValueError, "promotion must be 128 or 256"),
     ],
 )

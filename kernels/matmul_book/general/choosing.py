@@ -14,6 +14,7 @@ import numpy as np
 from matmul_book.general.cost import nanoseconds
 from matmul_book.general.tuning import CLUSTERS, MOST_SPLITS, Choice
 from matmul_book.general.work import (
+    STAYS_IN_L2,
     Form,
     Partition,
     Work,
@@ -26,13 +27,13 @@ from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import LINE_BYTES
 
 WORKSPACE_BYTES = 2**25  # the most that the partial sums of a split product may take
-_STAYS_IN_L2 = 2**25  # bytes
 _TIE = 0.006  # predictions this close are as good as equal
 
 # The menu: every kernel that is ever chosen. Widths, clusters and splits are arguments.
 MENU = [
     *(Choice(rows, 16, swap=swap) for rows in (64, 128, 192, 256) for swap in (False, True)),
     *(Choice(128, 16, alternate=True, swap=swap) for swap in (False, True)),
+    Choice(64, 16, depth=2),
     *(
         Choice(rows, 16, swap=swap, splits=2, evict_in=True)  # the hint keeps the sums in L2
         for rows in (64, 128)
@@ -55,8 +56,12 @@ class _Aim(NamedTuple):
 def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
     """For products of this one's types, orders and epilogue."""
     choices, rows = [], []
-    for kernel, shares in product(MENU, CLUSTERS):
-        choice = replace(kernel, shares=shares, group=2048 // kernel.tile_m)
+    for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
+        if by_gpc and (
+            kernel.splits > 1 or shares in ("aa", "ab") or (kernel.depth > 1 and shares)
+        ):
+            continue
+        choice = replace(kernel, shares=shares, by_gpc=by_gpc)
         form, widest = Form.of(kind, choice), config_of(kind, choice).widest
         grains = [form.unit, 64] if form.by_rows or not form.swap else [form.unit]
         aims = product((1, 2, 4), (0, 2)) if choice.splits > 1 else product([1], (-2, -1, 0, 2, 4))
@@ -71,7 +76,7 @@ def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
 class Table(NamedTuple):
     """All the candidates for some lengths of A. Each array has a row for each length."""
 
-    choices: list[Choice]  # but for `tile_n`, `splits` and the hints
+    choices: list[Choice]  # but for `tile_n`, `splits`, `group` and the hints
     form: Form
     tile_n: Any
     cut: Partition
@@ -93,7 +98,7 @@ class Table(NamedTuple):
         cols = np.maximum(cols, room // (rows * form.across) * form.across * (1 - aim.split))
         tile_n = round_up(ceil_div(across, cols), aim.grain)
         valid = ((splits > 1) == aim.split) & (form.down * form.tile_m < 2 * down + 64)
-        valid &= form.tile_m < down + 64
+        valid &= (form.tile_m < down + 64) & (form.down * form.across <= work.multiprocessors)
         return cls(choices, form, tile_n, Partition.of(work, form, m, tile_n, splits), valid)
 
     def best(self, work: Work) -> Any:
@@ -106,8 +111,9 @@ class Table(NamedTuple):
         return np.where(fetched == fetched.min(1, keepdims=True), times, np.inf).argmin(1)
 
     def choice(self, row: int, column: int) -> Choice:
-        tile_n, splits = int(self.tile_n[row, column]), int(self.cut.splits[row, column])
-        return replace(self.choices[column], tile_n=tile_n, splits=splits)
+        found = {"tile_n": self.tile_n, "splits": self.cut.splits, "group": self.cut.group}
+        settings: dict[str, Any] = {name: int(x[row, column]) for name, x in found.items()}
+        return replace(self.choices[column], **settings)
 
 
 def candidates(work: Work) -> Iterator[Choice]:
@@ -138,15 +144,11 @@ def rounded(m: int) -> int:
 
 def with_hints(work: Work, choice: Choice) -> Choice:
     """`choice`, with the settings that depend on what stays in L2."""
-    cut, k, size = partition_of(work, choice), work.shape[2], work.dtype.itemsize
-    # A square wave of tiles reads least. If B stays in L2 anyway, a wide one writes longer rows.
-    flat = cut.n <= cut.m and cut.n * k * size <= _STAYS_IN_L2 // 2
-    # Tiles that share their left operand, and are no cluster, do best as neighbours.
-    narrow_pairs = choice.swap and choice.shares == "b" and cut.cols <= 12
+    cut = partition_of(work, choice, regroup=True)
     written = work.count * cut.m * cut.n * work.out_dtype.itemsize
     return replace(
         choice,
-        group=1 if narrow_pairs else choice.group // (1 + flat),
-        evict_out=choice.splits == 1 and written > _STAYS_IN_L2,
+        group=cut.group,
+        evict_out=choice.splits == 1 and written > STAYS_IN_L2,
         promotion=128 if cut.waves == 1 or any(work.straddling) else 256,
     )
