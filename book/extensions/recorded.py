@@ -28,7 +28,7 @@ _TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "calls": (tables.calls_markdown, ["host_time", "new_length", "first_call"]),
     "method": (tables.method_markdown, []),
     "machine": (tables.machine_markdown, []),
-    "cards": (tables.cards_markdown, _LADDER),
+    "cards": (tables.cards_markdown, [*_LADDER, SUITE, "layers"]),
 }
 _OF_EVERY_CARD = "machine", "cards"
 

@@ -149,6 +149,13 @@ def test_the_suites_mean_is_geometric_and_leaves_the_unaligned_shapes_out():
     assert found.warning(["v4"]) is None
 
 
+def test_the_table_of_cards_has_the_layers_of_those_that_ran_them():
+    found = results.load()
+    rows = [{"cublas": x, "tuned": 2, "cublas_alone": 1, "tuned_alone": 2} for x in (1, 16)]
+    cards = replace(found, card="one", studies={"layers": rows}), replace(found, studies={})
+    assert tables.cards_markdown(*cards).endswith("| one | 2.000 | 0.500 | 0.500 | 0.500 |")
+
+
 def test_a_cards_name_stays_text_in_a_table():
     row = Measurement("cuBLAS", SHAPE, "bfloat16", "C", (1.0, 1.0), (1.0, 1.0))
     assert r"\<b\>\|" in tables.machine_markdown(Results("", "<b>|", {}, {}, {}, (row,)))

@@ -2,6 +2,7 @@
 
 import re
 from itertools import product
+from statistics import geometric_mean
 
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import (
@@ -74,7 +75,7 @@ def headline_markdown(results: Results) -> str:
 
 
 def cards_markdown(*cards: Results) -> str:
-    """The Hopper ladder on each card, side by side: burst speed over cuBLAS's, with B row-major."""
+    """Burst speed over cuBLAS's on each card: the Hopper ladder, the suite and the layers."""
     shapes = [shape for shape, order in cards[0].problems() if order == "C"]
     rows = [
         [
@@ -95,9 +96,16 @@ def cards_markdown(*cards: Results) -> str:
         for card in cards
     ]
     header = ["The suite", *(f"Mean, {name_order(order)}" for order in "CF"), "Worst"]
-    return "\n\n".join(
-        [_markdown(["", "Card", *map(name_shape, shapes)], rows), _markdown(header, means)]
-    )
+    found = [_markdown(["", "Card", *map(name_shape, shapes)], rows), _markdown(header, means)]
+    if layers := [_of_layers(card) for card in cards if "layers" in card.studies]:
+        found += [_markdown(["Layers", "Mean", "Worst", "Mean, alone", "Worst, alone"], layers)]
+    return "\n\n".join(found)
+
+
+def _of_layers(card: Results) -> list[str]:
+    rows = card.study("layers")
+    shares = ([x[f"cublas{way}"] / x[f"tuned{way}"] for x in rows] for way in ("", "_alone"))
+    return [card.card, *(f"{how(some):.3f}" for some in shares for how in (geometric_mean, min))]
 
 
 def speeds_markdown(results: Results) -> str:
