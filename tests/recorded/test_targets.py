@@ -9,6 +9,7 @@ from support import ROOT
 
 FOUND = results.load(ROOT / results.RECORDED)
 both_orders = pytest.mark.parametrize("b_order", "CF")
+on_each_card = pytest.mark.parametrize("found", results.recorded().values(), ids=lambda x: x.card)
 
 
 def row(study, **where):
@@ -16,9 +17,10 @@ def row(study, **where):
     return found
 
 
+@on_each_card
 @both_orders
-def test_the_suites_geometric_mean(b_order):
-    assert FOUND.suite_mean(b_order) >= 1
+def test_the_suites_geometric_mean(found, b_order):
+    assert found.suite_mean(b_order) >= 1.03
 
 
 @both_orders
@@ -26,15 +28,9 @@ def test_the_suites_worst_shape(b_order):
     assert {shape: x for shape, x in FOUND.suite_ratios(b_order).items() if x < 0.9} == {}
 
 
-def missed(*values, why):
-    return pytest.param(*values, marks=pytest.mark.xfail(strict=True, reason=why))
-
-
 @pytest.mark.parametrize("regime", results.REGIMES)
-@pytest.mark.parametrize(
-    ("side", "b_order"),
-    [missed(4096, "C", why="it trails by up to 1.2%"), (4096, "F"), (8192, "C"), (8192, "F")],
-)
+@pytest.mark.parametrize("side", [4096, 8192])
+@both_orders
 def test_large_cubes(side, regime, b_order):
     assert FOUND.of_suite().ratio("tuned", (side,) * 3, b_order, regime) >= 1
 
@@ -57,15 +53,11 @@ def test_a_call_at_a_new_length(call):
     assert found["seconds"] <= found["torch_seconds"]
 
 
-@pytest.mark.parametrize(
-    ("summary", "least"),
-    [
-        missed(statistics.geometric_mean, 1.05, why="it is 1.04"),
-        missed(min, 0.95, why="three layers trail by more, at a few hundred rows"),
-    ],
-)
-def test_a_models_layers(summary, least):
-    assert summary(x["cublas"] / x["tuned"] for x in FOUND.study("layers")) >= least
+@on_each_card
+def test_a_models_layers(found):
+    shares = [x["cublas"] / x["tuned"] for x in found.study("layers")]
+    assert statistics.geometric_mean(shares) >= 1.05
+    assert min(shares) >= 0.95
 
 
 def test_scales_for_rows_and_columns():
