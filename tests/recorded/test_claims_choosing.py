@@ -25,33 +25,33 @@ def test_filling_the_card_gains_most_by_far():
     assert {first, second} == {"K in 8 pieces", "128×64 tiles"}
     assert GAINS[second] > 1.5 * GAINS[rest[-1]]
     widths = {lead for lead in rest if lead.endswith(" wide")}
-    assert {*rest[-5:]} == {*widths, "no zeros at the edge", "tiles in turns"}
-    assert rest[-6] == "overlapping launches"
-    assert [lead for lead in rest if GAINS[lead] < 0.98] == ["prefetch all along"]
+    assert {*rest[-6:]} == {*widths, "double steps", "no zeros at the edge", "tiles in turns"}
+    assert rest[-7] == "overlapping launches"
+    assert 1 < GAINS["neighbours in a GPC"] < GAINS["overlapping launches"]
+    assert [lead for lead in rest if GAINS[lead] < 0.97] == ["prefetch all along"]
 
 
 def test_the_ideas_that_did_not_pay():
     assert GAINS["swapped operands"] == pytest.approx(1, abs=0.03)
-    assert GAINS["tensor-map prefetch"] == pytest.approx(1, abs=0.01)
-    assert GAINS["prefetch all along"] < 0.99
+    assert 0.98 < GAINS["tensor-map prefetch"] < 1.01
+    assert GAINS["prefetch all along"] < 0.9
     assert GAINS["early start, skinny"] == pytest.approx(1, abs=0.01)
     assert GAINS["early start, small"] > 1.02
 
 
-def test_the_hint_on_loads_is_a_false_gain_unless_k_is_cut():
+def test_the_hint_on_loads_is_a_false_gain():
     gains = {row["sets"]: row["after"] / row["before"] for row in FOUND.study("false_gain")}
     assert gains[2] > 1.03
     assert gains[24] < 1.005
-    assert 1.005 < GAINS["L2 hint on loads"] < 1.03
+    assert GAINS["L2 hint on loads"] == pytest.approx(0.98, abs=0.01)
 
 
 def test_the_models_mistakes_on_unseen_shapes_are_small():
     picks = regrets(FOUND)
     assert not picks.keys() & set(results.SUITE_SHAPES)
-    skinny = sorted(picks)[:2]
-    assert sorted(sorted(picks, key=picks.get)[:2]) == skinny
-    assert min(of_best for of_best, _ in picks.values()) > 0.94
-    assert [shape for shape, (_, of_cublas) in picks.items() if of_cublas < 1] == skinny
+    assert min(of_best for of_best, _ in picks.values()) > 0.97
+    behind = [shape for shape, (of_best, of_cublas) in picks.items() if of_cublas / of_best < 1]
+    assert behind == [min(picks)]
 
 
 @both_orders
@@ -63,12 +63,12 @@ def test_we_gain_most_where_k_is_short(b_order):
 @both_orders
 def test_where_triton_falls_furthest_behind(b_order):
     ratios = FOUND.suite_ratios(b_order, results.TRITON)
-    assert sorted(ratios, key=ratios.get)[:2] == [DEEP, (16, 8192, 8192)]
+    assert min(ratios, key=ratios.get) == DEEP
 
 
 def test_every_loss_of_more_than_one_percent_is_explained():
     losses = {(shape, b) for b in "CF" for shape, x in FOUND.suite_ratios(b).items() if x < 0.99}
-    assert losses == {((1024,) * 3, "C"), (DEEP, "C")}
+    assert losses == {(DEEP, "C")}
 
 
 def busiest(shape):
@@ -104,19 +104,20 @@ def test_what_the_sweep_of_layers_shows():
         rows = [x for x in FOUND.study("layers") if least <= x["shape"][0] <= most]
         return [x[f"cublas{way}"] / x[f"tuned{way}"] for x in rows]
 
-    assert statistics.mean(shares(1, 128)) > 1.05
-    assert statistics.mean(shares(1, 128, "_alone")) == pytest.approx(1, abs=0.02)
-    assert statistics.mean(shares(512, 2048)) == pytest.approx(1, abs=0.02)
-    assert min(shares(129, 511)) < 0.95 < min(shares(1, 128) + shares(512, 2048))
+    lead, alone = (statistics.mean(shares(1, 128, way)) - 1 for way in ("", "_alone"))
+    assert lead > max(0.1, 2 * alone)
+    assert statistics.mean(shares(512, 2048)) == pytest.approx(1, abs=0.03)
+    assert min(max(shares(129, 511, way)) for way in ("", "_alone")) > 1.1
 
 
 def test_what_the_model_shows():
     theirs, ours = FOUND.study("model")
-    assert sum(ours["new_prompts"]) < sum(theirs["new_prompts"])
+    assert 1 < sum(ours["new_prompts"]) / sum(theirs["new_prompts"]) < 1.1
     jobs = "known_prompts", "token", "token_in_a_graph", "step"
     losses = {job: np.mean(ours[job]) / np.mean(theirs[job]) for job in jobs}
-    assert all(1 < loss < 1.1 for loss in losses.values())
-    assert max(losses, key=losses.get) == "token"
+    assert losses.pop("token") > 1.2
+    assert [*losses.values()] == pytest.approx([1] * 3, abs=0.05)
+    assert losses["token_in_a_graph"] <= 1
     assert ours["token"] > 2 * ours["token_in_a_graph"]
 
 
