@@ -308,7 +308,7 @@ def test_after_precompile_no_layer_compiles_at_any_length(really_call, monkeypat
 
     counts = []
     call(9, function=lambda: counts.append(mb.precompile(**arguments(1, 512, 512))))
-    assert counts == [15]
+    assert counts == [16]
     assert re.search(r"compiled (\d+) of \1 kernels\n$", capsys.readouterr().err)
     monkeypatch.setattr(compiling, "_compile", None)
     monkeypatch.setattr(compiling.cache, "load", None)
