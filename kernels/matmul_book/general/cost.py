@@ -87,7 +87,7 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
 
 def nanoseconds(work: Work, form: Form, cut: Partition, rates: Rates = RATES) -> Any:
     """`predict`, for one choice or for arrays of them. So it multiplies by tests, with no `if`."""
-    depth, split = work.shape[2] * work.dtype.itemsize, cut.splits > 1
+    k_bytes, split = work.shape[2] * work.dtype.itemsize, cut.splits > 1
     busy = cut.work_tiles / cut.waves / work.multiprocessors
     # The mean width of all the tiles, and of the busiest block's.
     wide = 1 - cut.narrower / cut.cols
@@ -100,7 +100,7 @@ def nanoseconds(work: Work, form: Form, cut: Partition, rates: Rates = RATES) ->
     multiply *= 1 - rates.idle * (1 - busy * mean / width)
     consumers = 1 + (1 - form.alternate) * ((form.tile_m > 64) + (form.tile_m == 192) * 1)
     issue = rates.issue / form.depth**0.5 + rates.exposed * multiply / consumers
-    steps = ceil_div(depth, cut.splits * form.depth * LINE_BYTES) * form.depth
+    steps = ceil_div(k_bytes, cut.splits * form.depth * LINE_BYTES) * form.depth
     requests = _requests(form, cut, steps, rates)
     power = rates.request_power * requests + rates.row_power * form.tile_m
     multiply += busy * (power + rates.line_power * (cut.loaded_m + cut.loaded_n))
@@ -121,7 +121,7 @@ def nanoseconds(work: Work, form: Form, cut: Partition, rates: Rates = RATES) ->
     elements = 1.0 * cut.m * cut.n
     ragged = (1 - form.swap) * (cut.unit * work.out_dtype.itemsize < LINE_BYTES)
     written = elements * work.out_dtype.itemsize * (1 + rates.ragged * ragged)
-    dram = rates.dram * work.count * ((cut.m + cut.n) * 1.0 * depth + written) / LINE_BYTES
+    dram = rates.dram * work.count * ((cut.m + cut.n) * 1.0 * k_bytes + written) / LINE_BYTES
     dram *= (1 + rates.thin * (1 - busy) ** 2) * (1 + rates.mixed * split)
     second = rates.finish + rates.gather * cut.splits * work.count * elements * 4 / LINE_BYTES
     start = rates.cluster * (form.down * form.across // 2) + rates.late_start * form.by_gpc

@@ -68,10 +68,10 @@ class PrefetchShares(Part):
 class GpcOrder(Part):
     """Numbers a launch's clusters so that each GPC's are consecutive. Make it on the host.
 
-    An empty H100 or H200 places its first four pairs of blocks outside the deal. Then it deals
-    clusters round its eight GPCs until each has eight blocks, and then round the last seven. This
-    undoes the deal. In any other order the clusters still get different numbers, so only speed
-    depends on it. Single blocks are placed a GPC at a time already.
+    An empty H100 or H200 deals clusters round its eight GPCs until each has eight blocks, and then
+    round the last seven. With pairs, four go before that, to multiprocessors that take no larger
+    cluster. This undoes the deal. In any other order the clusters still get different numbers, so
+    only speed depends on it. Single blocks are placed a GPC at a time already.
     """
 
     def __init__(self, clusters: int, blocks: int, wanted: bool) -> None:
