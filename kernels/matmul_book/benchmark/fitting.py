@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.benchmark.cases import Case
-from matmul_book.benchmark.results import FOLDER, SUITE_SHAPES, Results, Rows, Shape, load
+from matmul_book.benchmark.results import FOLDER, SUITE_SHAPES, Results, Rows, Shape, of_each_card
 from matmul_book.benchmark.studies.choices import UNSEEN, ranked
 from matmul_book.benchmark.studies.study import sweep
 from matmul_book.benchmark.timing import Regime
@@ -98,8 +98,7 @@ def timings_in(found: Results) -> list[Timing]:
 
 def recorded(root: Path) -> list[Results]:
     """Each card's timings, oldest first."""
-    files = [root / TIMINGS, *(root / FOLDER).glob(f"{TIMINGS.stem}-*.json")]
-    return sorted(map(load, files), key=attrgetter("date"))
+    return sorted(of_each_card(root / TIMINGS).values(), key=attrgetter("date"))
 
 
 def rates_of(*found: Results) -> Rates:

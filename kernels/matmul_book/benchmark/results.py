@@ -200,7 +200,11 @@ def load(path: str | Path | None = None) -> Results:
 
 def recorded(root: Path | None = None) -> dict[str, Results]:
     """The book's results for each model of card. Those that the chapters show come first."""
-    main = (root or _home()) / RECORDED
+    return of_each_card((root or _home()) / RECORDED)
+
+
+def of_each_card(main: Path) -> dict[str, Results]:
+    """What is in a main file, and in those that `file_for` has put beside it."""
     paths = [main, *sorted(main.parent.glob(f"{main.stem}-*.json"))]
     return {found.card: found for found in map(load, paths)}
 
