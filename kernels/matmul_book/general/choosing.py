@@ -57,9 +57,8 @@ def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
     """For products of this one's types, orders and epilogue."""
     choices, rows = [], []
     for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
-        if by_gpc and (
-            kernel.splits > 1 or shares in ("aa", "ab") or (kernel.depth > 1 and shares)
-        ):
+        seldom_gains = kernel.splits > 1 or shares in ("aa", "ab") or (kernel.depth > 1 and shares)
+        if by_gpc and seldom_gains:  # each candidate makes planning slower
             continue
         choice = replace(kernel, shares=shares, by_gpc=by_gpc)
         form, widest = Form.of(kind, choice), config_of(kind, choice).widest
