@@ -151,7 +151,8 @@ def test_the_suites_mean_is_geometric_and_leaves_the_unaligned_shapes_out():
 
 def test_the_table_of_cards_has_the_layers_of_those_that_ran_them():
     found = results.load()
-    rows = [{"cublas": x, "tuned": 2, "cublas_alone": 1, "tuned_alone": 2} for x in (1, 16)]
+    times = {"tuned": 2, "cublas_alone": 1, "tuned_alone": 2}
+    rows = [times | {"shape": [x, 64, 64], "cublas": x} for x in (1, 16)]
     cards = replace(found, card="one", studies={"layers": rows}), replace(found, studies={})
     assert tables.cards_markdown(*cards).endswith("| one | 2.000 | 0.500 | 0.500 | 0.500 |")
 

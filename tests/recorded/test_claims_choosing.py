@@ -100,14 +100,13 @@ def test_the_clock_takes_back_part_of_a_gain():
 
 
 def test_what_the_sweep_of_layers_shows():
-    def shares(least, most, way=""):
-        rows = [x for x in FOUND.study("layers") if least <= x["shape"][0] <= most]
-        return [x[f"cublas{way}"] / x[f"tuned{way}"] for x in rows]
+    def shares(least, most, alone=False):
+        return [x for (m, _, _), x in FOUND.layer_ratios(alone).items() if least <= m <= most]
 
-    lead, alone = (statistics.mean(shares(1, 128, way)) - 1 for way in ("", "_alone"))
+    lead, alone = (statistics.mean(shares(1, 128, way)) - 1 for way in (False, True))
     assert lead > max(0.1, 2 * alone)
     assert statistics.mean(shares(512, 2048)) == pytest.approx(1, abs=0.03)
-    assert min(max(shares(129, 511, way)) for way in ("", "_alone")) > 1.1
+    assert min(max(shares(129, 511, way)) for way in (False, True)) > 1.1
 
 
 def test_what_the_model_shows():

@@ -54,8 +54,8 @@ def test_a_call_at_a_new_length(call):
 
 
 @on_each_card
-def test_a_models_layers(found):
-    shares = [x["cublas"] / x["tuned"] for x in found.study("layers")]
+def test_a_models_layers_back_to_back(found):
+    shares = found.layer_ratios().values()
     assert statistics.geometric_mean(shares) >= 1.05
     assert min(shares) >= 0.95
 

@@ -112,6 +112,14 @@ class Results:
         """The geometric mean of those ratios."""
         return statistics.geometric_mean(self.suite_ratios(b_order, contender).values())
 
+    def layer_ratios(self, alone: bool = False) -> dict[Shape, float]:
+        """The default path's speed over cuBLAS's on the models' layers: back to back, or alone."""
+        way = "_alone" if alone else ""
+        return {
+            tuple(row["shape"]): row[f"cublas{way}"] / row[f"tuned{way}"]
+            for row in self.study("layers")
+        }
+
     def study(self, name: str) -> Rows:
         """The rows of one of the chapters' experiments."""
         if name not in self.studies:

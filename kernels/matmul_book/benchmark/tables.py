@@ -103,8 +103,7 @@ def cards_markdown(*cards: Results) -> str:
 
 
 def _of_layers(card: Results) -> list[str]:
-    rows = card.study("layers")
-    shares = ([x[f"cublas{way}"] / x[f"tuned{way}"] for x in rows] for way in ("", "_alone"))
+    shares = (card.layer_ratios(alone).values() for alone in (False, True))
     return [card.card, *(f"{how(some):.3f}" for some in shares for how in (geometric_mean, min))]
 
 

@@ -148,36 +148,30 @@ def suite(b_order: str = "C", results: Source = None) -> Figure:
 def layer_sweep(results: Source = None) -> Figure:
     """The default path on two language models' layers, against M: back to back, and alone."""
     found = opened(results)
-    rows, layers = found.study("layers"), dict[str, list[dict[str, Any]]]()
-    for row in rows:
-        layers.setdefault("{1}×{2}".format(*row["shape"]), []).append(row)
-    colours, ways = (
-        dict(zip(layers, ink.CYCLE, strict=False)),
-        {"back to back": "", "alone": "_alone"},
-    )
-
-    def share(row: dict[str, Any], way: str) -> float:
-        return float(row[f"cublas{ways[way]}"] / row[f"tuned{ways[way]}"])
-
-    shares = {way: [share(row, way) for row in rows] for way in ways}
-    ticks = _spanning([x for some in shares.values() for x in some], [x / 10 for x in range(5, 16)])
+    shares = {"back to back": found.layer_ratios(), "alone": found.layer_ratios(alone=True)}
+    layers: dict[str, list[Shape]] = {}
+    for shape in shares["alone"]:
+        layers.setdefault("{1}×{2}".format(*shape), []).append(shape)
+    colours = dict(zip(layers, ink.CYCLE, strict=False))
+    every = [x for some in shares.values() for x in some.values()]
+    ticks = _spanning(every, [x / 10 for x in range(5, 16)])
     x = Axis("M, the number of tokens", [1, 8, 64, 512, 2048], log=True)
 
     def draw(canvas: Canvas) -> None:
         top = canvas.legend(canvas.fit(15, MARGIN), 16, colours) + 14
-        for i, way in enumerate(ways):
+        for i, way in enumerate(shares):
             across = canvas.fit((i * canvas.width / 2, (i + 1) * canvas.width / 2), None)
             top = canvas.height if i and canvas.narrow else top
             plot = Plot(canvas, x, Axis(f"share of cuBLAS, {way}", ticks), None, 200, top, across)
             canvas.line([plot.at(m, 1) for m in (1, 2048)], ink.INK, 1.2, dashed=True)
             for name, some in layers.items():
-                points = [(row["shape"][0], share(row, way)) for row in some]
+                points = [(shape[0], shares[way][shape]) for shape in some]
                 plot.series(points, colours[name], dots=False)
 
-    models = " and ".join(dict.fromkeys(row["model"] for row in rows))
+    models = " and ".join(dict.fromkeys(row["model"] for row in found.study("layers")))
     caption = f"A line for each N×K of {models}, in bfloat16 with B stored (N, K)." + "".join(
-        f" {way.capitalize()}, the geometric mean is {statistics.geometric_mean(some):.3f} and the "
-        f"worst {min(some):.2f}."
+        f" {way.capitalize()}, the geometric mean is "
+        f"{statistics.geometric_mean(some.values()):.3f} and the worst {min(some.values()):.2f}."
         for way, some in shares.items()
     )
     return chart(both_layouts(draw), found, ["layers"], caption, f"Line charts. {caption}")
