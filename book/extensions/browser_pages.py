@@ -15,7 +15,7 @@ from docutils import nodes
 from sphinx.errors import ExtensionError
 from sphinx.util.docutils import SphinxDirective
 
-from matmul_book.commands.conventions import without_advice
+from matmul_book.authoring.conventions import without_advice
 from matmul_book.ladder.versions import VERSIONS, Version
 from matmul_book.layouts.hardware import NEVER_RUN
 

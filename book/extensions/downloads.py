@@ -17,7 +17,7 @@ from docutils import nodes
 from hatchling.builders.sdist import SdistBuilder
 
 from browser_files import ROOT, WHEEL
-from matmul_book.commands.conventions import without_advice
+from matmul_book.authoring.conventions import without_advice
 
 BRANCH = "generated-notebooks"
 _FOLDER = "tensor-cores-from-python"

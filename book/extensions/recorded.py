@@ -12,9 +12,9 @@ from docutils.statemachine import StringList
 from sphinx.util.docutils import SphinxDirective
 
 from matmul_book import figures
+from matmul_book.authoring.notebooks import outdated_timings
 from matmul_book.benchmark import results, tables
 from matmul_book.benchmark.fingerprint import SUITE, TUNED
-from matmul_book.commands.notebooks import outdated_timings
 from matmul_book.figures.figure import RESULTS_ATTRIBUTE, results_attribute, script
 from matmul_book.ladder.versions import VERSIONS
 

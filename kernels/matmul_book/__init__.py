@@ -5,9 +5,9 @@ import ml_dtypes
 from matmul_book import _moved
 from matmul_book.benchmark.bench import timeit
 from matmul_book.checking import check
-from matmul_book.dispatch.api import gemm, matmul, precompile
 from matmul_book.dispatch.attention import attention
 from matmul_book.dispatch.backends import where
+from matmul_book.dispatch.gemm.api import gemm, matmul, precompile
 from matmul_book.dispatch.padding import padded
 from matmul_book.errors import (
     BadAccess,

@@ -5,6 +5,10 @@ import re
 import sys
 from pathlib import Path
 
+from matmul_book.authoring import fingerprints, notebooks, readme
+from matmul_book.authoring.fit import fit
+from matmul_book.authoring.record import STEPS, record
+from matmul_book.authoring.studies import STUDIES
 from matmul_book.benchmark.bench import (
     ALL_SUITE_SHAPES,
     B_ORDERS,
@@ -22,14 +26,10 @@ from matmul_book.benchmark.results import (
     file_name,
     find_checkout,
 )
-from matmul_book.benchmark.studies import STUDIES
 from matmul_book.benchmark.tables import problem_table, suite_summary_markdown
-from matmul_book.commands import fingerprints, notebooks, readme
 from matmul_book.commands.blackwell import blackwell
 from matmul_book.commands.doctor import doctor
-from matmul_book.commands.fit import fit
 from matmul_book.commands.lab import lab
-from matmul_book.commands.record import STEPS, record
 from matmul_book.ladder.versions import VERSIONS
 
 

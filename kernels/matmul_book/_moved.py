@@ -16,7 +16,7 @@ from matmul_book.ptx.wgmma import pin, wgmma
 
 # For each module as it was released, the names that have left it, and where they are now.
 MOVED: dict[str, dict[str, str]] = {
-    "benchmark.choice_studies": {"fit_rates": "benchmark.fitting"},
+    "benchmark.choice_studies": {"fit_rates": "authoring.fitting"},
     "ptx.clock": {"clock": "ptx.threads"},
     "ptx.cluster": {"multicast_box": "ptx.tma"},
     "ptx.instruction": {"Operand": "ptx.instruction:Constraint"},

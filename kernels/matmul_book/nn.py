@@ -13,7 +13,8 @@ except ModuleNotFoundError as error:
         "matmul_book.nn needs PyTorch: pip install torch", name="torch"
     ) from None
 
-from matmul_book.dispatch import api, operators
+from matmul_book.dispatch import operators
+from matmul_book.dispatch.gemm import api
 
 __all__ = ["Linear", "linear", "replace_linears"]
 

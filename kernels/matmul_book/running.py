@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.dispatch import backends, plan, repacking
+from matmul_book.dispatch import backends, repacking
 from matmul_book.dispatch.arguments import Arguments, with_views
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch.gemm import plan
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.errors import UnsupportedInstruction
 from matmul_book.gpu.assemble import CompileReport
 from matmul_book.gpu.probe import require_compiler

@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from matmul_book import figures
-from matmul_book.benchmark import counters, results
-from matmul_book.benchmark.studies import STUDIES
+from matmul_book.authoring import counters
+from matmul_book.authoring.studies import STUDIES
+from matmul_book.benchmark import results
 from matmul_book.errors import Unavailable
 
 REPORT = """==PROF== Connected

@@ -9,9 +9,9 @@ from functools import partial
 
 import pytest
 
+from matmul_book.authoring.fingerprints import NAMES, digest_of
+from matmul_book.authoring.studies import STUDIES
 from matmul_book.benchmark import fingerprint
-from matmul_book.benchmark.studies import STUDIES
-from matmul_book.commands.fingerprints import NAMES, digest_of
 from matmul_book.gpu.probe import compiler_version
 
 pytestmark = pytest.mark.compiler
@@ -60,7 +60,7 @@ def test_an_edit_gets_the_right_verdict(tmp_path, file, old, new, changed):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     script = (
-        "import json; from matmul_book.commands.fingerprints import digest_of; "
+        "import json; from matmul_book.authoring.fingerprints import digest_of; "
         f"print(json.dumps([digest_of(name) for name in {SAMPLE}]))"
     )
     env = os.environ | {"PYTHONPATH": str(tmp_path)}

@@ -7,10 +7,10 @@ from dataclasses import astuple, replace
 
 import pytest
 
-from matmul_book.benchmark import fitting
-from matmul_book.benchmark.fitting import fit_rates
-from matmul_book.benchmark.studies import STUDIES
-from matmul_book.benchmark.studies.choices import UNSEEN
+from matmul_book.authoring import fitting
+from matmul_book.authoring.fitting import fit_rates
+from matmul_book.authoring.studies import STUDIES
+from matmul_book.authoring.studies.choices import UNSEEN
 from matmul_book.general.choosing import candidates
 from matmul_book.general.cost import RATES, predict
 from matmul_book.general.work import Work

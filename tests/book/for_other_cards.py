@@ -12,7 +12,8 @@ def _install():
     import numpy as np
 
     import matmul_book as mb
-    from matmul_book.dispatch import api, plan, repacking
+    from matmul_book.dispatch import repacking
+    from matmul_book.dispatch.gemm import api, plan
     from matmul_book.gpu.probe import Gpu
     from matmul_book.gpu.workspace import Workspace
     from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, Architecture

@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import matmul_book as mb
-from matmul_book.dispatch import api
+from matmul_book.dispatch.gemm import api
 from support import ROOT, operands, small
 
 pytestmark = pytest.mark.compiler

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from matmul_book import exercises
-from matmul_book.commands.notebooks import code_digest, stamp
+from matmul_book.authoring.notebooks import code_digest, stamp
 from support import NOTEBOOKS, ROOT, cells, copy_of_the_book, exercises_in, solution_in, verdict
 
 

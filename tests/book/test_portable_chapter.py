@@ -7,8 +7,8 @@ import pytest
 import matmul_book as mb
 from legibility import faults
 from matmul_book import exercises, figures
+from matmul_book.authoring.studies.portable import BARE, FED
 from matmul_book.benchmark import results
-from matmul_book.benchmark.studies.portable import BARE, FED
 from matmul_book.layouts.hardware import Architecture
 from support import ROOT
 

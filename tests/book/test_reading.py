@@ -17,7 +17,7 @@ import downloads
 import glossary
 from browser_files import WHEEL
 from matmul_book import ptx
-from matmul_book.commands.conventions import without_advice
+from matmul_book.authoring.conventions import without_advice
 from support import NOTEBOOKS, ROOT
 
 pytestmark = pytest.mark.xdist_group("site")

@@ -11,8 +11,8 @@ import nbformat
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from matmul_book.authoring import conventions
 from matmul_book.benchmark import results
-from matmul_book.commands import conventions
 from support import ROOT
 
 CHAPTERS = {path.stem: nbformat.read(path, 4) for path in sorted(ROOT.glob("notebooks/*.ipynb"))}

@@ -5,7 +5,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from matmul_book import __main__ as command_line
-from matmul_book.commands import notebooks
+from matmul_book.authoring import notebooks
 
 pytestmark = pytest.mark.compiler
 TIMING = "import matmul_book as mb; mb.timeit('v4', None)"

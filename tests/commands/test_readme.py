@@ -3,8 +3,8 @@
 import shutil
 
 from matmul_book import __main__ as command_line
+from matmul_book.authoring import readme
 from matmul_book.benchmark.results import RECORDED
-from matmul_book.commands import readme
 from support import ROOT
 
 

@@ -14,10 +14,10 @@ import nbformat
 import pytest
 
 from matmul_book import __main__ as command_line
-from matmul_book.benchmark import bench, results, timing, workers
+from matmul_book.authoring import notebooks, record, workers
+from matmul_book.authoring.workers import Outcome, Task
+from matmul_book.benchmark import bench, results, timing
 from matmul_book.benchmark.results import Measurement, Results
-from matmul_book.benchmark.workers import Outcome, Task
-from matmul_book.commands import notebooks, record
 from matmul_book.layouts.hardware import Architecture
 from support import ROOT
 

@@ -9,8 +9,8 @@ import pytest
 from numba import cuda
 
 import matmul_book as mb
-from matmul_book.dispatch import api
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch.gemm import api
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general import work
 from matmul_book.general.activations import named_activation
 from matmul_book.general.tuning import CLUSTERS, Choice

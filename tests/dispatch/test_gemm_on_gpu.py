@@ -9,8 +9,9 @@ import pytest
 
 import matmul_book as mb
 from dispatch.test_gemm import CHOICES, awkward_case
-from matmul_book.dispatch import api, replay
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch import replay
+from matmul_book.dispatch.gemm import api
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.choosing import MENU
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import Work, config_of

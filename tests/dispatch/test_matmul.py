@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from matmul_book.dispatch import plan
+from matmul_book.dispatch.gemm import plan
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, HOPPER, PLAIN, assert_same, exact, integers, on_both, operands, small
 

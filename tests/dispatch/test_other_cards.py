@@ -9,7 +9,8 @@ import pytest
 import matmul_book as mb
 from matmul_book import figures, parts
 from matmul_book.benchmark import bench, results
-from matmul_book.dispatch import api, backends
+from matmul_book.dispatch import backends
+from matmul_book.dispatch.gemm import api
 from matmul_book.general import portable
 from matmul_book.gpu import probe
 from matmul_book.gpu.probe import ARCH_VARIABLE, Gpu, find_gpu, standing_in

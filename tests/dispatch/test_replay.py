@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from matmul_book.dispatch import api, backends, replay
+from matmul_book.dispatch import backends, replay
+from matmul_book.dispatch.gemm import api
 from matmul_book.gpu import libraries
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.gpu.probe import Gpu

@@ -74,7 +74,7 @@ def test_numpys_functions(function, backend):
 
 @pytest.mark.compiler
 def test_each_stand_in_computes_what_numpy_does():
-    from matmul_book.gpu.compiler.user_function import FOR_NUMBERS
+    from matmul_book.gpu.compiler.tracing.user_function import FOR_NUMBERS
 
     for function, stand_in in FOR_NUMBERS.items():
         points = [1.5, 3.0] if function is np.arccosh else [-0.75, 0.0, 0.25]

@@ -9,10 +9,11 @@ import pytest
 from numba import cuda
 
 import matmul_book as mb
+from matmul_book.authoring.studies.choices import UNSEEN
 from matmul_book.benchmark.results import SUITE_SHAPES
-from matmul_book.benchmark.studies.choices import UNSEEN
-from matmul_book.dispatch import plan, repacking
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch import repacking
+from matmul_book.dispatch.gemm import plan
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.choosing import (
     MENU,
     WORKSPACE_BYTES,

@@ -7,8 +7,8 @@ import matmul_book as mb
 from dispatch.test_gemm import few_multiprocessors, whole
 from general.test_choosing import planned
 from general.test_portable_gemm import simulate_as
-from matmul_book.dispatch import api, plan
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch.gemm import api, plan
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import ARCH_VARIABLE
 from matmul_book.layouts.hardware import SM_75, SM_80

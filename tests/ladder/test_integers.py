@@ -7,10 +7,11 @@ import pytest
 from numba import cuda
 
 import matmul_book as mb
-from matmul_book.dispatch.shapes import MAX_SIDE
+from matmul_book.dispatch.gemm.shapes import MAX_SIDE
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.parts import Divisor, fast_divmod
-from matmul_book.simulator import block, run
+from matmul_book.simulator import run
+from matmul_book.simulator.machine import block
 from support import HOPPER
 
 

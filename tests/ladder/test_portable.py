@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from matmul_book.dispatch.shapes import MAX_SIDE
+from matmul_book.dispatch.gemm.shapes import MAX_SIDE
 from matmul_book.gpu.probe import ARCH_VARIABLE
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.tiles import TileLayout

@@ -23,7 +23,7 @@ from matmul_book.layouts.tensor_memory import (
 )
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.ptx import tcgen05
-from matmul_book.simulator.thread import Thread
+from matmul_book.simulator.machine.thread import Thread
 
 LINES = Path(__file__).with_name("tcgen05.jsonl").read_text().splitlines()
 LEADING = 0x3FFF << 16

@@ -5,7 +5,7 @@ import pytest
 from numba import cuda, int32
 
 import matmul_book as mb
-from matmul_book.simulator.numba_api import INTRINSICS
+from matmul_book.simulator.language.numba_api import INTRINSICS
 from simulator.small_kernels import SEEDS, raises, simulated
 
 

@@ -8,7 +8,7 @@ from numba import cuda
 from numba.cuda import bf16, popc, shfl_xor_sync, syncthreads_count
 from numba.cuda.libdevice import rsqrtf
 
-from matmul_book.simulator.numba_api import INTRINSICS
+from matmul_book.simulator.language.numba_api import INTRINSICS
 from simulator.small_kernels import raises, simulated
 
 

@@ -5,7 +5,8 @@ import pytest
 from numba import cuda
 
 import matmul_book as mb
-from matmul_book.simulator import cluster, run
+from matmul_book.simulator import run
+from matmul_book.simulator.machine import cluster
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from matmul_book.simulator.functions import FUNCTIONS
-from matmul_book.simulator.number_types import BF16, COMPLEX, DTYPES, kind_of, unify
+from matmul_book.simulator.language.functions import FUNCTIONS
+from matmul_book.simulator.language.number_types import BF16, COMPLEX, DTYPES, kind_of, unify
 
 pytestmark = pytest.mark.compiler
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.dispatch import plan, repacking
-from matmul_book.dispatch.request import Request
+from matmul_book.dispatch import repacking
+from matmul_book.dispatch.gemm import plan
+from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import Gpu
 from matmul_book.ladder.versions import Version, configure

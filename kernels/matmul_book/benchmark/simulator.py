@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from matmul_book.checking import check
-from matmul_book.dispatch.api import matmul
+from matmul_book.dispatch.gemm.api import matmul
 from matmul_book.layouts.dtypes import BFLOAT16
 
 _TRIES = 3

@@ -15,7 +15,7 @@ from typing import Any
 from matmul_book.benchmark.cublas import FORMATS, peer
 from matmul_book.benchmark.results import CUBLAS, Shape, name_shape
 from matmul_book.checking import Reference
-from matmul_book.dispatch.api import gemm, matmul
+from matmul_book.dispatch.gemm.api import gemm, matmul
 from matmul_book.errors import Unavailable
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import find_gpu

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from matmul_book.checking.lost_steps import Suspect, likeliest_step
+from matmul_book.dispatch.gemm.request import is_tf32
+from matmul_book.dispatch.gemm.shapes import Shapes
 from matmul_book.dispatch.operands import Operand, take
-from matmul_book.dispatch.request import is_tf32
-from matmul_book.dispatch.shapes import Shapes
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import (

@@ -12,7 +12,7 @@ from matmul_book.benchmark.tables import problem_table
 from matmul_book.checking import check
 from matmul_book.checking.tcgen05_probes import PROBES
 from matmul_book.dispatch import backends
-from matmul_book.dispatch.api import matmul
+from matmul_book.dispatch.gemm.api import matmul
 from matmul_book.errors import Unavailable
 from matmul_book.ladder.versions import VERSIONS
 from matmul_book.layouts.dtypes import HALVES

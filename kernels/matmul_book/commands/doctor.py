@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.checking import check
-from matmul_book.dispatch.api import matmul
+from matmul_book.dispatch.gemm.api import matmul
 from matmul_book.errors import Unavailable
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.ladder.versions import VERSIONS

@@ -5,7 +5,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from matmul_book.commands.notebooks import chapters
+from matmul_book.authoring.notebooks import chapters
 
 # Otherwise a link to a reference page opens its source in the editor.
 _SETTINGS = {

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from matmul_book.dispatch.plan import Family
-from matmul_book.dispatch.shapes import MAX_SIDE
+from matmul_book.dispatch.gemm.plan import Family
+from matmul_book.dispatch.gemm.shapes import MAX_SIDE
 from matmul_book.dispatch.workspaces import Workspace
 from matmul_book.general.problem import Problem
 from matmul_book.layouts.arithmetic import MAX_INDEX

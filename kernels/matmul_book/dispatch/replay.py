@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from matmul_book.dispatch import factors
+from matmul_book.dispatch.gemm import factors
 from matmul_book.dispatch.operands import Operand
 from matmul_book.general.problem import Problem
 from matmul_book.gpu.libraries import Library, library_of
@@ -21,7 +21,7 @@ from matmul_book.layouts.strides import reach
 from matmul_book.layouts.swizzle import CHUNK
 
 if TYPE_CHECKING:
-    from matmul_book.dispatch.lengths import LinearLayer
+    from matmul_book.dispatch.gemm.lengths import LinearLayer
     from matmul_book.gpu.replay import Replay, Tape
 
 _MOST_KEPT = 1024
@@ -131,7 +131,7 @@ def remember_layer(
     call: Call, problem: Problem, inputs: list[Operand], out: Operand, gpu: Gpu
 ) -> None:
     """Keep a call of the default path, as the pattern for those with other lengths of A."""
-    from matmul_book.dispatch.lengths import LinearLayer
+    from matmul_book.dispatch.gemm.lengths import LinearLayer
 
     key, _, long = _without_m(call.key)
     if key and key not in _layers and len(inputs[1].view.shape) == 2:

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from matmul_book.dispatch import api, operators
-from matmul_book.dispatch.request import RESULTS
+from matmul_book.dispatch import operators
+from matmul_book.dispatch.gemm import api
+from matmul_book.dispatch.gemm.request import RESULTS
 
 _USUAL_RESULT = {
     getattr(torch, given.name): getattr(torch, results[0].name)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from matmul_book.dispatch.api import gemm
+from matmul_book.dispatch.gemm.api import gemm
 from matmul_book.exercises.judging import (
     Run,
     Simulated,

@@ -13,8 +13,8 @@ import numpy as np
 from matmul_book.gpu import driver
 from matmul_book.gpu.assemble import CompileReport
 from matmul_book.gpu.compiler.compile import Compiled, compile_all, compile_launch
-from matmul_book.gpu.compiler.structure import Address, flatten
-from matmul_book.gpu.compiler.symbols import BOOL, F32, F64, I32, I64, NUMBERS, type_of
+from matmul_book.gpu.compiler.tracing.structure import Address, flatten
+from matmul_book.gpu.compiler.tracing.symbols import BOOL, F32, F64, I32, I64, NUMBERS, type_of
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.probe import Gpu
 from matmul_book.layouts.hardware import NEVER_RUN, Architecture

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from matmul_book.gpu import driver
-from matmul_book.gpu.compiler.structure import Address
+from matmul_book.gpu.compiler.tracing.structure import Address
 from matmul_book.gpu.launch import Placeholder, Prepared, Scalar, outline
 from matmul_book.gpu.matrix import Owner
 from matmul_book.gpu.probe import Gpu

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from matmul_book.ptx.backend import current
-from matmul_book.simulator.report import diagnosis
+from matmul_book.simulator.diagnosis import diagnosis
 from matmul_book.simulator.source import Site, here
 
 

@@ -23,11 +23,11 @@ from matmul_book.layouts.hardware import (
 )
 from matmul_book.layouts.strides import Strided
 from matmul_book.ptx.launch import Launch, map_arrays
-from matmul_book.simulator.arrays import GlobalArray
-from matmul_book.simulator.binding import bind_kernel
-from matmul_book.simulator.block import Dim3, Grid
-from matmul_book.simulator.cluster import Cluster
-from matmul_book.simulator.global_memory import GlobalMemory
+from matmul_book.simulator.language.arrays import GlobalArray
+from matmul_book.simulator.language.binding import bind_kernel
+from matmul_book.simulator.machine.block import Dim3, Grid
+from matmul_book.simulator.machine.cluster import Cluster
+from matmul_book.simulator.machine.global_memory import GlobalMemory
 from matmul_book.simulator.trace import Trace
 
 MAX_THREADS = 2**22

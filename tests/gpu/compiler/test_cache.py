@@ -210,7 +210,8 @@ def test_a_new_process_starts_no_compiler_unless_the_entry_is_damaged(folder):
 @pytest.mark.slow
 def test_an_edit_of_the_package_retires_its_entries(tmp_path, folder):
     copy = shutil.copytree(ROOT / "kernels", tmp_path / "kernels")
-    edit = f"open({str(copy / 'matmul_book/gpu/compiler/emit.py')!r}, 'a').write('EDITED = True')"
+    emit = copy / "matmul_book/gpu/compiler/tracing/emit.py"
+    edit = f"open({str(emit)!r}, 'a').write('EDITED = True')"
     python(COMPILE.format(edit), copy)
     assert not folder.exists()  # the files changed under a running process
     python(COMPILE.format(""), copy)

@@ -12,8 +12,8 @@ from llvmlite import binding, ir
 from numba import cuda
 
 import matmul_book as mb
-from matmul_book.gpu.compiler import symbols
-from matmul_book.gpu.compiler.branches import with_branches
+from matmul_book.gpu.compiler.tracing import symbols
+from matmul_book.gpu.compiler.tracing.branches import with_branches
 from matmul_book.parts import Part, part, thread_in_warpgroup
 from matmul_book.ptx.threads import thread_index
 

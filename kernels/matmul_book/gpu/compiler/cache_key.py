@@ -24,8 +24,8 @@ from llvmlite import ir
 from numba.cuda import types
 from numba.cuda.cudadrv import libs
 
-from matmul_book.gpu.compiler.lower import Staged
 from matmul_book.gpu.compiler.snapshot import LIBRARIES
+from matmul_book.gpu.compiler.tracing.lower import Staged
 from matmul_book.gpu.probe import find_ptxas
 from matmul_book.ptx.user_function import names_in
 

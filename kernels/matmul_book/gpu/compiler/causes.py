@@ -7,7 +7,7 @@ from numba.cuda import types
 from matmul_book.errors import UnsupportedInstruction
 from matmul_book.gpu.assemble import SMALLER
 from matmul_book.gpu.compiler.refusal import Refusal
-from matmul_book.gpu.compiler.symbols import NeedsConstant
+from matmul_book.gpu.compiler.tracing.symbols import NeedsConstant
 
 RETURNS = "a kernel cannot return a value"
 

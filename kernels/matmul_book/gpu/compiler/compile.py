@@ -20,15 +20,17 @@ from numba.cuda.typing.typeof import typeof
 
 from matmul_book.errors import Unavailable
 from matmul_book.gpu.assemble import SMALLER, Refused, TooMuchShared, assemble
-from matmul_book.gpu.compiler import bfloat16, cache, cache_key, device_functions, float16, lower
-from matmul_book.gpu.compiler.bfloat16 import numba_scalar
+from matmul_book.gpu.compiler import cache, cache_key
 from matmul_book.gpu.compiler.cache import Compiled
-from matmul_book.gpu.compiler.emit import Emitter
 from matmul_book.gpu.compiler.explain import explain
-from matmul_book.gpu.compiler.pipeline import FoldingCompiler
+from matmul_book.gpu.compiler.passes import bfloat16, device_functions, float16
+from matmul_book.gpu.compiler.passes.bfloat16 import numba_scalar
+from matmul_book.gpu.compiler.passes.pipeline import FoldingCompiler
 from matmul_book.gpu.compiler.snapshot import Snapshot
-from matmul_book.gpu.compiler.structure import TENSOR_MAP, fixed_in, flatten
-from matmul_book.gpu.compiler.symbols import I32, NUMBERS
+from matmul_book.gpu.compiler.tracing import lower
+from matmul_book.gpu.compiler.tracing.emit import Emitter
+from matmul_book.gpu.compiler.tracing.structure import TENSOR_MAP, fixed_in, flatten
+from matmul_book.gpu.compiler.tracing.symbols import I32, NUMBERS
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import dense_order

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from matmul_book.gpu.compiler.symbols import WrongValue
+from matmul_book.gpu.compiler.tracing.symbols import WrongValue
 
 MARKER = "a part's refusal, number"  # in Numba's message, before an index into the refusals
 

@@ -1,0 +1,1 @@
+"""What only a checkout uses: recording results, rerunning notebooks, and fitting."""

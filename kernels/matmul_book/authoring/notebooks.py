@@ -1,0 +1,232 @@
+"""Runs the book's notebooks, several at a time.
+
+Only a GPU can give a `timing` cell its output. So the cell carries a *stamp* of the code and the
+kernels that gave it, and the output is kept for as long as the cell's code stays the same.
+"""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matmul_book.authoring import conventions, workers
+from matmul_book.benchmark import fingerprint
+from matmul_book.gpu.probe import require_compiler
+from matmul_book.ladder.versions import VERSIONS
+
+_CELL_SECONDS = 600
+_STAGGER_SECONDS = 1.0  # Jupyter picks a kernel's ports a moment before the kernel binds them
+_LOST_A_PORT = ("Address already in use", "Kernel died before replying")
+_WAKE = "__import__('matmul_book.benchmark.timing').benchmark.timing.wake()"
+
+
+class Card:
+    """A lock that many cells can share, and that a timing cell holds alone.
+
+    Timing cells wait until nothing else runs, and then all have their turns before the rest go on.
+    Going first would hold every notebook up behind each long cell.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._sharers = self._waiting = 0
+        self._held = False
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._sharers or not (self._held or self._waiting))
+            self._sharers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._sharers -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._waiting += 1
+            self._changed.wait_for(lambda: not (self._sharers or self._held))
+            self._waiting, self._held = self._waiting - 1, True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held = False
+                self._changed.notify_all()
+
+
+def execute(
+    path: Path,
+    card: Card | None = None,
+    variables: Mapping[str, str] | None = None,
+    keep: Collection[int] = (),
+) -> Any:
+    """A notebook with fresh outputs, except in the cells whose numbers are in `keep`.
+
+    Notebooks that share a `card` time nothing while another runs.
+    """
+    from nbclient import NotebookClient
+
+    notebook = _conventional(path)
+    timed = _tagged(notebook, "timing")
+    lock = card or Card()
+
+    class Client(NotebookClient):
+        async def async_execute_cell(
+            self, cell: Any, cell_index: int, *args: Any, **kw: Any
+        ) -> Any:
+            if cell_index in keep:
+                return cell
+            if card and cell_index in timed[:1]:
+                with lock.shared():  # slow imports, which need not hold the others up
+                    assert self.kc
+                    await self.async_wait_for_reply(self.kc.execute(_WAKE, silent=True))
+            with lock.alone() if cell_index in timed else lock.shared():
+                return await super().async_execute_cell(cell, cell_index, *args, **kw)
+
+    resources = {"metadata": {"path": str(path.parent)}}
+    client = Client(notebook, timeout=_CELL_SECONDS, record_timing=False, resources=resources)
+    client.coalesce_streams = True
+    with tempfile.TemporaryDirectory() as folder:
+        if os.name == "posix":  # sockets in a folder of its own, so there are no ports to race for
+            client.config.KernelManager.update(transport="ipc", ip=str(Path(folder, "kernel")))
+        client.execute(env=os.environ | {"TQDM_DISABLE": "1"} | dict(variables or {}))
+    notebook.metadata["ran"] = code_digest(notebook)
+    for count, cell in enumerate(_code_cells(notebook), 1):
+        for counted in cell, *(x for x in cell.outputs if "execution_count" in x):
+            counted.execution_count = count  # as if the cells that were kept had run too
+    return notebook
+
+
+def chapters(root: Path) -> list[Path]:
+    return sorted((root / "notebooks").glob("*.ipynb"))
+
+
+def execute_in_place(path: Path, card: Card | None = None) -> None:
+    """Run a whole notebook on a GPU and save it. If a cell fails, the file stays as it was."""
+    notebook = execute(path, card)
+    for i in _tagged(notebook, "timing"):
+        notebook.cells[i].metadata["stamp"] = stamp(notebook.cells[i].source)
+    _write(notebook, path)
+
+
+def refresh(path: Path) -> bool:
+    """Run all but a notebook's timing cells, and save it if its code or an output has changed.
+
+    Its first cell then says where this run's kernels ran. Each timing cell names its own card.
+    """
+    before = _conventional(path)
+    keep = [i for i in _tagged(before, "timing") if before.cells[i].outputs]
+    for cell in (before.cells[i] for i in keep):
+        if cell.metadata.get("stamp", {}).get("code") != stamp(cell.source)["code"]:
+            raise ValueError(
+                f"a timing cell has changed since its output was recorded:\n{cell.source}\n"
+                "Run `record --steps notebooks` on a Hopper GPU, or clear that cell's output"
+            )
+    after = execute(path, keep=keep)
+    same_code = after.metadata.ran == before.metadata.get("ran") and before == _read(path)
+    if changed := not same_code or _outputs(after) != _outputs(before):
+        _write(after, path)
+    return changed
+
+
+def refresh_all(paths: Sequence[Path]) -> None:
+    """`refresh` each. One that fails stays as it was, and the rest go on."""
+    require_compiler()  # or the cells that show its output would lose that
+    failed = []
+    with ThreadPoolExecutor(workers.cores()) as pool:
+        for path, future in [(path, pool.submit(refresh, path)) for path in paths]:
+            if error := future.exception():
+                failed.append(path.name)
+            print(f"{path.name}: {error or ('refreshed' if future.result() else 'unchanged')}")
+    if failed:
+        raise RuntimeError(f"these failed, and stay as they were: {', '.join(failed)}")
+
+
+def stamp(source: str) -> dict[str, Any]:
+    """A digest of a timing cell's code, and the fingerprints of the versions that it names."""
+    tree = ast.parse(source)
+    named = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    named |= {fingerprint.TUNED} if None in named and "timeit" in source else set()
+    present = fingerprint.present()["fingerprints"]
+    return {
+        "code": fingerprint.digest(fingerprint.essence(tree)),
+        "fingerprints": {x: present[x] for x in (*VERSIONS, fingerprint.TUNED) if x in named},
+    }
+
+
+def outdated_timings(path: Path) -> list[str]:
+    """The versions that have changed since a notebook's cells timed them."""
+    stamps = (cell.metadata.get("stamp", {}) for cell in _read(path).cells if cell.get("outputs"))
+    pairs = (pair for x in stamps for pair in x.get("fingerprints", {}).items())
+    return [name for name, digest in pairs if not fingerprint.is_current(name, digest)]
+
+
+def code_digest(notebook: Any) -> str:
+    return fingerprint.digest([conventions.without_advice(x.source) for x in _code_cells(notebook)])
+
+
+def _code_cells(notebook: Any) -> list[Any]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def _tagged(notebook: Any, tag: str) -> list[int]:
+    return [i for i, cell in enumerate(notebook.cells) if tag in cell.metadata.get("tags", ())]
+
+
+def _outputs(notebook: Any) -> str:
+    """All of them, less what depends on the machine: where the kernels ran, and PNG files."""
+    text = json.dumps([cell.get("outputs") for cell in notebook.cells], sort_keys=True)
+    return re.sub(r'Kernels run on: [^\\"]*|"image/png": "[^"]*"', "", text)
+
+
+def _read(path: Path) -> Any:
+    import nbformat
+
+    return nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+
+
+def _conventional(path: Path) -> Any:
+    conventions.apply(notebook := _read(path))
+    return notebook
+
+
+def _write(notebook: Any, path: Path) -> None:
+    import nbformat
+
+    draft = path.with_name(f".{path.name}")
+    nbformat.write(notebook, draft)  # type: ignore[no-untyped-call]
+    draft.replace(path)
+
+
+_starting = threading.Lock()
+
+
+def validate(path: Path, *options: str) -> None:
+    """Run nbval on one notebook of a checkout, and raise with its report if an output differs."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--nbval", *options]
+    for _ in range(2):
+        with _starting:
+            time.sleep(_STAGGER_SECONDS)
+        done = subprocess.run(
+            [*command, str(path)], cwd=path.parent.parent, capture_output=True, text=True
+        )
+        report = done.stdout + done.stderr
+        if not done.returncode:
+            return
+        if not any(words in report for words in _LOST_A_PORT):
+            break
+    raise RuntimeError(report)

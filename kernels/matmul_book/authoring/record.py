@@ -1,0 +1,212 @@
+"""`record`: everything in the book that needs a GPU, in one command."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from matmul_book.authoring import workers
+from matmul_book.authoring.notebooks import Card, chapters, execute, execute_in_place, validate
+from matmul_book.authoring.studies import STUDIES, measure
+from matmul_book.authoring.workers import Task
+from matmul_book.benchmark import bench, tables
+from matmul_book.benchmark.results import (
+    CUBLAS,
+    RECORDED,
+    Measurement,
+    Results,
+    Shape,
+    file_for,
+    find_checkout,
+    load,
+    name_order,
+    name_shape,
+)
+from matmul_book.dispatch import backends
+from matmul_book.errors import Unavailable
+from matmul_book.gpu.compiler import cache
+from matmul_book.gpu.probe import ARCH_VARIABLE
+from matmul_book.layouts.hardware import HOPPER
+
+STEPS = ("ladder", "suite", "studies", "notebooks", "tests", "nbval", "older-cards")
+OLDER_CARDS = ("sm_75", "sm_80")
+
+_MEASURING = ("ladder", "suite", "studies")
+_NEEDS = ("pytest", "xdist", "nbval", "nbclient", "ipykernel", "torch")
+_REPORT_CHARACTERS = 3000
+_LEAST_SHARE = 0.75  # of cuBLAS's recorded speed; healthy cards of one model differ far less
+
+
+def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -> None:
+    """Run these steps in order, the last three at once. `studies` picks among the studies.
+
+    Each piece of work is saved as it ends. One that fails is reported, and the rest go on.
+    """
+    if unknown := {*steps} - {*STEPS} or {*(studies or ())} - {*STUDIES}:
+        raise ValueError(f"there is no step or study {', '.join(sorted(unknown))}")
+    root = find_checkout()
+    gpu = backends.gpu_with(HOPPER)
+    if missing := [name for name in _NEEDS if not importlib.util.find_spec(name)]:
+        raise Unavailable(
+            f"record needs {', '.join(missing)}; pip install -r requirements.txt torch"
+        )
+    run, tasks = _Recording(root), _tasks(steps, studies)
+    everything = {*_MEASURING} <= {*steps} and not studies
+    if tasks:
+        blank = bench.blank_results()
+        path = file_for(root / RECORDED, blank.card)
+        run.measure(tasks, _to_build_on(path, blank, everything), path)
+    notebooks, card = chapters(root), Card()
+    if "notebooks" in steps:
+        run.side_by_side({x.name: partial(execute_in_place, x, card) for x in notebooks})
+    checks: dict[str, Callable[[], object]] = {}  # these time nothing and save nothing
+    if "tests" in steps:
+        checks["GPU tests"] = partial(_test, root, "tests", "-m", "gpu", "--slow")
+    for path in notebooks:
+        if "nbval" in steps:
+            checks[f"nbval of {path.name}"] = partial(validate, path, _warm_cache())
+        for arch in OLDER_CARDS if "older-cards" in steps else ():
+            checks[f"{path.name} as {arch}"] = partial(execute, path, None, {ARCH_VARIABLE: arch})
+    if tasks:
+        checks["the book's claims about its results"] = partial(_test, root, "tests/recorded")
+    run.side_by_side(checks)
+    if run.failed:
+        raise RuntimeError(
+            f"these failed: {'; '.join(run.failed)}. All else is saved, and --steps or --studies "
+            "redoes a part"
+        )
+    print(f"\nRecorded on the {gpu.name}. Review what changed with git diff, and commit it.")
+
+
+def _warm_cache() -> str:
+    return f"--kernel-cache={cache.folder().absolute()}"
+
+
+def _test(root: Path, *which: str) -> None:
+    command = [sys.executable, "-m", "pytest", "-q", *which, _warm_cache()]
+    command += ["-n", str(min(12, workers.cores())), "--dist=loadgroup", "--tb=short"]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    print(done.stdout + done.stderr, flush=True)
+    if done.returncode:
+        raise RuntimeError("pytest's report is above")
+
+
+def _tasks(steps: Sequence[str], studies: Sequence[str] | None) -> dict[Task, str]:
+    """Each measurement to make, and its step."""
+    tasks = {}
+    for step, work, shapes in (
+        ("ladder", bench.time_ladder, bench.SHAPES),
+        ("suite", bench.time_suite, bench.ALL_SUITE_SHAPES),
+    ):
+        for shape, order in product(shapes, bench.B_ORDERS) if step in steps else ():
+            name = f"{step}, {name_shape(shape)}, {name_order(order)}"
+            tasks[Task(name, partial(work, shape, order))] = step
+    for name in STUDIES:
+        if name in studies if studies else "studies" in steps:
+            tasks[Task(name, partial(measure, name))] = "studies"
+    return tasks
+
+
+def _to_build_on(path: Path, blank: Results, everything: bool) -> Results:
+    """What new measurements are added to. One file never mixes cards or libraries."""
+    try:
+        old = load(path)
+    except FileNotFoundError:
+        return blank
+    except ValueError:
+        if everything:
+            return blank
+        raise
+    then, now = ({"card": x.card} | x.libraries for x in (old, blank))
+    changes = [f"{key} {x} (here {now.get(key)})" for key, x in then.items() if x != now.get(key)]
+    if not changes:
+        studies = {name: old.studies[name] for name in STUDIES if name in old.studies}
+        return replace(
+            old, date=blank.date, libraries=blank.libraries, method=blank.method, studies=studies
+        )
+    if everything:
+        return blank
+    raise ValueError(
+        f"{path.name} was recorded with {', '.join(changes)}, so a part of it cannot be redone. "
+        f"Run the steps {', '.join(_MEASURING)} together"
+    )
+
+
+def _usual_speeds(path: Path, card: str) -> dict[tuple[Shape, str], float]:
+    """cuBLAS's bursts on the large problems, if this model of card has been recorded before."""
+    try:
+        old = load(path)
+    except (FileNotFoundError, ValueError):
+        return {}
+    alike = old.measurements if old.card == card else ()
+    return {(m.shape, m.b_order): m.median() for m in alike if m.contender == CUBLAS}
+
+
+def _require_full_speed(
+    new: list[Measurement], usual: dict[tuple[Shape, str], float], path: Path
+) -> None:
+    for m in new:
+        then = usual.get((m.shape, m.b_order), 0)
+        if m.contender == CUBLAS and m.median() < _LEAST_SHARE * then:
+            raise RuntimeError(
+                f"cuBLAS does {m.median():.0f} TFLOP/s at {name_shape(m.shape)}, and did "
+                f"{then:.0f} on the same model of card, so this one is throttled or shared: see "
+                f"nvidia-smi -q -d PERFORMANCE. To record on it all the same, move {path.name} away"
+            )
+
+
+class _Recording:
+    def __init__(self, root: Path) -> None:
+        self.root, self.began = root, time.monotonic()
+        self.failed: list[str] = []
+
+    def say(self, name: str, failure: str | None = None) -> None:
+        print(
+            f"[{time.monotonic() - self.began:3.0f} s] {name}{' FAILED' * bool(failure)}",
+            flush=True,
+        )
+        if failure:
+            self.failed.append(name)
+            print(re.sub(r"\x1b\[[\d;]*m", "", failure)[-_REPORT_CHARACTERS:], flush=True)
+
+    def measure(self, tasks: dict[Task, str], results: Results, path: Path) -> None:
+        workers.rehearse(
+            sorted(tasks, key=lambda task: tasks[task] != "studies")
+        )  # the longest first
+        self.say("compiling")
+        new: dict[str, list[Measurement]] = {"ladder": [], "suite": []}
+        usual = _usual_speeds(path, results.card)
+        for outcome in workers.one_by_one(list(tasks)):
+            self.say(outcome.task.name, outcome.failure)
+            if outcome.failure:
+                continue
+            if (step := tasks[outcome.task]) == "studies":
+                name = outcome.task.name
+                results.studies[name], results.fingerprints[name] = outcome.value
+            else:
+                _require_full_speed(outcome.value, usual, path)
+                new[step] += outcome.value
+                update = bench.with_ladder if step == "ladder" else bench.with_suite
+                results = update(results, new[step])
+            results.save(path, replace=True)
+            if path == self.root / RECORDED and any(m.b_order == "C" for m in new["ladder"]):
+                readme = self.root / "README.md"
+                readme.write_text(tables.with_headline(readme.read_text("utf-8"), results), "utf-8")
+        if any(m.b_order == "C" for m in new["ladder"]):
+            print(tables.headline_markdown(results), flush=True)
+        if new["suite"]:
+            print(tables.suite_summary_markdown(results), flush=True)
+
+    def side_by_side(self, work: dict[str, Callable[[], object]]) -> None:
+        with ThreadPoolExecutor(workers.cores() + 2) as pool:  # some are always waiting
+            names = {pool.submit(run): name for name, run in work.items()}
+            for future in as_completed(names):
+                error = future.exception()
+                self.say(names[future], f"{type(error).__name__}: {error}" if error else None)

@@ -1,0 +1,30 @@
+"""The experiments behind the chapters' charts."""
+
+from matmul_book.authoring.studies import (
+    attention,
+    calls,
+    choices,
+    gemm,
+    ladder,
+    layers,
+    machine,
+    persistent,
+    portable,
+)
+from matmul_book.authoring.studies.study import Study
+from matmul_book.benchmark.fingerprint import stamp
+from matmul_book.benchmark.results import Rows
+
+STUDIES = {
+    name: value
+    for module in (machine, ladder, gemm, layers, calls, persistent, choices, portable, attention)
+    for name, value in vars(module).items()
+    if isinstance(value, Study)
+}
+
+
+def measure(name: str) -> tuple[Rows, str]:
+    """A study's rows, and the fingerprint of what it ran."""
+    study = STUDIES[name]
+    runs = study.runs()
+    return study.measure(runs), stamp(name, runs)

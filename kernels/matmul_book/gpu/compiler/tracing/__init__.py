@@ -1,0 +1,1 @@
+"""Compiles a part by running it on symbols."""

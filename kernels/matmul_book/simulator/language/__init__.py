@@ -1,0 +1,1 @@
+"""Numba's Python without Numba: its numbers, arrays and functions, run on the machine."""

@@ -1,0 +1,229 @@
+"""Turns a `@cuda.jit` function into plain Python that sees the simulator's `cuda` and numbers."""
+
+import builtins
+import inspect
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import Context
+from dataclasses import is_dataclass
+from functools import lru_cache, partial
+from numbers import Real
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from matmul_book.layouts.dtypes import DType
+from matmul_book.ptx.part import is_part
+from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction, names_in
+from matmul_book.simulator.language.declared_arrays import ConstantArray
+from matmul_book.simulator.language.functions import FUNCTIONS
+from matmul_book.simulator.language.inference import Inference, Inferred
+from matmul_book.simulator.language.numba_api import Cuda, stand_in
+from matmul_book.simulator.language.number_types import OF_DTYPE, NumberType, as_number, cast_to
+from matmul_book.simulator.language.numpy_functions import NUMPY_FUNCTIONS
+from matmul_book.simulator.language.reading import listing_of
+from matmul_book.simulator.language.rewriting import rewritten
+from matmul_book.simulator.language.signatures import Signature, dtype_named, signatures_of, suited
+from matmul_book.simulator.language.value_types import Constant, Type, constant, type_of
+from matmul_book.simulator.refusals import refuse, refusing
+
+_LIBRARIES = "math", "cmath", "numpy", "random"  # of which a kernel has only what is in our tables
+_NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes", *sys.stdlib_module_names}
+
+
+class _Module:
+    """A module as a kernel sees it, so that `helpers.device_function(...)` is simulated too."""
+
+    def __init__(self, module: ModuleType, binder: "Binder") -> None:
+        self._module, self._binder = module, binder
+
+    def __getattr__(self, name: str) -> Any:
+        value = vars(self)[name] = self._binder.translate(name, getattr(self._module, name))
+        return value
+
+
+class _Function:
+    """A kernel or device function. As in Numba, it has a version for each set of argument types."""
+
+    def __init__(self, original: FunctionType, signatures: list[Signature]) -> None:
+        self._original, self._signatures = original, signatures
+        self._listing = listing_of(original.__code__)
+        self._parameters = inspect.signature(original, follow_wrapped=False)
+        self._count = original.__code__.co_argcount
+        self._scope = dict(original.__globals__)
+        self._cells = {name: CellType() for name in original.__code__.co_freevars}
+        self._outside: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
+        self._inferring = False
+        self._inferred: dict[tuple[Type, ...], Inferred] = {}
+        self._versions: dict[tuple[Type, ...], FunctionType] = {}
+
+    def read_outside(self, binder: "Binder") -> None:
+        """Take the globals, the closure and the defaults as they are now."""
+        visible = vars(builtins) | self._scope
+        for name in names_in(self._original.__code__) & visible.keys():
+            self._outside[name] = self._scope[name] = binder.translate(name, visible[name])
+        closure = self._original.__closure__ or ()
+        for (name, cell), source in zip(self._cells.items(), closure, strict=True):
+            self._outside[name] = cell.cell_contents = binder.translate(name, source.cell_contents)
+        self._defaults = {
+            name: binder.translate(name, parameter.default)
+            for name, parameter in self._parameters.parameters.items()
+            if parameter.default is not parameter.empty
+        }
+
+    def _in_order(self, args: Sequence[Any], named: dict[str, Any], defaults: Any) -> Any:
+        if not named and len(args) == self._count:
+            return args
+        call = self._parameters.bind(*args, **named)
+        call.arguments.update(defaults | call.arguments)
+        return call.args
+
+    def infer(self, args: tuple[Type, ...]) -> Inferred:
+        if args not in self._inferred:
+            names = self._original.__code__.co_varnames[: self._count]
+            inference = Inference(self._listing, self._outside, _infer_callee)
+            self._inferring = True
+            given = dict(zip(names, args, strict=False))
+            self._inferred[args] = Context().run(inference.run, given)  # no thread does its sums
+            self._inferring = False
+        return self._inferred[args]
+
+    def infer_call(self, args: Sequence[Type], named: dict[str, Type]) -> Inferred:
+        if self._signatures:
+            return Inferred(
+                result=self._signatures[0].result_kind if len(self._signatures) == 1 else None
+            )
+        defaults = {name: constant(x) for name, x in self._defaults.items()}
+        try:
+            ordered = tuple(self._in_order(args, named, defaults))
+        except TypeError:  # the thread that makes this call will say so
+            return Inferred()
+        return Inferred() if self._inferring else self.infer(ordered)  # it may be recursive
+
+    def version_for(self, key: tuple[Type, ...]) -> FunctionType:
+        if key not in self._versions:
+            code = rewritten(self._listing, self.infer(key).conversions)
+            self._versions[key] = FunctionType(
+                code, self._scope, None, None, (*self._cells.values(),)
+            )
+        return self._versions[key]
+
+    def converted(self, args: Sequence[Any]) -> tuple[Sequence[Any], Signature | None]:
+        if not self._signatures:
+            return args, None
+        signature = suited(self._original.__name__, self._signatures, args)
+        return signature.convert(args), signature
+
+    def __call__(self, *given: Any, **named: Any) -> Any:
+        try:
+            ordered = self._in_order(given, named, self._defaults)
+        except TypeError as error:
+            name = self._original.__name__
+            refuse(TypeError, f"{name}: {error}", f"call it as {name}{self._parameters}")
+        args, signature = self.converted(ordered)
+        result = self.version_for(tuple(map(type_of, args)))(*args)
+        return signature.convert_result(result) if signature else result
+
+
+def _infer_callee(function: Any, args: Sequence[Type], named: dict[str, Type]) -> Inferred | None:
+    return function.infer_call(args, named) if isinstance(function, _Function) else None
+
+
+class Binder:
+    """Copies functions, with other code and other globals. Nothing is patched in place.
+
+    `substitutes` are functions that the compiler too replaces by others.
+    """
+
+    def __init__(self, substitutes: dict[Any, Any] | None = None) -> None:
+        self._bound: dict[FunctionType, _Function] = {}
+        self._substitutes = substitutes or {}
+
+    def translate(self, name: str, value: Any) -> Any:
+        """What a kernel gets when it reads `value` from outside itself."""
+        found = self._translate_object(name, value)
+        is_function = found is value and callable(value) and isinstance(value, Hashable)
+        return self._translate_function(name, value) if is_function else found
+
+    def _translate_object(self, name: str, value: Any) -> Any:
+        if value is cuda:
+            return Cuda(partial(self._translate_object, name))
+        if isinstance(function := getattr(value, "py_func", None), FunctionType):
+            return self.bind(function, signatures_of(value))
+        if (intrinsic := stand_in(value)) is not None:
+            return intrinsic
+        if isinstance(value, ModuleType):
+            return _Module(value, self)
+        if isinstance(value, np.ndarray):
+            return ConstantArray(name, value)
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), (self.translate(name, x) for x in value))
+        if (dtype := dtype_named(value)) is not None:
+            return NumberType(dtype) if dtype in OF_DTYPE else dtype
+        return as_number(value)
+
+    def _translate_function(self, name: str, value: Any) -> Any:
+        if value in self._substitutes:
+            value = self._substitutes[value]
+            if isinstance(value, FunctionType):
+                return self.bind(value)
+        if found := FUNCTIONS.get(value) or NUMPY_FUNCTIONS.get(value):
+            return found
+        if isinstance(value, type) or is_part(value):
+            return value
+        home = "numpy" if isinstance(value, np.ufunc) else str(getattr(value, "__module__", ""))
+        if (library := home.split(".")[0]) in _LIBRARIES:
+            fix = "work on single numbers, with operators and the functions of `math` that CUDA has"
+            return refusing(f"a kernel cannot call {library}'s `{name}`", fix)
+        if isinstance(value, FunctionType) and library not in _NOT_THE_READERS:
+            if listing_of(value.__code__).is_empty:
+                fix = "write it as a device function: the simulator has none of Numba's overloads"
+                return refusing(f"the simulator cannot call {name}, which has no body", fix)
+            return self.bind(value)  # the compiler too takes it for a device function
+        if isinstance(value, FunctionType) or library == "numba":
+            what = f"{name}, a {type(value).__name__} from {library}"
+            return refusing(f"the simulator cannot call {what}", "write it as a device function")
+        return value
+
+    def bind(self, function: FunctionType, signatures: Sequence[Signature] = ()) -> _Function:
+        if function not in self._bound:
+            self._bound[function] = _Function(function, list(signatures))
+            self._bound[function].read_outside(self)  # only now, since that may lead back here
+        return self._bound[function]
+
+
+def _held(value: Any) -> Any:
+    return tuple(map(_held, value)) if type(value) is tuple else as_number(value)
+
+
+def bind_kernel(kernel: Any, given: tuple[Any, ...]) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """The function that each thread runs, and its arguments."""
+    function = Binder().bind(kernel.py_func, signatures_of(kernel))
+    args = tuple(function.converted(_held(given))[0])
+    types = tuple(Constant(x) if is_dataclass(x) else type_of(x) for x in args)
+    for declaration, site in function.infer(types).run_time_shapes:
+        refuse(
+            TypeError,
+            f"the shape of a {declaration} must be a constant, and this one is only known when "
+            "the kernel runs",
+            "use a number, a global, or a field of a frozen dataclass",
+            site,
+        )
+    return function.version_for(types), args
+
+
+@lru_cache(maxsize=64)
+def _bound(given: UserFunction) -> Callable[..., Any]:
+    return Binder(FOR_NUMBERS).bind(given.function)
+
+
+def apply_user_function(given: UserFunction, value: Any, dtype: DType) -> Any:
+    cast = cast_to(OF_DTYPE[dtype])
+    result = _bound(given)(cast(value))
+    if not isinstance(result, Real | np.bool_):
+        name = given.function.__name__
+        raise TypeError(f"{name} must return one real number, not {type(result).__name__}")
+    return dtype.type(cast(result))

@@ -1,0 +1,155 @@
+"""Writes a function's bytecode again, so that Python runs it as Numba would have compiled it.
+
+Operators become calls of Numba's, variables are widened where paths meet, and loops report their
+turns. Each instruction keeps its line, so diagnoses, tracebacks and debuggers see no change.
+"""
+
+import math
+import opcode
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
+from types import CodeType
+from typing import Any
+
+from bytecode.instr import Instr, Label, TryBegin
+
+from matmul_book.simulator.language.inference import TOP, WHOLE, Conversion
+from matmul_book.simulator.language.loops import WhileLoop, for_loop
+from matmul_book.simulator.language.number_types import (
+    DTYPES,
+    I64,
+    as_number,
+    cast_to,
+    kind_of,
+    unify,
+)
+from matmul_book.simulator.language.operators import OPERATORS
+from matmul_book.simulator.language.reading import Listing, listing_of, operator_in
+from matmul_book.simulator.refusals import refuse
+
+_SLOW_STEP = 50  # the operations that indexing or a call counts as, towards a loop's limit
+_CONTAINERS = {"LIST": "list", "SET": "set", "MAP": "dict", "CONST_KEY_MAP": "dict"}
+_STARRED = {"CALL_FUNCTION_EX", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE"}
+
+_Steps = list[Any]  # names of instructions, with their arguments
+
+
+def _call(function: Callable[..., Any], count: int) -> _Steps:
+    """Replace the top `count` values by a function of them, called as a method of the first."""
+    swaps = [("SWAP", depth) for depth in range(count + 1, 1, -1)]
+    calls = [(name, count - 1) for name in ("PRECALL", "CALL") if name in opcode.opmap]
+    return [("LOAD_CONST", function), *swaps, *calls]
+
+
+def _run(action: Callable[[None], Any]) -> _Steps:
+    return [("LOAD_CONST", None), *_call(action, 1), ("POP_TOP",)]
+
+
+@cache
+def _widener(kind: Any) -> Callable[[Any], Any]:
+    """It never narrows, since some of the paths may bring types that inference does not know."""
+    if kind == WHOLE:
+        return cast_to(I64)
+    if type(kind) is tuple:
+        each = [_widener(x) for x in kind]
+        return lambda values: tuple(widen(x) for widen, x in zip(each, values, strict=True))
+
+    def widen(value: Any) -> Any:
+        if type(value) is kind or not kind or not (given := kind_of(value)):
+            return value
+        return cast_to(unify((given, kind)))(value)
+
+    return widen
+
+
+def _as_numpy(value: Any) -> Any:
+    """Numba's numbers have NumPy's `view`."""
+    return DTYPES[kind].type(value) if (kind := kind_of(value)) else value
+
+
+def _refuse_container(name: str) -> Callable[[None], Any]:
+    return lambda _: refuse(
+        NotImplementedError, f"a kernel cannot make a {name}", "use a tuple or a cuda.local.array"
+    )
+
+
+def _refuse_try(_: None) -> None:
+    refuse(NotImplementedError, "a kernel cannot use `try` or `with`", "test with `if` beforehand")
+
+
+def _instead_of(step: Instr, starred: bool) -> _Steps:
+    name, same = step.name, (step.name, step.arg)
+    arg: Any = step.arg
+    if found := operator_in(step):
+        return _call(OPERATORS[found[0]], found[1])
+    if name == "LOAD_CONST":  # inner functions are rewritten too, with nothing known of their types
+        return [(name, rewritten(listing_of(arg)) if type(arg) is CodeType else as_number(arg))]
+    if name in ("LOAD_ATTR", "LOAD_METHOD") and arg in ("view", (True, "view")):
+        return [*_call(_as_numpy, 1), same]
+    if not starred and (container := _CONTAINERS.get(name.removeprefix("BUILD_"))):
+        return [*_run(_refuse_container(container)), same]
+    return [same]
+
+
+def _name(step: Any) -> str:
+    return step.name if isinstance(step, Instr) else ""
+
+
+def _loops(listing: Listing) -> dict[int, list[int]]:
+    """For the label at the top of each loop, the steps that jump back to it."""
+    found = defaultdict(list)
+    for i, step in enumerate(listing.steps):
+        if isinstance(step, Instr) and step.has_jump() and listing.places[step.arg] < i:
+            found[listing.places[step.arg]].append(i)
+    return found
+
+
+def _located(steps: _Steps, beside: Instr) -> list[Any]:
+    return [x if isinstance(x, Label) else Instr(*x, location=beside.location) for x in steps]
+
+
+def _is_slow(step: Any) -> bool:
+    indexes = _name(step) == "BINARY_OP" and not operator_in(step)
+    return indexes or _name(step) in ("BINARY_SUBSCR", "STORE_SUBSCR", "CALL", "CALL_KW")
+
+
+def _watch_loop(steps: list[Any], top: int, ends: list[int], new: list[list[Any]]) -> None:
+    """`new` has what takes the place of each step."""
+    operations = sum(_SLOW_STEP if _is_slow(x) else 1 for x in steps[top : ends[-1]])
+    first = next(x for x in steps[top:] if isinstance(x, Instr))
+    if first.name == "FOR_ITER":
+        if _name(steps[top - 1]) == "GET_ITER":  # a generator expression is handed its iterator
+            watch = _call(partial(for_loop, operations=operations), 1)
+            new[top - 1][-1:-1] = _located(watch, first)
+        return
+    variable, again = f".loop{top}", Label()
+    enter = [("LOAD_CONST", operations), *_call(WhileLoop, 1), ("STORE_FAST", variable)]
+    turn = [("LOAD_FAST", variable), *_call(WhileLoop.turn, 1), ("POP_TOP",)]
+    near = [first, *(steps[i] for i in ends)]
+    if _name(steps[top - 1]) == "NOP":  # all that is left of `while True`
+        near.append(steps[top - 1])
+    header = min(near, key=lambda x: x.lineno or math.inf)
+    new[top] += _located([*enter, again, *turn], header)
+    for i in ends:
+        new[i][-1].arg = again
+
+
+@lru_cache(maxsize=256)
+def rewritten(listing: Listing, conversions: frozenset[Conversion] = frozenset()) -> CodeType:
+    steps = listing.steps
+    starred = any(  # Python gathers `*args` in a list
+        {x.name, getattr(x.arg, "name", "")} & _STARRED for x in steps if isinstance(x, Instr)
+    )
+    new = [_located(_instead_of(x, starred), x) if isinstance(x, Instr) else [x] for x in steps]
+    for i, variable, kind in sorted(conversions, key=lambda x: x[:2]):
+        widen = _call(_widener(kind), 1)
+        if variable != TOP:
+            widen = [("LOAD_FAST", variable), *widen, ("STORE_FAST", variable)]
+        new[i][:0] = _located(widen, next(x for x in steps[i:] if isinstance(x, Instr)))
+    for top, ends in _loops(listing).items():
+        _watch_loop(steps, top, ends, new)
+    if any(_name(x) == "PUSH_EXC_INFO" for x in steps):  # a handler would swallow diagnoses
+        i = next(i for i, x in enumerate(steps) if isinstance(x, TryBegin))
+        new[i][:0] = _located(_run(_refuse_try), next(x for x in steps[i:] if isinstance(x, Instr)))
+    return listing.assemble([step for replacement in new for step in replacement])

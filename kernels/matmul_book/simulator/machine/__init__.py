@@ -1,0 +1,1 @@
+"""The GPU as instructions see it: threads, barriers, memories, engines, and their hazards."""

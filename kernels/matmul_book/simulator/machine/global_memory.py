@@ -1,0 +1,228 @@
+"""Checks each access to global memory against those before it, by any block of the launch.
+
+Clusters mostly run one after another here, and on a GPU at once. So nothing orders one cluster's
+accesses after another's, unless a fence and an atomic do: see `fences.py`.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from matmul_book.errors import Race
+from matmul_book.layouts.strides import Strided, address_of, restrided, span
+from matmul_book.layouts.swizzle import CHUNK
+from matmul_book.simulator.machine.hazards import (
+    ATOMIC,
+    LOAD,
+    READ,
+    STORE,
+    WRITE,
+    fix_for,
+    noun,
+)
+from matmul_book.simulator.machine.ordering import Access, Accesses, VectorClock, after
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.machine.block import Block
+
+_AS = {READ: READ, LOAD: READ, WRITE: WRITE, STORE: WRITE, ATOMIC: ATOMIC}
+_CONFLICTS = {READ: (WRITE, ATOMIC), ATOMIC: (READ, WRITE), WRITE: (READ, ATOMIC, WRITE)}
+_LONGEST_LOG = 2**19
+_ATOMIC_ADD = "If they add to one element, use cuda.atomic.add"
+_BETWEEN_BLOCKS = (
+    "blocks run in any order, and no barrier joins them. Give each its own elements, or split the "
+    "work into two launches"
+)
+_HANDED_OVER = (
+    "If an atomic is meant to order them, as in a lock, call cuda.threadfence() between the first "
+    "access and that atomic"
+)
+_LATE_STORE = (
+    "a TMA store is sure to have landed only when the kernel ends: give each store its own "
+    "elements, and read them in a later launch"
+)
+_UNFENCED = (
+    "TMA reaches memory by its own path, and fence_proxy_async() covers only shared memory: write "
+    "this element in an earlier launch, or after waiting for the load"
+)
+
+
+class Region:
+    """The memory of arguments that overlap. Its history is kept in units of `unit` bytes.
+
+    Most arrays are only read. So until the first write, reads are merely logged.
+    """
+
+    def __init__(self, start: int, end: int, arrays: list[tuple[str, Strided]]) -> None:
+        self.start, self.end, self.arrays, self.unit = start, end, arrays, CHUNK
+        self.history: dict[str, dict[int, Accesses]] = {READ: {}, WRITE: {}, ATOMIC: {}}
+        self.log: list[tuple[Any, int, Access]] | None = []
+        array = arrays[0][1]
+        self.bytes: Any = restrided(
+            array, (end - start,), (1,), start - address_of(array), np.dtype("u1")
+        )
+
+    def units(self, address: Any, nbytes: int) -> Iterable[int]:
+        """The address of each unit in `nbytes` at an address, or at each of an array of them."""
+        one = type(address) is int
+        if (
+            bits := nbytes | (address if one else int(np.bitwise_or.reduce(address, None)))
+        ) % self.unit:
+            self._split(math.gcd(bits, self.unit))
+        if one:
+            return range(address, address + nbytes, self.unit)
+        return (address.reshape(-1, 1) + np.arange(0, nbytes, self.unit)).ravel().tolist()
+
+    def _split(self, unit: int) -> None:
+        for kind, found in self.history.items():
+            steps = range(0, self.unit, unit)
+            self.history[kind] = {at + i: x for at, x in found.items() for i in steps}
+        self.unit = unit
+
+    def sum_up_log(self) -> None:
+        """A cluster has ended. To later ones, one of an element's readers is like another."""
+        for address, nbytes, read in self.log or ():
+            units = self.units(address, nbytes)
+            self.history[READ].update(dict.fromkeys(units, Accesses(read, None)))
+        self.log = self.log and []
+
+    def stop_logging(self, nothing: VectorClock) -> None:
+        for address, nbytes, read in self.log or ():
+            for at in self.units(address, nbytes):
+                self.history[READ][at] = after(read, nothing, self.history[READ].get(at))
+        self.log = None
+
+    def name_at(self, address: int) -> str:
+        """The element at an address, as one of the kernel's arguments has it."""
+        for name, array in self.arrays:
+            index, rest = [0] * len(array.shape), address - span(array)[0]
+            for axis in np.argsort(np.abs(array.strides))[::-1]:
+                if (stride := array.strides[axis]) and array.shape[axis] > 1:
+                    steps, rest = divmod(rest, abs(stride))
+                    index[axis] = steps if stride > 0 else array.shape[axis] - 1 - steps
+            if rest < array.dtype.itemsize and all(
+                0 <= i < n for i, n in zip(index, array.shape, strict=True)
+            ):
+                return f"{name}[{', '.join(map(str, index))}]"
+        return self.arrays[0][0]
+
+
+class GlobalMemory:
+    def __init__(self, arrays: list[tuple[str, Strided]]) -> None:
+        groups: list[Any] = []
+        for name, array in sorted(arrays, key=lambda item: span(item[1])):
+            start, end = span(array)
+            if groups and start < groups[-1][1]:
+                groups[-1][1] = max(groups[-1][1], end)
+                groups[-1][2].append((name, array))
+            elif start < end:
+                groups.append([start, end, [(name, array)]])
+        self._regions = [Region(*group) for group in groups]
+        self._starts = [region.start for region in self._regions]
+        self._unchanged: list[Callable[[], None]] = []
+
+    def region_at(self, address: int) -> Region | None:
+        """None for an array that is no argument: it is a constant."""
+        i = bisect.bisect(self._starts, address) - 1
+        return self._regions[i] if i >= 0 and address < self._regions[i].end else None
+
+    def touch(
+        self, block: "Block", access: Access, knows: VectorClock, address: Any, nbytes: int
+    ) -> None:
+        """Call it just before the access is made."""
+        if self._unchanged:
+            self.check_writes()
+        region = self.region_at(address if type(address) is int else int(address.flat[0]))
+        if region is None:
+            return
+        kind, access.cluster, access.origin = _AS[access.kind], block.cluster.number, block.name
+        if region.log is not None:
+            if kind == READ and len(region.log) < _LONGEST_LOG:
+                region.log.append((address, nbytes, access))
+                return
+            region.stop_logging(VectorClock(-1, block.blank_clock))
+        units, alone = region.units(address, nbytes), Accesses(access, None)
+        for other in _CONFLICTS[kind]:
+            if found := region.history[other]:
+                for at in filter(found.__contains__, units):
+                    self._check(block, region, at, found[at], access, knows)
+        mine = region.history[kind]
+        for at in units:
+            mine[at] = after(access, knows, mine[at]) if at in mine else alone
+
+    def _check(
+        self,
+        block: "Block",
+        region: Region,
+        at: int,
+        earlier: Accesses,
+        access: Access,
+        knows: VectorClock,
+    ) -> None:
+        if access.kind == LOAD and earlier.latest.kind != STORE:
+            actors = [earlier.latest.actor(), access.actor()]
+            problem = (
+                f"a TMA load reads {region.name_at(at)}, but may not see an ordinary write to it"
+            )
+            block.fail(Race, problem, actors, _UNFENCED)
+        follows = (block.cluster.fences.follows(knows, x) for x in earlier)
+        if _AS[earlier.latest.kind] == WRITE and _AS[access.kind] != WRITE and any(follows):
+            return  # writes that have no order among themselves wrote the same value
+        for first in earlier:
+            if block.cluster.fences.follows(knows, first):
+                continue
+            if _AS[first.kind] == _AS[access.kind]:
+                return self._require_same_value(block, region, at, first, access)
+            _race(block, region.name_at(at), first, access)
+
+    def _require_same_value(
+        self, block: "Block", region: Region, at: int, first: Access, second: Access
+    ) -> None:
+        """Two writes of the same bits need no order. That shows once the second is made."""
+        unit = region.bytes[at - region.start :][: region.unit]
+        before = unit.tobytes()
+
+        def check() -> None:
+            if unit.tobytes() != before:
+                _race(block, region.name_at(at), first, second)
+
+        self._unchanged.append(check)
+
+    def check_writes(self) -> None:
+        checks, self._unchanged = self._unchanged, []
+        for check in checks:
+            check()
+
+    def end_cluster(self) -> None:
+        for region in self._regions:
+            region.sum_up_log()
+
+
+def _race(block: "Block", name: str, first: Access, second: Access) -> NoReturn:
+    across = first.origin != second.origin
+    kinds = {_AS[first.kind], _AS[second.kind]}
+    if STORE in (first.kind, second.kind) and not across:
+        fix = _LATE_STORE if first.kind == STORE else fix_for(first, _local(second))
+    elif across and first.cluster != second.cluster:
+        fix = f"{_BETWEEN_BLOCKS}. {_ATOMIC_ADD}"
+    elif across:
+        fix = "give each block its own elements, or put sync_cluster() between the two"
+    elif kinds == {WRITE}:
+        fix = f"give each thread its own element, or put a barrier between the two. {_ATOMIC_ADD}"
+    else:
+        fix = fix_for(first, _local(second))
+    if block.cluster.last_found and {first.kind, second.kind} <= {READ, WRITE}:  # it has atomics
+        fix = f"{fix}. {_HANDED_OVER}"
+    doing = {READ: "reading", WRITE: "writing", ATOMIC: "changing"}[_AS[first.kind]]
+    done = {READ: "read", WRITE: "overwritten", ATOMIC: "changed"}[_AS[second.kind]]
+    who = f"block {first.origin}" if across else noun(first)
+    actors = [(x if across else _local(x)).actor() for x in (first, second)]
+    block.fail(Race, f"{name} is {done} while {who} may still be {doing} it", actors, fix)
+
+
+def _local(access: Access) -> Access:
+    """As its own block would name it."""
+    return Access(access.kind, access.threads, access.site, access.agent, access.time)

@@ -1,0 +1,254 @@
+"""Checks each access to shared memory against the accesses before it."""
+
+import math
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from matmul_book.errors import BadAccess, Race
+from matmul_book.layouts.swizzle import CHUNK, describe
+from matmul_book.simulator.machine.ordering import NEVER, Access, Accesses, VectorClock, after
+from matmul_book.simulator.source import in_a_loop, lines_of
+
+if TYPE_CHECKING:
+    from matmul_book.simulator.machine.shared import Buffer
+
+READ, WRITE, LOAD, STORE, MMA = "read", "write", "TMA load", "TMA store", "wgmma"
+COPY, ATOMIC, TMEM_MMA = "cp.async", "atomic", "tcgen05.mma"
+
+_AFTER = {
+    READ: "put a barrier, such as cuda.syncthreads(), between the two",
+    WRITE: "put a barrier, such as cuda.syncthreads(), between the two",
+    ATOMIC: "put a barrier, such as cuda.syncthreads(), between the two, or make both atomic",
+    LOAD: "wait on the load's barrier first, with the right parity, and have that barrier expect "
+    "every byte",
+    STORE: "the storing thread must commit the store and wait for it, then pass a barrier with "
+    "the others",
+    MMA: "that warpgroup must commit the wgmma and wait for it, and only then release the tile; "
+    "whoever refills the tile must wait for every such release",
+    TMEM_MMA: "the issuing thread must commit the product to a barrier, and whoever refills the "
+    "tile must wait on that barrier. An ordinary arrival does not wait for the tensor cores",
+    COPY: "a wait covers only the waiting thread's own copies, so put a barrier, such as "
+    "cuda.syncthreads(), after it",
+}
+_NOT_WAITED_FOR = (
+    "the copying thread must commit the cp.async and wait for its group, then pass a barrier with "
+    "the others. wait_for_copies(n) leaves the n newest groups unfinished"
+)
+_ACROSS_BLOCKS = (
+    "a multicast writes to every block, so its sender must first hear from the readers in all of "
+    "them: release each stage to the whole cluster, as ClusterPipeline does"
+)
+
+
+_NO_ROOM = "these are one line, so no barrier can go between them"
+_EACH_TURN = (
+    "these are one line, in a loop. If each turn needs the turn before, end it with "
+    "cuda.syncthreads(), outside any `if`"
+)
+_ONE_LINE = (
+    "If the threads add to one element, use cuda.atomic.add. If one needs an element that another "
+    "writes, split the line: read into a variable, call cuda.syncthreads(), and then write"
+)
+
+
+def on_one_line(first: Access, second: Access) -> bool:
+    """Whether one is a line's read and the other is its write."""
+    kinds = {first.kind, second.kind}
+    return kinds == {READ, WRITE} and lines_of(first.site) == lines_of(second.site)
+
+
+def _distinct(objects: Any) -> Any:
+    """The different objects in an array. Nearly always there is one, and its bytes show that."""
+    pointers = objects.tobytes()
+    if pointers == pointers[: objects.itemsize] * len(objects):
+        return [objects[0]]
+    return dict.fromkeys(objects.tolist())
+
+
+def noun(access: Access) -> str:
+    return "another thread" if access.kind in (READ, WRITE, ATOMIC) else f"a {access.kind}"
+
+
+def fix_for(first: Access, second: Access) -> str:
+    if (first.kind, first.time) == (COPY, NEVER):
+        return _NOT_WAITED_FOR
+    if on_one_line(first, second):
+        return f"{_EACH_TURN if in_a_loop(second.site) else _NO_ROOM}. {_ONE_LINE}"
+    return _ACROSS_BLOCKS if second.origin else _AFTER[first.kind]
+
+
+class History:
+    """For each part of a buffer: its last write, and the reads and the atomics since.
+
+    It keeps one entry for each `unit` bytes: a whole chunk, until an access is smaller than that.
+    """
+
+    def __init__(self, buffer: "Buffer") -> None:
+        self.buffer, self.unit = buffer, math.gcd(CHUNK, buffer.start, len(buffer.bytes))
+        self.writer: Any = np.full(len(buffer.bytes) // self.unit, None, object)
+        self.readers: Any = np.full(len(buffer.bytes) // self.unit, None, object)
+        self.atomics: dict[int, Accesses] = {}
+
+    def _fit(self, nbytes: int) -> None:
+        """Make room for accesses of this size, which are aligned to it."""
+        if (times := self.unit // math.gcd(self.unit, nbytes)) > 1:
+            self.unit //= times
+            self.writer, self.readers = self.writer.repeat(times), self.readers.repeat(times)
+            self.atomics = {
+                times * at + i: x for at, x in self.atomics.items() for i in range(times)
+            }
+
+    def entries(self, offset: int, nbytes: int) -> range:
+        if (offset | nbytes) % self.unit:
+            self._fit(offset | nbytes)
+        return range(offset // self.unit, (offset + nbytes) // self.unit)
+
+    def entries_of_rows(self, offsets: Any, nbytes: int) -> Any:
+        """For rows of `nbytes`, each aligned to that."""
+        self._fit(nbytes)
+        return (offsets[:, None] + np.arange(0, nbytes, self.unit)).ravel() // self.unit
+
+    def _name(self, index: int) -> str:
+        return self.buffer.name_of(index * self.unit)
+
+    def writes(self, indices: Any) -> list[Access]:
+        return [write for write in _distinct(self.writer[indices]) if write]
+
+    def write_if_safe(self, indices: Any, writes: list[Access], knows: VectorClock) -> bool:
+        """An equal share by each of `writes`. If one would be a mistake, nothing is noted."""
+        earlier = [x for readers in _distinct(self.readers[indices]) for x in readers or ()]
+        earlier += filter(None, _distinct(self.writer[indices]))
+        if self.atomics or not all(knows.covers(x.agent, x.time) for x in earlier):
+            return False
+        self.writer[indices] = np.array(writes).repeat(len(indices) // len(writes))
+        self.readers[indices] = None
+        return True
+
+    def read_one(self, index: int, access: Access, knows: VectorClock) -> None:
+        write = self.writer[index]
+        if write is None or not knows.covers(write.agent, write.time):
+            self._check_read(index, write, access, knows, None)
+        if self.atomics:
+            self._follow_atomics([index], access, knows)
+        self.readers[index] = after(access, knows, self.readers[index])
+
+    def write_one(self, index: int, access: Access, knows: VectorClock) -> None:
+        self._check_write(index, self.writer[index], self.readers[index], access, knows)
+        if self.atomics:
+            self._follow_atomics([index], access, knows)
+        self.writer[index], self.readers[index] = access, None
+
+    def update_one(self, index: int, access: Access, knows: VectorClock) -> None:
+        """Atomics need no order among themselves, but they do with every other access."""
+        self._check_read(index, self.writer[index], access, knows, None)
+        self._check_write(index, None, self.readers[index], access, knows)
+        self.atomics[index] = after(access, knows, self.atomics.get(index))
+
+    def _follow_atomics(self, indices: Any, access: Access, knows: VectorClock) -> None:
+        for index in self.atomics.keys() & set(indices):
+            for atomic in self.atomics[index]:
+                if not knows.covers(atomic.agent, atomic.time):
+                    self._race(index, "is used while an atomic may still change it", atomic, access)
+
+    def read(self, indices: Any, access: Access, knows: VectorClock, swizzle: int | None) -> None:
+        first = int(indices[0])
+        writes = _distinct(self.writer[indices])
+        for write in sorted(writes, key=lambda write: write is None):
+            self._check_read(first, write, access, knows, swizzle)
+        if self.atomics:
+            self._follow_atomics(indices.tolist(), access, knows)
+        self._note_readers(indices, access, knows)
+
+    def read_if_safe(self, indices: Any, access: Access, knows: VectorClock) -> bool:
+        """An ordinary read, unless it would be a mistake: then nothing is noted."""
+        writes = set(self.writer[indices].tolist())
+        if (
+            self.atomics
+            or None in writes
+            or not all(knows.covers(write.agent, write.time) for write in writes)
+        ):
+            return False
+        self._note_readers(indices, access, knows)
+        return True
+
+    def _note_readers(self, indices: Any, access: Access, knows: VectorClock) -> None:
+        before = self.readers[indices]
+        now = {earlier: after(access, knows, earlier) for earlier in _distinct(before)}
+        if len(now) > 1:
+            self.readers[indices] = np.fromiter(map(now.get, before), object, len(before))
+        else:
+            self.readers[indices] = np.fromiter(now.values(), object, 1)
+
+    def write(self, indices: Any, access: Access, knows: VectorClock) -> None:
+        first = int(indices[0])
+        for readers in _distinct(self.readers[indices]):
+            self._check_write(first, None, readers, access, knows)
+        for write in _distinct(self.writer[indices]):
+            self._check_write(first, write, None, access, knows)
+        if self.atomics:
+            self._follow_atomics(indices.tolist(), access, knows)
+        self.writer[indices], self.readers[indices] = access, None
+
+    def _check_read(
+        self,
+        index: int,
+        write: Access | None,
+        read: Access,
+        knows: VectorClock,
+        swizzle: int | None,
+    ) -> None:
+        block = self.buffer.block
+        if write is None:
+            block.fail(
+                BadAccess,
+                f"{self._name(index)} is read, but nothing has written it yet",
+                [read.actor()],
+                "shared memory starts as garbage: fill it, and have each reader pass a barrier "
+                "after the fill",
+            )
+        if swizzle is not None and write.swizzle not in (None, swizzle):
+            block.fail(
+                BadAccess,
+                f"{self._name(index)} was written with {describe(write.swizzle or 0)} "
+                f"but is read with {describe(swizzle)}",
+                [write.actor(), read.actor()],
+                "give the tile the layout of the tensor map that fills it",
+            )
+        if not knows.covers(write.agent, write.time):
+            self._race(index, f"is read while {noun(write)} may still be writing it", write, read)
+        needs_fence = read.kind not in (READ, ATOMIC) and write.kind in (WRITE, COPY)
+        if needs_fence and not knows.covers(write.agent, write.published):
+            block.fail(
+                Race,
+                f"a {read.kind} reads {self._name(index)}, but may not see an ordinary write to it",
+                [write.actor(), read.actor()],
+                "each thread that writes must call fence_proxy_async() after its writes and "
+                "before the barrier",
+            )
+
+    def _check_write(
+        self, index: int, last: Access | None, readers: Any, write: Access, knows: VectorClock
+    ) -> None:
+        while readers is not None:
+            read = readers.latest
+            if not knows.covers(read.agent, read.time):
+                self._race(
+                    index,
+                    f"is overwritten while {noun(read)} may still be reading it",
+                    read,
+                    write,
+                )
+            readers = readers.earlier
+        if last is not None and not knows.covers(last.agent, last.time):
+            self._race(
+                index, f"is overwritten while {noun(last)} may still be writing it", last, write
+            )
+
+    def _race(self, index: int, problem: str, first: Access, second: Access) -> NoReturn:
+        self.buffer.block.fail(
+            Race,
+            f"{self._name(index)} {problem}",
+            [first.actor(), second.actor()],
+            fix_for(first, second),
+        )
