@@ -1,8 +1,9 @@
-"""All the probes. On a Hopper GPU, this writes what they give to fixtures.npz beside it:
+"""All the probes. On a Hopper GPU, this writes what they give to fixtures/, a file for each module:
 
-PYTHONPATH=tests python -m hardware.record
+PYTHONPATH=tests python -m hardware.record [probes_numbers ...]
 """
 
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -11,12 +12,12 @@ import numpy as np
 import matmul_book as mb
 from matmul_book.gpu.probe import find_gpu
 
-FIXTURES = Path(__file__).with_name("fixtures.npz")
-PROBES = {
-    name: probe
+FIXTURES = Path(__file__).with_name("fixtures")
+MODULES = {
+    path.stem: import_module(f"hardware.{path.stem}").PROBES
     for path in sorted(FIXTURES.parent.glob("probes*.py"))
-    for name, probe in import_module(f"hardware.{path.stem}").PROBES.items()
 }
+PROBES = {name: probe for probes in MODULES.values() for name, probe in probes.items()}
 
 
 def on_gpu(name):
@@ -25,6 +26,13 @@ def on_gpu(name):
     return output
 
 
+def recorded(module):
+    with np.load(FIXTURES / f"{module}.npz") as file:
+        return dict(file)
+
+
 if __name__ == "__main__":
-    np.savez_compressed(FIXTURES, card=find_gpu().name, **{name: on_gpu(name) for name in PROBES})
-    print(f"{len(PROBES)} probes from the {find_gpu().name} are in {FIXTURES}")
+    for module in sys.argv[1:] or MODULES:
+        outputs = {name: on_gpu(name) for name in MODULES[module]}
+        np.savez_compressed(FIXTURES / module, card=find_gpu().name, **outputs)
+        print(f"{len(outputs)} probes from the {find_gpu().name} are in {FIXTURES / module}.npz")

@@ -4,18 +4,21 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from hardware.record import FIXTURES, PROBES, on_gpu
+from hardware import record
+from hardware.record import PROBES, on_gpu
 
 
 @pytest.fixture(scope="module")
 def recorded():
-    with np.load(FIXTURES) as file:
-        return dict(file)
+    modules = [path.stem for path in record.FIXTURES.glob("*.npz")]
+    return {name: x for module in modules for name, x in record.recorded(module).items()}
 
 
-def test_every_probe_was_recorded_on_a_hopper_card(recorded):
-    assert set(recorded) == {"card", *PROBES}
-    assert any(name in str(recorded["card"]) for name in ("H100", "H200"))
+@pytest.mark.parametrize("module", record.MODULES)
+def test_every_probe_was_recorded_on_a_hopper_card(module):
+    found = record.recorded(module)
+    assert set(found) == {"card", *record.MODULES[module]}
+    assert any(name in str(found["card"]) for name in ("H100", "H200"))
 
 
 def simulated(name):
