@@ -1,9 +1,11 @@
 """The one shape that every diagnosis has: what went wrong, who did it and where, and the fix."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
-from matmul_book.simulator.source import Site, lines_of
+from matmul_book.ptx.backend import current
+from matmul_book.simulator.source import Site, here, lines_of
 
 _WIDTH = 88
 
@@ -17,3 +19,24 @@ def diagnosis(block: str | None, problem: str, actors: Iterable[tuple[str, Site]
             rows.append(f"    {'  ' * depth}{line}  {line.text}".rstrip())
     rows.append(textwrap.fill(f"Fix: {fix}.", _WIDTH))
     return "\n".join(rows)
+
+
+def refuse(kind: type[Exception], problem: str, fix: str, site: Site = ()) -> NoReturn:
+    """For what a kernel may not ask. `site` is for a fault found before any thread runs."""
+    if thread := current.get(None):
+        running: Any = thread
+        error = kind(diagnosis(running.block.name, problem, [(running.name, here())], fix))
+    else:
+        error = kind(diagnosis(None, problem, [("the kernel", site)] if site else [], fix))
+    # A notebook shows these lines in place of the simulator's own call stack.
+    vars(error)["_render_traceback_"] = [f"{kind.__name__}: {error}"].copy
+    raise error from None
+
+
+def refusing(problem: str, fix: str) -> Callable[..., Any]:
+    """What a kernel gets in place of a function that it may not call."""
+    return lambda *args, **kwargs: refuse(NotImplementedError, problem, fix)
+
+
+def not_simulated(what: str) -> NoReturn:
+    refuse(NotImplementedError, f"the simulator has no {what}", "run this kernel on a GPU")

@@ -24,8 +24,9 @@ from matmul_book.layouts.hardware import (
 from matmul_book.layouts.strides import Strided
 from matmul_book.ptx.launch import Launch, map_arrays
 from matmul_book.simulator.language.arrays import GlobalArray
-from matmul_book.simulator.language.binding import bind_kernel
-from matmul_book.simulator.machine.block import Dim3, Grid
+from matmul_book.simulator.language.binding import apply_user_function, bind_kernel
+from matmul_book.simulator.language.number_types import as_dtype
+from matmul_book.simulator.machine.block import Dim3, Grid, Program
 from matmul_book.simulator.machine.cluster import Cluster
 from matmul_book.simulator.machine.global_memory import GlobalMemory
 from matmul_book.simulator.trace import Trace
@@ -61,8 +62,7 @@ def run_blocks(
     kernel, args = bind_kernel(launch.kernel, args)
     progress, memory = _Progress(launch.blocks), GlobalMemory(_arrays_in(names, launch.args))
     grid = Grid(
-        kernel,
-        args,
+        Program(kernel, args, as_dtype, apply_user_function),
         grid_dim,
         block_dim,
         arch,

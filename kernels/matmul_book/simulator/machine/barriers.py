@@ -9,8 +9,8 @@ from matmul_book.layouts.hardware import WARP
 from matmul_book.simulator.machine.ordering import (
     NEVER,
     Access,
-    Clock,
-    Lesson,
+    ClockUpdate,
+    Times,
     VectorClock,
     reaching,
     release,
@@ -34,16 +34,16 @@ class Wait:
     __slots__ = ("site", "thread", "time", "together")
 
     def __init__(self, thread: "Thread", site: Site) -> None:
-        self.thread, self.site, self.time = thread, site, thread.knows.time
-        self.together: dict[int, tuple[slice, Clock]] = {}  # by size: a group's agents and times
+        self.thread, self.site, self.time = thread, site, thread.clock.time
+        self.together: dict[int, tuple[slice, Times]] = {}  # by size: a group's agents and times
 
-    def is_before(self, clock: Clock, verdicts: dict[int, bool]) -> bool:
+    def is_before(self, known: Times, verdicts: dict[int, bool]) -> bool:
         """`verdicts` remembers the groups that have been looked at."""
-        if clock[self.thread.agent] >= self.time:
+        if known[self.thread.agent] >= self.time:
             return True
         for agents, times in self.together.values():
             if id(times) not in verdicts:
-                verdicts[id(times)] = bool((clock[agents] >= times).any())
+                verdicts[id(times)] = bool((known[agents] >= times).any())
         return any(verdicts[id(times)] for _, times in self.together.values())
 
 
@@ -55,7 +55,7 @@ class MBarrier:
         self.agent = block.new_agent()
         self.phase = 0
         self.shown = False  # to every thread of the cluster, by a fence and the cluster barrier
-        self._ended: Lesson | None = None  # what a waiter learns
+        self._ended: ClockUpdate | None = None  # what a waiter learns
         self._sleepers: list[Thread] = []
         self._start_phase()
 
@@ -82,15 +82,15 @@ class MBarrier:
 
     def arrive(self, thread: "Thread") -> None:
         if thread.block is not self.block:
-            visit = Access("arrival", (thread.index,), here(), thread.agent, thread.knows.time)
+            visit = Access("arrival", (thread.index,), here(), thread.agent, thread.clock.time)
             visit.origin = thread.block.name
             self.block.receive(visit, self.name)
-        self.arrive_for(thread, thread.knows, here())
+        self.arrive_for(thread, thread.clock, here())
 
-    def arrive_for(self, thread: "Thread", knows: VectorClock, site: Site) -> None:
+    def arrive_for(self, thread: "Thread", clock: VectorClock, site: Site) -> None:
         """The thread's own arrival; or, with what they know, the tensor cores' for its commit."""
         surplus = len(self._arrived) == self.arrivals
-        if self.block.checks and (surplus or not knows.covers(self.agent, self.phase)):
+        if self.block.checks and (surplus or not clock.covers(self.agent, self.phase)):
             others = self._arrived if surplus else self._last_arrived
             self.block.fail(
                 Race,
@@ -105,10 +105,10 @@ class MBarrier:
                 "and let none arrive again until a wait has told it that the phase is over",
             )
         self._arrived.append((thread, site))
-        self._clock = release([knows], self._clock)
+        self._clock = release([clock], self._clock)
         where = "" if thread.block is self.block else f" of block {self.block.name}"
         thread.block.log(
-            "arrive", self.name + where, thread.index if knows is thread.knows else None, site
+            "arrive", self.name + where, thread.index if clock is thread.clock else None, site
         )
         self._maybe_end_phase()
 
@@ -125,7 +125,7 @@ class MBarrier:
     def start_copy(self, load: Access, nbytes: int, sender: "Thread") -> None:
         self._in_flight[load] = nbytes
         if sender.block is not self.block:  # its bytes cannot come before it has sent them
-            self._clock = release([sender.knows], self._clock)
+            self._clock = release([sender.clock], self._clock)
 
     def land(self, load: Access, nbytes: int) -> None:
         self._in_flight.pop(load, None)
@@ -146,7 +146,7 @@ class MBarrier:
             )
         self._require_no_one_late()
         self.phase += 1
-        self._ended = Lesson(reaching(self._clock, self.agent, self.phase))
+        self._ended = ClockUpdate(reaching(self._clock, self.agent, self.phase))
         self._last_arrived = self._arrived
         self._start_phase()
         self.block.log("phase", self.name, None)
@@ -169,14 +169,14 @@ class MBarrier:
             wait = self._waits[thread] = Wait(thread, here())
             thread.last_waits.append(wait)
         if self._ended:
-            self._ended.teach(thread.knows)
+            self._ended.apply(thread.clock)
         if thread.role not in self._waited:
             self._waited.add(thread.role)
             self.block.log("wait", self.name, thread.index)
 
     def _require_not_early(self, thread: "Thread") -> None:
         """A parity tells only one phase from the next, so a wait must not come two early."""
-        if not thread.knows.covers(self.agent, self.phase - 1):
+        if not thread.clock.covers(self.agent, self.phase - 1):
             self.block.fail(
                 Race,
                 f"a wait for phase {self.phase - 1} of {self.name} could return at once, as its "
@@ -262,7 +262,7 @@ class HardwareBarrier:
         self.present.append(thread)
         if not waits:
             self._gone_on[thread] = here()
-            self._left_behind = release([thread.knows], self._left_behind)
+            self._left_behind = release([thread.clock], self._left_behind)
         if len(self.present) < self.size:
             if waits:
                 thread.sleep(self)
@@ -289,9 +289,9 @@ class HardwareBarrier:
                 )
 
     def _end(self, present: list["Thread"]) -> None:
-        clock = release([member.knows for member in present], self._left_behind)
+        known = release([member.clock for member in present], self._left_behind)
         for member in present:
-            member.knows.clock = clock
+            member.clock.others = known
         self.block.log("sync", self.name, present[-1].index)
 
     def explain(self) -> tuple[str, str]:
@@ -320,9 +320,11 @@ class ClusterBarrier(HardwareBarrier):
 
     def _end(self, present: list["Thread"]) -> None:
         last, releasing, self._releasing = present[-1], self._releasing, []
-        lesson = Lesson(release([member.knows for member in releasing], self.block.blank_clock))
+        update = ClockUpdate(
+            release([member.clock for member in releasing], self.block.blank_clock)
+        )
         for member in present:
-            lesson.teach(member.knows)
+            update.apply(member.clock)
         for block in self.block.cluster.blocks:
             for barrier in block.barriers.values():
                 barrier.shown = barrier.init.published != NEVER

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from matmul_book.errors import BadAccess, KernelError, Race
+from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.simulator.diagnosis import diagnosis
 from matmul_book.simulator.machine.barriers import HardwareBarrier, MBarrier
 from matmul_book.simulator.machine.fences import Released
 from matmul_book.simulator.machine.global_memory import GlobalMemory
-from matmul_book.simulator.machine.groups import Group
+from matmul_book.simulator.machine.groups import Group, RegisterPool
 from matmul_book.simulator.machine.hazards import COPY, LOAD, MMA, STORE
 from matmul_book.simulator.machine.ordering import Access
-from matmul_book.simulator.machine.registers import RegisterPool
 from matmul_book.simulator.machine.shared import SharedMemory
 from matmul_book.simulator.machine.tensor_memory import TensorMemory
 from matmul_book.simulator.machine.thread import Thread
@@ -49,11 +49,19 @@ class Dim3(NamedTuple):
         return (Dim3(x, y, z) for z in range(self.z) for y in range(self.y) for x in range(self.x))
 
 
-class Grid(NamedTuple):
-    """What all the blocks of a launch have in common."""
+class Program(NamedTuple):
+    """All that the machine needs of the language in which a kernel is written."""
 
     kernel: Callable[..., None]
     args: tuple[Any, ...]
+    for_part: Callable[[Any], Any]  # one of the kernel's values, as a part or instruction gets it
+    apply: Callable[[Any, Any, DType], Any]  # runs a `UserFunction` on one number
+
+
+class Grid(NamedTuple):
+    """What all the blocks of a launch have in common."""
+
+    program: Program
     grid_dim: Dim3
     block_dim: Dim3
     arch: Architecture
@@ -80,7 +88,7 @@ class Block:
         self.grid: Grid = grid
         self.xyz: Dim3 = xyz
         self.rank, self.number = rank, number
-        self.kernel, self.args = grid.kernel, grid.args
+        self.program = grid.program
         self.arch: Architecture = grid.arch
         self.checks, self.trace = grid.checks, grid.trace
         self.name = str(
@@ -136,7 +144,7 @@ class Block:
         )
 
     def _has_seen_end(self, access: Access) -> bool:
-        return any(thread.knows.covers(access.agent, access.time) for thread in self.threads)
+        return any(thread.clock.covers(access.agent, access.time) for thread in self.threads)
 
     def check_it_could_end(self) -> None:
         self.tensor_memory.check_all_freed()

@@ -17,7 +17,7 @@ from matmul_book.simulator.machine.block import Block, Dim3, Grid
 from matmul_book.simulator.machine.deadlock import explain_deadlock, explain_loops
 from matmul_book.simulator.machine.fences import Fences
 from matmul_book.simulator.machine.fibers import current_fiber
-from matmul_book.simulator.machine.ordering import Lesson, reaching
+from matmul_book.simulator.machine.ordering import ClockUpdate, reaching
 from matmul_book.simulator.machine.thread import Thread
 from matmul_book.simulator.source import here
 
@@ -34,7 +34,9 @@ class Cluster:
         self.threads = [thread for block in self.blocks for thread in block.threads]
         self.barrier = ClusterBarrier(self.blocks[0], len(self.threads))
         self.previous_kernel = self.blocks[0].new_agent()  # it ends at time 1
-        self.previous_kernel_ended = Lesson(reaching(self.blank_clock, self.previous_kernel, 1))
+        self.previous_kernel_ended = ClockUpdate(
+            reaching(self.blank_clock, self.previous_kernel, 1)
+        )
         self.changes = 0  # to memory
         self.polls = 0  # atomics that found what the last one on their element had found
         self.last_found: dict[Hashable, bytes | None] = {}  # by the last atomic on each element

@@ -14,7 +14,7 @@ import numpy as np
 from matmul_book.layouts.hardware import ANY_GPU
 from matmul_book.ptx.instruction import Constraint, Instruction
 from matmul_book.ptx.part import Part
-from matmul_book.simulator.language.arrays import running
+from matmul_book.simulator.machine.fibers import running
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.groups import Group

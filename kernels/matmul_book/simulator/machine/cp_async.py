@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 class _Batch:
     """The copies of one group that one line of source started. They land together."""
 
-    def __init__(self, thread: "Thread", knows: VectorClock, site: Site, name: str) -> None:
+    def __init__(self, thread: "Thread", clock: VectorClock, site: Site, name: str) -> None:
         self.thread, self.name = thread, name
-        self.access = Access(COPY, (thread.index,), site, knows.agent, NEVER)  # until the wait
+        self.access = Access(COPY, (thread.index,), site, clock.agent, NEVER)  # until the wait
         self.chunks: list[tuple[Buffer, int, Array]] = []
 
     def land(self) -> None:
@@ -46,12 +46,12 @@ class AsyncCopies:
         buffer = block.shared.find(thread.name, address, address + CHUNK, CHUNK)
         offset, batch = address - buffer.start, self._open.get(site)
         if batch is None:
-            batch = self._open[site] = _Batch(thread, thread.knows, site, buffer.name_at(address))
+            batch = self._open[site] = _Batch(thread, thread.clock, site, buffer.name_at(address))
             batch.log("load")
             block.unfinished[self] = batch.access, batch.name
         if buffer.history:
             for index in buffer.history.entries(offset, CHUNK):
-                buffer.history.write_one(index, batch.access, thread.knows)
+                buffer.history.write_one(index, batch.access, thread.clock)
         if block.trace:
             block.count(shared_written=CHUNK)
             block.trace.note_shared(site, block.number, thread.index, (address, CHUNK))
@@ -67,5 +67,5 @@ class AsyncCopies:
         while len(self._groups) > pending:
             for batch in self._groups.popleft():
                 batch.land()
-                batch.access.time = self.thread.knows.time
+                batch.access.time = self.thread.clock.time
                 self.thread.note_unpublished(batch.access)

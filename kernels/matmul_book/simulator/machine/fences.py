@@ -1,6 +1,6 @@
 """Order through `threadfence` and atomics, as in a lock or a count of finished blocks.
 
-A fence notes all that its thread knows. The thread's later atomics leave that knowledge on their
+A fence notes all that its thread clock. The thread's later atomics leave that knowledge on their
 element, and any atomic on that element picks it up. This is the only way between clusters.
 """
 
@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matmul_book.simulator.machine.ordering import Access, Clock, VectorClock, release
+from matmul_book.simulator.machine.ordering import Access, Times, VectorClock, release
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.thread import Thread
 
-Clocks = dict[int, Clock]  # by the number of the cluster whose agents they count
+Clocks = dict[int, Times]  # by the number of the cluster whose agents they count
 Released = dict[Hashable, Clocks]  # by element, and by who may pick it up
 
 
 def _merge(into: Clocks, more: Clocks) -> None:
-    for number, clock in more.items():
+    for number, times in more.items():
         known = into.get(number)
-        into[number] = clock if known is None or known is clock else np.maximum(known, clock)
+        into[number] = times if known is None or known is times else np.maximum(known, times)
 
 
 class Fences:
@@ -34,29 +34,29 @@ class Fences:
         # What a thread has picked up about other clusters, and its own time when it did.
         self._acquired: dict[tuple[int, int], Clocks] = defaultdict(dict)
 
-    def follows(self, knows: VectorClock, access: Access) -> bool:
+    def follows(self, clock: VectorClock, access: Access) -> bool:
         if access.cluster == self.number:
-            return bool(knows.covers(access.agent, access.time))
+            return bool(clock.covers(access.agent, access.time))
         return any(
             access.cluster in clocks and clocks[access.cluster][access.agent] >= access.time
             for when, clocks in self._acquired.items()
-            if knows.covers(*when)
+            if clock.covers(*when)
         )
 
     def fence(self, thread: "Thread", whole_device: bool) -> None:
         known: Clocks = {}
         for when, clocks in self._acquired.items():
-            if thread.knows.covers(*when):
+            if thread.clock.covers(*when):
                 _merge(known, clocks)
-        known[self.number] = release([thread.knows])
+        known[self.number] = release([thread.clock])
         self._fenced[thread][None if whole_device else thread.block.number] = known
 
     def atomic(self, thread: "Thread", element: Hashable) -> None:
         for scope in None, thread.block.number:
             if found := dict(self._released.get((element, scope), ())):
                 if (ours := found.pop(self.number, None)) is not None:
-                    thread.knows.clock = np.maximum(thread.knows.clock, ours)
+                    thread.clock.others = np.maximum(thread.clock.others, ours)
                 if found:
-                    _merge(self._acquired[thread.agent, thread.knows.time], found)
+                    _merge(self._acquired[thread.agent, thread.clock.time], found)
         for scope, known in self._fenced.get(thread, {}).items():
             _merge(self._released.setdefault((element, scope), {}), known)

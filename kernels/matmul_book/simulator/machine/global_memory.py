@@ -7,13 +7,14 @@ accesses after another's, unless a fence and an atomic do: see `fences.py`.
 import bisect
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
 from matmul_book.errors import Race
 from matmul_book.layouts.strides import Strided, address_of, restrided, span
 from matmul_book.layouts.swizzle import CHUNK
+from matmul_book.ptx.machine import Array
 from matmul_book.simulator.machine.hazards import (
     ATOMIC,
     LOAD,
@@ -48,6 +49,22 @@ _UNFENCED = (
     "TMA reaches memory by its own path, and fence_proxy_async() covers only shared memory: write "
     "this element in an earlier launch, or after waiting for the load"
 )
+
+
+class Argument(Protocol):
+    """An array that the kernel was given, or a view of one."""
+
+    name: str
+    data: Array
+    address: int
+
+    def reach(self, pointer: Any, nbytes: int, kind: str) -> Array:
+        """The bytes that one load or store touches."""
+
+
+class GlobalAddress(Protocol):
+    @property
+    def array(self) -> Argument: ...
 
 
 class Region:
@@ -130,7 +147,7 @@ class GlobalMemory:
         return self._regions[i] if i >= 0 and address < self._regions[i].end else None
 
     def touch(
-        self, block: "Block", access: Access, knows: VectorClock, address: Any, nbytes: int
+        self, block: "Block", access: Access, clock: VectorClock, address: Any, nbytes: int
     ) -> None:
         """Call it just before the access is made."""
         if self._unchanged:
@@ -148,10 +165,10 @@ class GlobalMemory:
         for other in _CONFLICTS[kind]:
             if found := region.history[other]:
                 for at in filter(found.__contains__, units):
-                    self._check(block, region, at, found[at], access, knows)
+                    self._check(block, region, at, found[at], access, clock)
         mine = region.history[kind]
         for at in units:
-            mine[at] = after(access, knows, mine[at]) if at in mine else alone
+            mine[at] = after(access, clock, mine[at]) if at in mine else alone
 
     def _check(
         self,
@@ -160,7 +177,7 @@ class GlobalMemory:
         at: int,
         earlier: Accesses,
         access: Access,
-        knows: VectorClock,
+        clock: VectorClock,
     ) -> None:
         if access.kind == LOAD and earlier.latest.kind != STORE:
             actors = [earlier.latest.actor(), access.actor()]
@@ -168,11 +185,11 @@ class GlobalMemory:
                 f"a TMA load reads {region.name_at(at)}, but may not see an ordinary write to it"
             )
             block.fail(Race, problem, actors, _UNFENCED)
-        follows = (block.cluster.fences.follows(knows, x) for x in earlier)
+        follows = (block.cluster.fences.follows(clock, x) for x in earlier)
         if _AS[earlier.latest.kind] == WRITE and _AS[access.kind] != WRITE and any(follows):
             return  # writes that have no order among themselves wrote the same value
         for first in earlier:
-            if block.cluster.fences.follows(knows, first):
+            if block.cluster.fences.follows(clock, first):
                 continue
             if _AS[first.kind] == _AS[access.kind]:
                 return self._require_same_value(block, region, at, first, access)

@@ -1,6 +1,7 @@
 """Warps and warpgroups: threads that issue one instruction together."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from matmul_book.layouts.hardware import WARP, WARPGROUP, registers_at_launch
 from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, CHUNK, turns
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.hazards import READ
 from matmul_book.simulator.machine.ordering import Access, VectorClock, common, release
 from matmul_book.simulator.machine.shared import Cells
@@ -51,7 +53,7 @@ class Group:
 
     @cached_property
     def _clocks(self) -> list[VectorClock]:
-        return [thread.knows for thread in self.threads]
+        return [thread.clock for thread in self.threads]
 
     def issue(self, thread: "Thread", instruction: Instruction, args: tuple[Any, ...]) -> Any:
         """Wait for the whole group. The last thread to come runs the model for them all."""
@@ -81,7 +83,7 @@ class Group:
         waits = [x for t in self.threads for x in t.last_waits if self.size not in x.together]
         if waits:
             first = self.threads[0].agent
-            times = np.array([knows.time for knows in self._clocks], np.int32)
+            times = np.array([clock.time for clock in self._clocks], np.int32)
             together = slice(first, first + len(times)), times
             for wait in waits:
                 wait.together[self.size] = together
@@ -168,7 +170,7 @@ class Group:
             return None
         offsets = starts[:, None] + np.arange(-buffer.start, nbytes - buffer.start)
         if buffer.history:
-            first = self.threads[0].knows
+            first = self.threads[0].clock
             read = Access(READ, self.indices, site, first.agent, first.time)
             indices = buffer.history.entries_of_rows(offsets[:, 0], nbytes)
             if not buffer.history.read_if_safe(indices, read, common(self._clocks)):
@@ -194,9 +196,9 @@ class Group:
         )
 
     def sync(self) -> None:
-        clock = release(self._clocks)
-        for knows in self._clocks:
-            knows.clock = clock
+        known = release(self._clocks)
+        for clock in self._clocks:
+            clock.others = known
 
     def write_rows(self, addresses: list[int], rows: Array) -> None:
         site = here()
@@ -244,3 +246,35 @@ class Group:
             )
         self.block.register_pool.take((count - self.registers) * self.size)
         self.registers = count
+
+
+class RegisterPool:
+    """Through it, `setmaxnreg` moves registers between a block's warpgroups."""
+
+    def __init__(self, block: "Block") -> None:
+        self.block = block
+        self.free = 0
+
+    def take(self, count: int) -> None:
+        """Take `count` registers once they are free. A negative count gives some back."""
+        while count > self.free:
+            running().sleep(_Request(self, count))
+        self.free -= count
+        if count < 0:
+            self.block.wake([t for t in self.block.threads if isinstance(t.waiting_on, _Request)])
+
+
+@dataclass(eq=False)
+class _Request:
+    pool: RegisterPool
+    count: int
+
+    def explain(self) -> tuple[str, str]:
+        threads = len(self.pool.block.threads)
+        budget = registers_at_launch(threads) * threads // WARPGROUP
+        return (
+            f"for {self.count // WARPGROUP} more registers a thread, when the pool has "
+            f"{self.pool.free // WARPGROUP}",
+            f"the register counts of the block's {threads // WARPGROUP} warpgroups must add up to "
+            f"at most {budget}, and one must shrink before another can grow",
+        )

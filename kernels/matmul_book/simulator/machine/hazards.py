@@ -115,79 +115,79 @@ class History:
     def writes(self, indices: Any) -> list[Access]:
         return [write for write in _distinct(self.writer[indices]) if write]
 
-    def write_if_safe(self, indices: Any, writes: list[Access], knows: VectorClock) -> bool:
+    def write_if_safe(self, indices: Any, writes: list[Access], clock: VectorClock) -> bool:
         """An equal share by each of `writes`. If one would be a mistake, nothing is noted."""
         earlier = [x for readers in _distinct(self.readers[indices]) for x in readers or ()]
         earlier += filter(None, _distinct(self.writer[indices]))
-        if self.atomics or not all(knows.covers(x.agent, x.time) for x in earlier):
+        if self.atomics or not all(clock.covers(x.agent, x.time) for x in earlier):
             return False
         self.writer[indices] = np.array(writes).repeat(len(indices) // len(writes))
         self.readers[indices] = None
         return True
 
-    def read_one(self, index: int, access: Access, knows: VectorClock) -> None:
+    def read_one(self, index: int, access: Access, clock: VectorClock) -> None:
         write = self.writer[index]
-        if write is None or not knows.covers(write.agent, write.time):
-            self._check_read(index, write, access, knows, None)
+        if write is None or not clock.covers(write.agent, write.time):
+            self._check_read(index, write, access, clock, None)
         if self.atomics:
-            self._follow_atomics([index], access, knows)
-        self.readers[index] = after(access, knows, self.readers[index])
+            self._follow_atomics([index], access, clock)
+        self.readers[index] = after(access, clock, self.readers[index])
 
-    def write_one(self, index: int, access: Access, knows: VectorClock) -> None:
-        self._check_write(index, self.writer[index], self.readers[index], access, knows)
+    def write_one(self, index: int, access: Access, clock: VectorClock) -> None:
+        self._check_write(index, self.writer[index], self.readers[index], access, clock)
         if self.atomics:
-            self._follow_atomics([index], access, knows)
+            self._follow_atomics([index], access, clock)
         self.writer[index], self.readers[index] = access, None
 
-    def update_one(self, index: int, access: Access, knows: VectorClock) -> None:
+    def update_one(self, index: int, access: Access, clock: VectorClock) -> None:
         """Atomics need no order among themselves, but they do with every other access."""
-        self._check_read(index, self.writer[index], access, knows, None)
-        self._check_write(index, None, self.readers[index], access, knows)
-        self.atomics[index] = after(access, knows, self.atomics.get(index))
+        self._check_read(index, self.writer[index], access, clock, None)
+        self._check_write(index, None, self.readers[index], access, clock)
+        self.atomics[index] = after(access, clock, self.atomics.get(index))
 
-    def _follow_atomics(self, indices: Any, access: Access, knows: VectorClock) -> None:
+    def _follow_atomics(self, indices: Any, access: Access, clock: VectorClock) -> None:
         for index in self.atomics.keys() & set(indices):
             for atomic in self.atomics[index]:
-                if not knows.covers(atomic.agent, atomic.time):
+                if not clock.covers(atomic.agent, atomic.time):
                     self._race(index, "is used while an atomic may still change it", atomic, access)
 
-    def read(self, indices: Any, access: Access, knows: VectorClock, swizzle: int | None) -> None:
+    def read(self, indices: Any, access: Access, clock: VectorClock, swizzle: int | None) -> None:
         first = int(indices[0])
         writes = _distinct(self.writer[indices])
         for write in sorted(writes, key=lambda write: write is None):
-            self._check_read(first, write, access, knows, swizzle)
+            self._check_read(first, write, access, clock, swizzle)
         if self.atomics:
-            self._follow_atomics(indices.tolist(), access, knows)
-        self._note_readers(indices, access, knows)
+            self._follow_atomics(indices.tolist(), access, clock)
+        self._note_readers(indices, access, clock)
 
-    def read_if_safe(self, indices: Any, access: Access, knows: VectorClock) -> bool:
+    def read_if_safe(self, indices: Any, access: Access, clock: VectorClock) -> bool:
         """An ordinary read, unless it would be a mistake: then nothing is noted."""
         writes = set(self.writer[indices].tolist())
         if (
             self.atomics
             or None in writes
-            or not all(knows.covers(write.agent, write.time) for write in writes)
+            or not all(clock.covers(write.agent, write.time) for write in writes)
         ):
             return False
-        self._note_readers(indices, access, knows)
+        self._note_readers(indices, access, clock)
         return True
 
-    def _note_readers(self, indices: Any, access: Access, knows: VectorClock) -> None:
+    def _note_readers(self, indices: Any, access: Access, clock: VectorClock) -> None:
         before = self.readers[indices]
-        now = {earlier: after(access, knows, earlier) for earlier in _distinct(before)}
+        now = {earlier: after(access, clock, earlier) for earlier in _distinct(before)}
         if len(now) > 1:
             self.readers[indices] = np.fromiter(map(now.get, before), object, len(before))
         else:
             self.readers[indices] = np.fromiter(now.values(), object, 1)
 
-    def write(self, indices: Any, access: Access, knows: VectorClock) -> None:
+    def write(self, indices: Any, access: Access, clock: VectorClock) -> None:
         first = int(indices[0])
         for readers in _distinct(self.readers[indices]):
-            self._check_write(first, None, readers, access, knows)
+            self._check_write(first, None, readers, access, clock)
         for write in _distinct(self.writer[indices]):
-            self._check_write(first, write, None, access, knows)
+            self._check_write(first, write, None, access, clock)
         if self.atomics:
-            self._follow_atomics(indices.tolist(), access, knows)
+            self._follow_atomics(indices.tolist(), access, clock)
         self.writer[indices], self.readers[indices] = access, None
 
     def _check_read(
@@ -195,7 +195,7 @@ class History:
         index: int,
         write: Access | None,
         read: Access,
-        knows: VectorClock,
+        clock: VectorClock,
         swizzle: int | None,
     ) -> None:
         block = self.buffer.block
@@ -215,10 +215,10 @@ class History:
                 [write.actor(), read.actor()],
                 "give the tile the layout of the tensor map that fills it",
             )
-        if not knows.covers(write.agent, write.time):
+        if not clock.covers(write.agent, write.time):
             self._race(index, f"is read while {noun(write)} may still be writing it", write, read)
         needs_fence = read.kind not in (READ, ATOMIC) and write.kind in (WRITE, COPY)
-        if needs_fence and not knows.covers(write.agent, write.published):
+        if needs_fence and not clock.covers(write.agent, write.published):
             block.fail(
                 Race,
                 f"a {read.kind} reads {self._name(index)}, but may not see an ordinary write to it",
@@ -228,11 +228,11 @@ class History:
             )
 
     def _check_write(
-        self, index: int, last: Access | None, readers: Any, write: Access, knows: VectorClock
+        self, index: int, last: Access | None, readers: Any, write: Access, clock: VectorClock
     ) -> None:
         while readers is not None:
             read = readers.latest
-            if not knows.covers(read.agent, read.time):
+            if not clock.covers(read.agent, read.time):
                 self._race(
                     index,
                     f"is overwritten while {noun(read)} may still be reading it",
@@ -240,7 +240,7 @@ class History:
                     write,
                 )
             readers = readers.earlier
-        if last is not None and not knows.covers(last.agent, last.time):
+        if last is not None and not clock.covers(last.agent, last.time):
             self._race(
                 index, f"is overwritten while {noun(last)} may still be writing it", last, write
             )

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from matmul_book.simulator.source import Site, name_threads
 
-Clock = NDArray[np.int32]  # never changed once made, so that threads can share one
+Times = NDArray[np.int32]  # never changed once made, so that threads can share one
 
 NEVER = 2**31 - 1
 
@@ -71,29 +71,29 @@ class Access:
 
 
 class VectorClock:
-    """What one thread knows. Its own time is kept beside the clock, not in it."""
+    """What one thread knows. Its own time is kept apart, so that threads can share the rest."""
 
-    __slots__ = ("agent", "clock", "time")
+    __slots__ = ("agent", "others", "time")
 
-    def __init__(self, agent: int, clock: Clock) -> None:
-        self.agent, self.clock, self.time = agent, clock, 1
+    def __init__(self, agent: int, others: Times) -> None:
+        self.agent, self.others, self.time = agent, others, 1
 
     def covers(self, agent: int, time: int) -> Any:
-        return time <= (self.time if agent == self.agent else self.clock[agent])
+        return time <= (self.time if agent == self.agent else self.others[agent])
 
 
-def _distinct(members: Iterable[VectorClock]) -> Iterable[Clock]:
-    return {id(member.clock): member.clock for member in members}.values()
+def _distinct(members: Iterable[VectorClock]) -> Iterable[Times]:
+    return {id(member.others): member.others for member in members}.values()
 
 
-def release(members: Sequence[VectorClock], into: Clock | None = None) -> Clock:
-    """A clock of all that `members` know and have done. What they do next is later than it."""
-    clocks = [*_distinct(members), *([] if into is None else [into])]
-    clock: Clock = functools.reduce(np.maximum, clocks).copy()
+def release(members: Sequence[VectorClock], into: Times | None = None) -> Times:
+    """All that `members` know and have done. What they do next is later than it."""
+    each = [*_distinct(members), *([] if into is None else [into])]
+    times: Times = functools.reduce(np.maximum, each).copy()
     for member in members:
-        clock[member.agent] = member.time
+        times[member.agent] = member.time
         member.time += 1
-    return clock
+    return times
 
 
 def common(members: Sequence[VectorClock]) -> VectorClock:
@@ -101,25 +101,30 @@ def common(members: Sequence[VectorClock]) -> VectorClock:
     return VectorClock(-1, functools.reduce(np.minimum, _distinct(members)))
 
 
-def reaching(clock: Clock, agent: int, time: int) -> Clock:
-    """`clock`, with `agent` known to have reached `time`."""
-    later = clock.copy()
+def reaching(times: Times, agent: int, time: int) -> Times:
+    """`times`, with `agent` known to have reached `time`."""
+    later = times.copy()
     later[agent] = max(later[agent], time)
     return later
 
 
-class Lesson:
-    """A clock that many threads will learn. Those that shared a clock before share one after."""
+class ClockUpdate:
+    """Times that many clocks will take in. Those that shared their times before still do after."""
 
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self._merged: dict[int, tuple[Clock, Clock]] = {}
+    def __init__(self, times: Times) -> None:
+        self.times = times
+        self._merged: dict[int, tuple[Times, Times]] = {}
 
-    def teach(self, pupil: VectorClock) -> None:
-        known = self._merged.get(id(pupil.clock))
-        if known is None:  # holding the old clock keeps its id from being reused
-            known = self._merged[id(pupil.clock)] = pupil.clock, np.maximum(pupil.clock, self.clock)
-        pupil.clock = known[1]
+    def apply(self, clock: VectorClock) -> None:
+        old = clock.others
+        if (merged := self._merged.get(id(old))) is None:  # holding `old` keeps its id from reuse
+            merged = self._merged[id(old)] = old, np.maximum(old, self.times)
+        clock.others = merged[1]
+
+    teach = apply
+
+
+Lesson = ClockUpdate
 
 
 class Accesses:
@@ -137,7 +142,7 @@ class Accesses:
             node = node.earlier
 
 
-def after(access: Access, knows: VectorClock, before: Accesses | None) -> Accesses:
+def after(access: Access, clock: VectorClock, before: Accesses | None) -> Accesses:
     """`before` and `access`, less the newest that it follows: what follows it follows them too."""
     while before is not None:
         last = before.latest
@@ -145,7 +150,7 @@ def after(access: Access, knows: VectorClock, before: Accesses | None) -> Access
             before = before if before.earlier is None else Accesses(last, None)
             break
         in_turn = last.agent == access.agent and last.time <= access.time != NEVER
-        if not (in_turn or knows.covers(last.agent, last.time)):
+        if not (in_turn or clock.covers(last.agent, last.time)):
             break
         before = before.earlier
     return Accesses(access, before)

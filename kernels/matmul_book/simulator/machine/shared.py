@@ -69,10 +69,10 @@ class Cells:
         """TMA and wgmma always take whole chunks."""
         return history.entries_of_rows(self._offsets[self._offsets & CHUNK - 1 == 0], CHUNK)
 
-    def note_read(self, access: Access, knows: VectorClock) -> None:
+    def note_read(self, access: Access, clock: VectorClock) -> None:
         if self.buffer.history:
             self.buffer.history.read(
-                self._tracked(self.buffer.history), access, knows, self.swizzle
+                self._tracked(self.buffer.history), access, clock, self.swizzle
             )
 
     def writes(self) -> list[Access]:
@@ -80,9 +80,9 @@ class Cells:
         history = self.buffer.history
         return history.writes(self._tracked(history)) if history else []
 
-    def note_write(self, access: Access, knows: VectorClock) -> None:
+    def note_write(self, access: Access, clock: VectorClock) -> None:
         if self.buffer.history:
-            self.buffer.history.write(self._tracked(self.buffer.history), access, knows)
+            self.buffer.history.write(self._tracked(self.buffer.history), access, clock)
 
 
 class SharedMemory:

@@ -42,7 +42,7 @@ class Tcgen05:
         return self._agent
 
     def fence_after(self) -> None:
-        self.fenced = copy.copy(self.thread.knows)
+        self.fenced = copy.copy(self.thread.clock)
 
     def wait_for_loads(self) -> None:
         self.next_wait.time = self._tick()
@@ -55,8 +55,8 @@ class Tcgen05:
             self._waited.pop().time = now
 
     def _tick(self) -> int:
-        self.thread.knows.time += 1  # later than any barrier that this thread has already passed
-        return self.thread.knows.time
+        self.thread.clock.time += 1  # later than any barrier that this thread has already passed
+        return self.thread.clock.time
 
     def decode(self, descriptor: int) -> InstructionDescriptor:
         try:
@@ -103,7 +103,7 @@ class Tcgen05:
         access = Access(TMEM_MMA, (thread.index,), here(), self.agent, self._started)
         columns, target = memory.write(thread, access, (address, form.m, form.n), accumulate)
         for cells in a, b:
-            cells.note_read(access, thread.knows)
+            cells.note_read(access, thread.clock)
             for write in cells.writes():
                 if write.agent != thread.agent and not self.fenced.covers(write.agent, write.time):
                     memory.unfenced(f"the read of {cells.name}", [write.actor(), access.actor()])
@@ -119,10 +119,10 @@ class Tcgen05:
 
     def commit(self, barrier: MBarrier) -> None:
         """It is the tensor cores that arrive, so the thread itself learns nothing."""
-        knows, site = VectorClock(self.agent, release([self.thread.knows])), here()
-        knows.time = self._started
+        clock, site = VectorClock(self.agent, release([self.thread.clock])), here()
+        clock.time = self._started
         self.block.log("commit", barrier.name, self.thread.index)
-        self._later(lambda: barrier.arrive_for(self.thread, knows, site))
+        self._later(lambda: barrier.arrive_for(self.thread, clock, site))
 
     def _later(self, work: Callable[[], None]) -> None:
         self._queue.append(work)

@@ -18,7 +18,7 @@ from matmul_book.layouts.tensor_memory import (
     lane_and_column,
 )
 from matmul_book.ptx.machine import Array
-from matmul_book.simulator.language.arrays import running
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.ordering import NEVER, Access, NextFence, VectorClock, common
 from matmul_book.simulator.source import Site, here, name_of
 
@@ -138,9 +138,9 @@ class TensorMemory:
                 "free a whole allocation: give the address and the count that it was made with",
             )
         if self.block.checks:
-            knows = common([thread.knows for thread in warp.threads])
+            clock = common([thread.clock for thread in warp.threads])
             for write in dict.fromkeys(filter(None, allocation.writes)):
-                if not knows.covers(write.access.agent, write.access.time):
+                if not clock.covers(write.access.agent, write.access.time):
                     problem = f"{allocation.name} is freed while a product may still be writing it"
                     self.block.fail(Race, problem, [write.access.actor(), actor], _FREE_LAST)
             for read in allocation.reads:
@@ -207,7 +207,7 @@ class TensorMemory:
             problem = f"{name} is read before any product has been started there"
             self.block.fail(BadAccess, problem, [actor], fix)
         when, actors = (write.access.agent, write.access.time), [write.access.actor(), actor]
-        if not all(thread.knows.covers(*when) for thread in threads):
+        if not all(thread.clock.covers(*when) for thread in threads):
             if write.replaced_unread:
                 problem = f"a product overwrites {name} before its last sums have been read"
                 self.block.fail(Race, problem, actors, _AWAIT_READERS)
@@ -265,7 +265,7 @@ class TensorMemory:
             return
         when = write.access.agent, write.access.time
         actors = [write.access.actor(), access.actor()]
-        if not thread.knows.covers(*when):
+        if not thread.clock.covers(*when):
             self.block.fail(
                 Race,
                 f"two products write {name}, in no fixed order",
@@ -280,21 +280,21 @@ class TensorMemory:
         self, read: Read, deed: str, actor: Actor, threads: list["Thread"], fix: str
     ) -> None:
         """Fail unless these threads know that a load is over."""
-        knows, own = common([x.knows for x in threads]), {x.agent for x in threads}
+        clock, own = common([x.clock for x in threads]), {x.agent for x in threads}
         others = [share for share in read.shares if share[0] not in own]
         if any(wait.time == NEVER for _, wait, _ in read.shares):
             fix = f"the readers must call tcgen05_wait_ld() after their loads. And {fix}"
-        elif all(knows.covers(agent, fence.time) for agent, _, fence in others):
+        elif all(clock.covers(agent, fence.time) for agent, _, fence in others):
             return
-        elif all(knows.covers(agent, wait.time) for agent, wait, _ in others):
+        elif all(clock.covers(agent, wait.time) for agent, wait, _ in others):
             fix = "each reader must call tcgen05_fence_before() between its wait and its barrier"
         self.block.fail(
             Race, f"{deed} while a load may still be reading it", [read.actor, actor], fix
         )
 
 
-def _has_seen(knows: VectorClock, read: Read, own: int) -> bool:
-    return all(agent == own or knows.covers(agent, x.time) for agent, _, x in read.shares)
+def _has_seen(clock: VectorClock, read: Read, own: int) -> bool:
+    return all(agent == own or clock.covers(agent, x.time) for agent, _, x in read.shares)
 
 
 def _overlap(first: range, second: range) -> bool:

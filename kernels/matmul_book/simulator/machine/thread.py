@@ -19,20 +19,18 @@ from matmul_book.ptx.machine import Array
 from matmul_book.ptx.mbarrier import MBARRIER_BYTES
 from matmul_book.ptx.memory import OutOfRange
 from matmul_book.ptx.part import Part
-from matmul_book.simulator.language.arrays import GlobalArray, Pointer
-from matmul_book.simulator.language.binding import apply_user_function
-from matmul_book.simulator.language.number_types import as_dtype
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.machine.barriers import MAX_COUNT, MBarrier, Wait
 from matmul_book.simulator.machine.collectives import as_instruction, issue_for_all
 from matmul_book.simulator.machine.cp_async import AsyncCopies
 from matmul_book.simulator.machine.fibers import Fiber
+from matmul_book.simulator.machine.global_memory import Argument, GlobalAddress
 from matmul_book.simulator.machine.hazards import ATOMIC, READ, WRITE
 from matmul_book.simulator.machine.ordering import Access, NextFence, VectorClock
 from matmul_book.simulator.machine.shared import Buffer, Cells
 from matmul_book.simulator.machine.tcgen05 import Tcgen05
 from matmul_book.simulator.machine.tma import Copies
 from matmul_book.simulator.machine.wgmma import Promise
-from matmul_book.simulator.refusals import refuse
 from matmul_book.simulator.source import Site, here, raised_at
 
 if TYPE_CHECKING:
@@ -42,7 +40,7 @@ if TYPE_CHECKING:
 _LOWEST = -MAX_INDEX - 1
 
 
-def _bytes_at(array: GlobalArray, address: int, nbytes: int) -> bytes:
+def _bytes_at(array: Argument, address: int, nbytes: int) -> bytes:
     return np.asarray(
         restrided(array.data, (nbytes,), (1,), address - array.address, UINT8)
     ).tobytes()
@@ -62,7 +60,7 @@ class Thread:
         self.name = f"thread {index}"
         self.role, self.rank = index // WARPGROUP, block.rank
         self.agent: int = block.first_agent + index
-        self.knows: VectorClock = VectorClock(self.agent, block.blank_clock)
+        self.clock: VectorClock = VectorClock(self.agent, block.blank_clock)
         self.coroutine = Fiber(self._main)
         self.waiting_on: Obstacle | None = None
         self.last_waits: deque[Wait] = deque(maxlen=64)  # since its warpgroup last acted as one
@@ -73,11 +71,15 @@ class Thread:
         self.acting_for: Group | None = None  # while it runs a collective part
         self.operations: int = 0  # roughly how many its loops have run
 
+    @property
+    def knows(self) -> VectorClock:
+        return self.clock
+
     def _main(self) -> None:
         current.set(self)
         with np.errstate(all="ignore"):  # a GPU overflows to infinity without a word
             try:
-                if self.block.kernel(*self.block.args) is not None:
+                if self.block.program.kernel(*self.block.program.args) is not None:
                     fix = "store the result in an array that it is given"
                     refuse(TypeError, "a kernel cannot return a value", fix)
             except Exception as error:
@@ -95,7 +97,7 @@ class Thread:
         if instruction not in self.block.supported:
             self._require_supported(instruction)
         if not self.inside_part:
-            args = tuple(map(as_dtype, args))
+            args = tuple(map(self.block.program.for_part, args))
         if self.acting_for:
             result = issue_for_all(self.acting_for, instruction, args)
         elif instruction.together == 1:
@@ -150,7 +152,7 @@ class Thread:
 
     def _from_kernel(self, value: Any, callee: str) -> Any:
         """What a compiled part would receive: a dtype for a type, and an integer of 32 bits."""
-        value = as_dtype(value)
+        value = self.block.program.for_part(value)
         if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
             self.block.fail(
                 BadAccess,
@@ -161,7 +163,7 @@ class Thread:
         return value
 
     def apply(self, function: Any, value: Any, dtype: DType) -> Any:
-        return apply_user_function(function, value, dtype)
+        return self.block.program.apply(function, value, dtype)
 
     def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> int:
         shared = self.block.shared
@@ -202,12 +204,12 @@ class Thread:
 
     def create_barrier(self, address: int, arrivals: int) -> None:
         name = self._barrier_name(address)
-        init = Access("initialisation", self._just_me, here(), self.agent, self.knows.time)
+        init = Access("initialisation", self._just_me, here(), self.agent, self.clock.time)
         old = self.block.barriers.get(address)
         if not 1 <= arrivals <= MAX_COUNT:
             fix = f"a barrier counts from 1 to {MAX_COUNT:,} arrivals"
             self.block.fail(BadAccess, f"{name} is given {arrivals} arrivals", [init.actor()], fix)
-        if old and self.block.checks and not self.knows.covers(old.init.agent, old.init.time):
+        if old and self.block.checks and not self.clock.covers(old.init.agent, old.init.time):
             actors = [old.init.actor(), init.actor()]
             self.block.fail(Race, f"{name} is initialised twice", actors, "let one thread do it")
         self.block.barriers[address] = MBarrier(self.block, name, arrivals, init)
@@ -217,7 +219,7 @@ class Thread:
         block = self.block if rank is None else self.block.peer(self, rank)
         barrier = block.barriers.get(address)
         if barrier and (
-            self.knows.covers(barrier.init.agent, barrier.init.time)
+            self.clock.covers(barrier.init.agent, barrier.init.time)
             or barrier.shown
             or not block.checks
         ):
@@ -261,14 +263,14 @@ class Thread:
         self.touch_shared(WRITE, buffer, offset, values.nbytes, site)
         buffer.bytes[offset : offset + values.nbytes] = values.view(np.uint8)
 
-    def write_global(self, pointer: Pointer, values: Array) -> None:
+    def write_global(self, pointer: GlobalAddress, values: Array) -> None:
         pointer.array.reach(pointer, values.nbytes, WRITE)[:] = values.view(np.uint8)
 
-    def read_global(self, pointer: Pointer, nbytes: int) -> Array:
+    def read_global(self, pointer: GlobalAddress, nbytes: int) -> Array:
         return pointer.array.reach(pointer, nbytes, READ).copy()
 
     def new_write(self, site: Site) -> Access:
-        write = Access(WRITE, self._just_me, site, self.agent, self.knows.time)
+        write = Access(WRITE, self._just_me, site, self.agent, self.clock.time)
         write.fence = self._proxy_fence
         return write
 
@@ -276,10 +278,10 @@ class Thread:
         write.fence = self._proxy_fence
 
     def publish(self, barriers_only: bool) -> None:
-        self.knows.time += 1  # later than any barrier that this thread has already passed
-        self._barrier_fence.time, self._barrier_fence = self.knows.time, NextFence()
+        self.clock.time += 1  # later than any barrier that this thread has already passed
+        self._barrier_fence.time, self._barrier_fence = self.clock.time, NextFence()
         if not barriers_only:
-            self._proxy_fence.time, self._proxy_fence = self.knows.time, NextFence()
+            self._proxy_fence.time, self._proxy_fence = self.clock.time, NextFence()
 
     def meet(self, barrier: int, threads: int, waits: bool = True) -> None:
         if threads % WARP and (barrier or threads != len(self.block.threads)):
@@ -298,14 +300,14 @@ class Thread:
         self.block.cluster.barrier.attend(self, relaxed)
 
     def wait_for_previous_kernel(self) -> None:
-        self.block.cluster.previous_kernel_ended.teach(self.knows)
+        self.block.cluster.previous_kernel_ended.apply(self.clock)
 
     def require_previous_kernel_ended(self) -> None:
         block = self.block
         if (
             block.grid.overlap
             and block.checks
-            and not self.knows.covers(block.cluster.previous_kernel, 1)
+            and not self.clock.covers(block.cluster.previous_kernel, 1)
         ):
             block.fail(
                 Race,
@@ -343,10 +345,10 @@ class Thread:
             self._note_change(kind, (self.block.number, buffer.start + offset), before)
         site = warp_site or (here() if history or trace else ())
         if history:
-            access = Access(kind, self._just_me, site, self.agent, self.knows.time)
+            access = Access(kind, self._just_me, site, self.agent, self.clock.time)
             plain = history.read_one if kind == READ else history.write_one
             for index in history.entries(offset, nbytes):
-                (history.update_one if kind == ATOMIC else plain)(index, access, self.knows)
+                (history.update_one if kind == ATOMIC else plain)(index, access, self.clock)
             if kind == WRITE:
                 self.note_unpublished(access)
         if trace:
@@ -355,7 +357,7 @@ class Thread:
                 span = buffer.start + offset, nbytes
                 trace.note_shared(site, self.block.number, self.index, span)
 
-    def touch_global(self, kind: str, array: GlobalArray, address: Any, nbytes: int) -> None:
+    def touch_global(self, kind: str, array: Argument, address: Any, nbytes: int) -> None:
         """`nbytes` at a host address inside `array`, or at each of an array of addresses."""
         block, many = self.block, type(address) is np.ndarray
         site = here() if block.trace or block.checks else ()
@@ -368,9 +370,9 @@ class Thread:
             )
         if block.checks:
             self.require_previous_kernel_ended()
-            access = Access(kind, self._just_me, site, self.agent, self.knows.time)
+            access = Access(kind, self._just_me, site, self.agent, self.clock.time)
             block.grid.memory.touch(
-                block, access, self.knows, address if many else int(address), nbytes
+                block, access, self.clock, address if many else int(address), nbytes
             )
 
     def _note_change(self, kind: str, element: Any, before: bytes | None) -> None:

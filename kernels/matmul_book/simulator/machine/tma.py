@@ -69,7 +69,7 @@ class Copies:
             self.block.sent[barrier] = load, block
         thread.require_previous_kernel_ended()
         self._check_corner(load, tensor_map, along, across)
-        fenced = barrier.shown or thread.knows.covers(barrier.init.agent, barrier.init.published)
+        fenced = barrier.shown or thread.clock.covers(barrier.init.agent, barrier.init.published)
         if block.checks and not fenced:
             block.fail(
                 Race,
@@ -77,8 +77,8 @@ class Copies:
                 [barrier.init.actor(), load.actor()],
                 "call fence_mbarrier_init() after initialising, and before the syncthreads",
             )
-        cells.note_write(load, thread.knows)
-        if block.checks and load.origin and not thread.knows.covers(barrier.agent, barrier.phase):
+        cells.note_write(load, thread.clock)
+        if block.checks and load.origin and not thread.clock.covers(barrier.agent, barrier.phase):
             block.fail(
                 Race,
                 f"a multicast could count towards the wrong phase of {barrier.name}: its sender "
@@ -120,7 +120,7 @@ class Copies:
                 "TMA clips a store in units of 16 bytes: store to a matrix whose lines are a "
                 "multiple of 16 bytes long, or to one from mb.padded(matrix)",
             )
-        cells.note_read(store, thread.knows)
+        cells.note_read(store, thread.clock)
 
         note = self._global_access(Access(STORE, store.threads, store.site, thread.agent, NEVER))
 
@@ -146,8 +146,8 @@ class Copies:
 
         Of the copies that make up a multicast, only one `moves` bytes from global memory.
         """
-        block, knows = self.block, copy.copy(self.thread.knows)
-        self.thread.knows.time += 1  # what the thread does from here on may come before the copy
+        block, clock = self.block, copy.copy(self.thread.clock)
+        self.thread.clock.time += 1  # what the thread does from here on may come before the copy
 
         def note(tensor_map: MapFields, along: int, across: int) -> None:
             lines, (length, count) = tensor_map.lines, tensor_map.box
@@ -158,7 +158,7 @@ class Copies:
                 return
             starts = address_of(lines) + rows * lines.strides[0] + first * lines.dtype.itemsize
             if block.checks:
-                block.grid.memory.touch(block, access, knows, starts, int(nbytes))
+                block.grid.memory.touch(block, access, clock, starts, int(nbytes))
             if block.trace and moves:
                 spans = [(start, int(nbytes)) for start in starts.tolist()]
                 block.trace.note_copy(access.kind == LOAD, spans)
@@ -187,7 +187,7 @@ class Copies:
             for store in self._groups.popleft():
                 while store in self._moving:
                     self.thread.sleep(self)
-                store.time = self.thread.knows.time
+                store.time = self.thread.clock.time
 
     def explain(self) -> tuple[str, str]:
         return "for its TMA stores", ""
