@@ -17,6 +17,7 @@ from matmul_book.benchmark.bench import (
     bench_suite,
     usual_type,
 )
+from matmul_book.benchmark.files import find_checkout
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import (
     FOLDER,
@@ -24,7 +25,6 @@ from matmul_book.benchmark.results import (
     Results,
     Shape,
     file_name,
-    find_checkout,
 )
 from matmul_book.benchmark.tables import problem_table, suite_summary_markdown
 from matmul_book.commands.blackwell import blackwell

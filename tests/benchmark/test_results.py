@@ -10,11 +10,10 @@ import pytest
 import matmul_book as mb
 from matmul_book import __main__ as command_line
 from matmul_book import figures
-from matmul_book.benchmark import fingerprint, results, tables, timeline
+from matmul_book.benchmark import results, tables, timeline
 from matmul_book.benchmark.fingerprint import present
 from matmul_book.benchmark.results import Measurement, Results
 from matmul_book.ladder.versions import VERSIONS
-from support import ROOT
 
 SHAPE = (256, 256, 256)
 FORMAT_1 = {
@@ -99,14 +98,31 @@ def test_any_text_is_saved_as_it_is(path, text):
     assert "[1, 2.5]" in path.read_text()
 
 
-def test_a_save_that_fails_leaves_nothing_behind(path, monkeypatch):
+def test_each_row_is_saved_on_a_line(path):
+    results.load(path).save(path, replace=True)
+    lines = {line.strip(" ,") for line in path.read_text().splitlines()}
+    rows = *FORMAT_1["measurements"], *FORMAT_1["suite"], *FORMAT_1["studies"]["cache"]
+    assert {json.dumps(row) for row in rows} <= lines
+
+
+def test_a_replaced_file_keeps_its_link_and_its_permissions(path):
+    path.chmod(0o640)
+    (link := path.with_name("link.json")).symlink_to(path)
+    replace(results.load(path), card="new").save(link, replace=True)
+    assert (results.load(path).card, path.stat().st_mode & 0o777) == ("new", 0o640)
+
+
+@pytest.mark.parametrize(
+    ("step", "failure"), [("os.fsync", OSError), ("pathlib.Path.replace", KeyboardInterrupt)]
+)
+def test_a_save_that_fails_leaves_nothing_behind(path, monkeypatch, step, failure):
     def full_disk(*args):
-        raise OSError("no space left")
+        raise failure("no space left")
 
     found = results.load(path)
-    monkeypatch.setattr(type(path), "replace", full_disk)
+    monkeypatch.setattr(step, full_disk)
     for target in path, path.with_name("new.json"):
-        with pytest.raises(OSError, match="no space"):
+        with pytest.raises(failure, match="no space"):
             found.save(target, replace=target == path)
     assert list(path.parent.iterdir()) == [path]
     assert results.load(path) == found
@@ -226,16 +242,7 @@ def test_a_study_is_stale_or_current_by_itself():
     found = Results("", "", {}, {}, digests, (), dict.fromkeys(["stages", "groups", "cache"], ()))
     assert (found.warning(["v2"]), found.warning(["groups"])) == (None, None)
     assert "code: stages changed" in found.warning(["stages"])
-    assert "code: stages changed" in found.warning(["cache"])  # it has no fingerprint of its own
-
-
-def test_the_first_releases_digests_are_translated(monkeypatch):
-    found = results.load(ROOT / "tests/release/0.1.0/results.json")
-    kernels_then = {name: digest for (name, _), digest in fingerprint._RELEASED.items()}
-    monkeypatch.setattr(fingerprint, "present", lambda: {"fingerprints": kernels_then})
-    assert found.outdated() == []
-    kernels_then["v2"] = "changed"
-    assert found.outdated() == ["v2"]
+    assert "code: cache changed" in found.warning(["cache"])  # nothing says what it ran
 
 
 def test_each_card_has_its_results():

@@ -1,6 +1,5 @@
 """The simulator against what a real card did."""
 
-import numpy as np
 import pytest
 
 import matmul_book as mb

@@ -1,7 +1,7 @@
-"""What each release promised still holds. A release has a folder here, made from its own book.
+"""Programs that follow the published manual and chapters still run, and stored results still open.
 
-`names.json` has all that its reference documents and its chapters use, with each one's parameters:
-"x=" has a default. `answers.json` has its exercises' solutions, and `results.json` its results.
+`names.json` has all that they show, with each one's parameters: "x=" has a default. `answers.json`
+has their exercises' solutions. To break one on purpose, edit it and put a step in CHANGELOG.md.
 """
 
 import inspect
@@ -16,18 +16,11 @@ import matmul_book as mb
 from matmul_book import __main__ as command_line
 from matmul_book import figures
 from matmul_book.benchmark import results
-from support import verdict
+from support import NOTEBOOKS, exercises_in, solution_in, verdict
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+HERE = Path(__file__).parent
+NAMES, ANSWERS = (json.loads((HERE / f"{x}.json").read_bytes()) for x in ("names", "answers"))
 STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-
-
-def entries(file):
-    return [
-        pytest.param(key, value, id=f"{release.name}-{key}")
-        for release in RELEASES
-        for key, value in json.loads((release / file).read_text("utf-8")).items()
-    ]
 
 
 def broken_promises(promised, function):
@@ -49,9 +42,11 @@ def broken_promises(promised, function):
     return broken + [name for name in required if name not in released]
 
 
-@pytest.mark.parametrize(("name", "promised"), entries("names.json"))
-def test_a_name_imports_with_its_parameters(name, promised):
-    found = pkgutil.resolve_name(f"matmul_book.{name}")
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_imports_with_its_parameters(name):
+    if name.startswith("nn"):
+        pytest.importorskip("torch")
+    found, promised = pkgutil.resolve_name(f"matmul_book.{name}"), NAMES[name]
     if hasattr(found, "py_func"):  # a launch gives a kernel its arguments by position alone
         assert found.py_func.__code__.co_argcount == len(promised)
     elif promised is not None:
@@ -72,25 +67,30 @@ def test_a_change_of_parameters_is_noticed(function, broken):
     assert broken_promises(["a", "b=", "c= by keyword"], function) == broken
 
 
-@pytest.mark.parametrize(("name", "answer"), entries("answers.json"))
-def test_a_solution_is_still_right(name, answer):
-    assert f'exercises.check("{name}"' in answer
-    assert (found := verdict(answer)), found
+def test_each_solution_is_still_right():
+    """Those that a chapter still has, word for word, are judged by the chapters' own test."""
+    current = tuple(solution_in(x[2]) for path in NOTEBOOKS for x in exercises_in(path))
+    verdicts = {name: verdict(x) for name, x in ANSWERS.items() if not x.endswith(current)}
+    assert {name: found for name, found in verdicts.items() if not found} == {}
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_its_results_open_whole(release, tmp_path):
-    path = release / "results.json"
-    stored, found = json.loads(path.read_text("utf-8")), results.load(path)
-    assert {"format": stored["format"]} | json.loads(json.dumps(asdict(found))) == stored
+@pytest.mark.parametrize(("name", "charts"), [("early", 21), ("late", 33)])
+def test_stored_results_open_whole(name, charts, tmp_path):
+    path = HERE / f"results-{name}.json"
+    text = path.read_text("utf-8").replace("tiles in turns", "ping-pong")
+    stored, found = json.loads(text.replace("late stores", "deferred stores")), results.load(path)
+    assert {"format": 1} | json.loads(json.dumps(asdict(found))) == stored
     found.save(tmp_path / "again.json")
-    assert results.load(tmp_path / "again.json") == found
-    released = json.loads((release / "names.json").read_text("utf-8"))
-    for name, chart in vars(figures).items():
-        if f"figures.{name}" not in released:  # a later chart draws a later study
-            continue
-        if inspect.isfunction(chart) and "results" in inspect.signature(chart).parameters:
-            assert found.card in chart(results=path).caption, name
+    assert json.loads((tmp_path / "again.json").read_bytes()) == stored
+    drawn = 0
+    for chart in (getattr(figures, x) for x in figures.__all__ if f"figures.{x}" in NAMES):
+        if "results" in inspect.signature(chart).parameters:
+            try:
+                drawn += found.card in chart(results=found).caption
+            except ValueError as error:
+                if "these results have no study" not in str(error):
+                    raise
+    assert drawn == charts
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,9 @@ def test_its_results_open_whole(release, tmp_path):
         ("v6", "if len(self.ranks) == 1:"),
         ("v6", "pipe.drain(done)"),
         ("p2", "wait_for_copies(cfg.pending)"),
+        ("b2", "commit_products(pipe.empty[stage])"),
+        ("b4", "tile=cfg.slice_shape"),
+        ("a1", "wgmma_fence()  # this one covers A's registers too"),
     ],
 )
 def test_the_chapters_edits_still_find_their_text(version, old):
@@ -125,7 +128,12 @@ def test_the_chapters_edits_still_find_their_text(version, old):
         "bench --versions v0 v4 p3 tuned --shapes 8x8x8 --b-orders C F --dtype float16 --out x",
         "bench --suite",
         "record --steps ladder suite studies notebooks tests nbval older-cards",
-        "record --studies " + " ".join(results.load(RELEASES[0] / "results.json").studies),
+        "record --studies stages leads",
+        "lab -- --port=1",
+        "outputs notebooks/01_start_here.ipynb",
+        "fingerprints",
+        "fit --measure",
+        "blackwell --out x",
     ],
 )
 def test_the_command_line_takes_its_flags(line):

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from matmul_book.authoring import workers
 from matmul_book.authoring.studies import STUDIES
 from matmul_book.benchmark import bench, fingerprint
-from matmul_book.benchmark.results import find_checkout
+from matmul_book.benchmark.files import find_checkout
 from matmul_book.gpu.probe import compiler_version
 from matmul_book.ladder.versions import VERSIONS
 

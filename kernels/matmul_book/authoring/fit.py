@@ -6,7 +6,8 @@ from functools import partial
 from matmul_book.authoring import fitting, workers
 from matmul_book.authoring.workers import Task
 from matmul_book.benchmark import bench
-from matmul_book.benchmark.results import file_for, find_checkout, name_shape
+from matmul_book.benchmark.files import find_checkout
+from matmul_book.benchmark.results import file_for, name_shape
 from matmul_book.dispatch import backends
 from matmul_book.general.cost import RATES
 from matmul_book.layouts.hardware import HOPPER

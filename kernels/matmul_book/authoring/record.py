@@ -17,6 +17,7 @@ from matmul_book.authoring.notebooks import Card, chapters, execute, execute_in_
 from matmul_book.authoring.studies import STUDIES, measure
 from matmul_book.authoring.workers import Task
 from matmul_book.benchmark import bench, tables
+from matmul_book.benchmark.files import find_checkout
 from matmul_book.benchmark.results import (
     CUBLAS,
     RECORDED,
@@ -24,7 +25,6 @@ from matmul_book.benchmark.results import (
     Results,
     Shape,
     file_for,
-    find_checkout,
     load,
     name_order,
     name_shape,

@@ -72,3 +72,8 @@ class Bare:
 
     def launches(self) -> list[Launch]:
         return [self.launch]
+
+
+def stored_choice(row: Mapping[str, Any]) -> Choice:
+    """The choice in a row of results, which may have settings that are not `Choice`'s."""
+    return Choice(**{name: x for name, x in row["choice"].items() if name in vars(Choice())})

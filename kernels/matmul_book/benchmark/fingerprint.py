@@ -22,23 +22,6 @@ PRESENT = Path(__file__).with_name("fingerprints.json")
 TUNED = "tuned"  # the default path, which is `version=None`
 SUITE = "suite"  # the same, on the suite's shapes
 
-# Release 0.1.0 took its digests from the source. These are the same kernels' digests now.
-_RELEASED = {
-    ("v0", "94b48c4228647bac"): "4d7b268358a14e95",
-    ("v0_tiled", "c368bb24b48c2d73"): "01048227fb4bed6f",
-    ("v1", "a7e25f1848ec27d6"): "3f065678149d73ee",
-    ("v2", "6dcd3d9b13bebdda"): "7f81df3d1289fd17",
-    ("v3", "39d1ef75b04750e8"): "d9a76c76b82f8272",
-    ("v4", "3006fc95cbcad911"): "7f042dd7717df463",
-    ("v5", "9ea95df9975e20c8"): "7ae0ecebf35b5d89",
-    ("v6", "8a0be9f06fb1ba00"): "62030c39cf64b711",
-    ("p1", "c07de0ae14593bb5"): "9c248364ceed383e",
-    ("p2", "4e2709786320cf60"): "ef6915f1d29f56a9",
-    ("p3", "50dba92f2d04e533"): "c28250ca66008068",
-    ("tuned", "cf7be5a40f34b6c8"): "a07390104cbf6503",
-    ("suite", "cf7be5a40f34b6c8"): "3dcd97a1e2dbecea",
-}
-
 Run = Case | Bare | str  # a string is a file of the package: the host's code, or a twin of V1
 
 
@@ -72,7 +55,7 @@ def present() -> dict[str, Any]:
 
 
 def is_current(name: str, recorded: str) -> bool:
-    return bool(present()["fingerprints"].get(name) == _RELEASED.get((name, recorded), recorded))
+    return bool(present()["fingerprints"].get(name) == recorded)
 
 
 def stamp(name: str, runs: Iterable[Run]) -> str:

@@ -3,9 +3,9 @@
 import contextlib
 import json
 import math
-import os
 import re
 import statistics
+import textwrap
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.benchmark.cases import Shape as Shape
+from matmul_book.benchmark.files import find_checkout, write_whole
 from matmul_book.benchmark.fingerprint import PACKAGE, SUITE, TUNED, is_current
 
 FORMAT = 1
@@ -21,8 +22,8 @@ REGIMES = ("burst", "sustained")
 FOLDER = Path("book", "results")
 RECORDED = FOLDER / "recorded.json"
 
-# A list of numbers is put on one line. Strings match too, so that a list inside one stays as it is.
-_STRING_OR_NUMBERS = re.compile(r'"(?:\\.|[^"\\])*"|\[[\s\d.,e+-]+\]')
+# Rows of the study `leads` that stored files have under another name.
+_RENAMED_LEADS = {"tiles in turns": "ping-pong", "late stores": "deferred stores"}
 
 Rows = list[dict[str, Any]]
 
@@ -153,30 +154,28 @@ class Results:
 
     def warning(self, versions: list[str] | None = None) -> str | None:
         """What a page that shows these versions or studies has to say about them, if anything."""
-        names = self.outdated()
-        # A study with no fingerprint is from release 0.1.0, and as old as the rest of its file.
-        if versions is not None and not {*versions} & {*self.studies} - {*self.fingerprints}:
-            shown = [*versions, *[SUITE] * (TUNED in versions)]
+        names = self.outdated() + [name for name in self.studies if name not in self.fingerprints]
+        if versions is not None:
+            shown = [*versions, SUITE] if TUNED in versions else versions
             names = [name for name in names if name in shown]
         return stale_warning(names)
 
     def save(self, path: str | Path, replace: bool = False) -> None:
         """Write the whole file or nothing. An existing one stays, unless `replace`."""
-        text = json.dumps({"format": FORMAT} | asdict(self), indent=1)
-        text = _STRING_OR_NUMBERS.sub(lambda found: json.dumps(json.loads(found[0])), text)
-        path = Path(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not replace:
-            path.touch(exist_ok=False)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(text + "\n", encoding="utf-8")
-            draft.replace(path)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            if not replace:
-                path.unlink()  # the empty file that held the name
-            raise
+        text = _row_to_a_line({"format": FORMAT} | asdict(self))
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(Path(path), f"{text}\n".encode(), replace)
+
+
+def _row_to_a_line(value: Any) -> str:
+    """JSON in which each entry of a dict, and each item of a list, starts a line."""
+    if isinstance(value, dict) and value:
+        ends, lines = "{}", [f"{json.dumps(str(x))}: {_row_to_a_line(value[x])}" for x in value]
+    elif isinstance(value, list | tuple) and value:
+        ends, lines = "[]", [json.dumps(row) for row in value]
+    else:
+        return json.dumps(value)
+    return "\n".join([ends[0], textwrap.indent(",\n".join(lines), " "), ends[1]])
 
 
 def load(path: str | Path | None = None) -> Results:
@@ -197,7 +196,7 @@ def load(path: str | Path | None = None) -> Results:
             dict(data["method"]),
             dict(data["fingerprints"]),
             tuple(map(_measurement, data["measurements"])),
-            {name: list(map(dict, rows)) for name, rows in dict(data["studies"]).items()},
+            {name: list(map(_row, rows)) for name, rows in dict(data["studies"]).items()},
             tuple(map(_measurement, data.get("suite", ()))),
         )
     except KeyError as error:
@@ -232,10 +231,17 @@ def file_name(words: str) -> str:
 
 def file_for(main: Path, card: str) -> Path:
     """One card has the main file, and any other a file beside it."""
-    with contextlib.suppress(FileNotFoundError, ValueError):
+    with contextlib.suppress(FileNotFoundError):
         if load(main).card != card:
             return main.with_name(file_name(f"{main.stem} {card}"))
     return main
+
+
+def _row(data: dict[str, Any]) -> dict[str, Any]:
+    row = dict(data)
+    if row.get("lead") in _RENAMED_LEADS:
+        row["lead"] = _RENAMED_LEADS[row["lead"]]
+    return row
 
 
 def _measurement(data: dict[str, Any]) -> Measurement:
@@ -253,15 +259,6 @@ def name_shape(shape: Shape) -> str:
 
 def name_order(b_order: str) -> str:
     return "B row-major" if b_order == "C" else "B column-major"
-
-
-def find_checkout() -> Path:
-    """The tree that the working directory is in, or else the one that this package runs from."""
-    for start in Path.cwd(), Path(__file__).resolve():
-        for folder in start, *start.parents:
-            if (folder / "_toc.yml").is_file() and (folder / "kernels" / "matmul_book").is_dir():
-                return folder
-    raise FileNotFoundError("this needs the book's files: run it inside a checkout of the book")
 
 
 def _home() -> Path:

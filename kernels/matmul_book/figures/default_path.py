@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from matmul_book.benchmark.cases import stored_choice
 from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
     CUBLAS,
@@ -26,12 +27,10 @@ from matmul_book.figures.shapes import Point
 from matmul_book.figures.text import text_width, wrap
 from matmul_book.general.choosing import choose
 from matmul_book.general.cost import predict
-from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work
 
 _ROW = 24
 _SHARES = [0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.4]
-_LEAD_NAMES = {"tiles in turns": "ping-pong", "late stores": "deferred stores"}  # by their keys
 
 
 class _Ratio(NamedTuple):
@@ -186,7 +185,7 @@ def leads(results: Source = None) -> Figure:
     legend = {"pays": ink.BLUE, "within 1%": ink.GREY, "costs": ink.RED}
     ratios = [
         _Ratio(
-            _LEAD_NAMES.get(row["lead"]) or row["lead"],
+            row["lead"],
             gain,
             ink.BLUE if gain > 1.01 else ink.RED if gain < 0.99 else ink.GREY,
             f"×{gain:.2f}",
@@ -265,7 +264,7 @@ def _timings(found: Results) -> list[tuple[dict[str, Any], float, float]]:
     return [
         (
             row,
-            1e6 * predict(Work.dense(row["shape"], row["b_order"]), Choice(**row["choice"])),
+            1e6 * predict(Work.dense(row["shape"], row["b_order"]), stored_choice(row)),
             2 * math.prod(row["shape"]) / row["tflops"] / 1e6,
         )
         for row in found.study("choices")
