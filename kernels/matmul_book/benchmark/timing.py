@@ -89,8 +89,6 @@ def count_sets(read: int, written: int, operations: int) -> int:
     what it writes is not counted on to push anything out, and a brief product, which may be waiting
     for DRAM, gets so many sets that what L2 could keep of them is too little to matter.
     """
-    if rehearsing.get():
-        return 2  # many processes rehearse at once
     l2 = find_gpu().l2_bytes
     wanted = max(ceil_div(_TIMES_L2 * l2, read), _BRIEF_CALLS * (operations < _BRIEF_FLOP))
     return max(2, min(wanted, _MOST_TIMES_L2 * l2 // (read + written)))
@@ -229,10 +227,7 @@ def compare(
     `precision` is as for `gemm`.
     """
     torch = import_torch()
-    if rehearsing.get():
-        inputs, check = inputs[:1], lambda c: None
-        method = {name: Regime(0, 0, 2) for name in method}
-    elif _operations(inputs) < _BRIEF_FLOP:
+    if _operations(inputs) < _BRIEF_FLOP:
         inputs = inputs * ceil_div(_BRIEF_CALLS, len(inputs))
     a, b, c = inputs[0]
     runs = {CUBLAS: peer(torch, a.dtype, bool(precision))}
