@@ -2,7 +2,6 @@
 
 import ml_dtypes
 
-from matmul_book import _moved
 from matmul_book.benchmark.bench import timeit
 from matmul_book.checking import check
 from matmul_book.dispatch.attention import attention
@@ -24,9 +23,7 @@ from matmul_book.ladder.versions import configure
 from matmul_book.ptx.launch import Launch
 from matmul_book.running import compile_report, run, simulate
 
-__version__ = "0.1.0"
-
-_moved.install()
+__version__ = "0.2.0"
 
 bfloat16 = ml_dtypes.bfloat16
 float8_e4m3fn = ml_dtypes.float8_e4m3fn

@@ -2,7 +2,6 @@
 
 import math
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -475,13 +474,12 @@ def test_beta_zero_ignores_the_nans_in_c(dtype, backend):
     assert_same(mb.gemm(a, b, c, beta=0, out=c, backend=backend), exact(a, b))
 
 
-def test_c_without_beta_is_ignored_with_a_warning():
-    a, b = operands(8, 8, 8)
-    with pytest.warns(UserWarning, match="pass beta=1") as caught:
-        assert_same(mb.gemm(a, b, a), exact(a, b))
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        mb.gemm(a, b, a, beta=0)
+@pytest.mark.parametrize("function", [mb.gemm, mb.precompile])
+def test_c_without_beta_is_refused_and_kept(function):
+    (a, b), c = operands(8, 8, 8), np.full((8, 8), 100, "f2")
+    with pytest.raises(TypeError, match="c needs a beta: pass beta=1"):
+        function(a, b, c, out=c)
+    assert (c == 100).all()
 
 
 @on_both

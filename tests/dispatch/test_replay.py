@@ -158,8 +158,9 @@ def test_new_numbers_are_replayed_and_launch_what_planning_would(shape, call):
         call(9, a, b, c, alpha=1e39, beta=2, bias=bias)
     with pytest.raises(TypeError, match="must be a real number"):
         call(9, a, b, c, alpha=2 + 0j, beta=2, bias=bias)
-    with pytest.warns(UserWarning, match="c is ignored"):
-        assert [call(9, a, b, c)[1] for _ in range(2)] == [True, False]
+    assert [call(9, a, b, c, beta=0)[1] for _ in range(2)] == [True, False]
+    with pytest.raises(TypeError, match="c needs a beta"):
+        call(9, a, b, c)
 
 
 def test_a_new_integer_is_checked_and_replayed(call):

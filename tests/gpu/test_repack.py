@@ -54,12 +54,12 @@ def run(make, backend, *pairs):
 def assert_writes(backend, target, source=None):
     view, memory = target
     before = memory.copy()
-    view[...] = source[0] if source else 0
+    view[...] = source[0] if source else int.from_bytes(b"\x80" * view.itemsize)
     want, memory[:] = memory.copy(), before
     if source:
         run(repack.copy_launch, backend, target, source)
     else:
-        run(repack.zero_launch, backend, target)
+        run(lambda x: repack.fill_launch(x, 0x80), backend, target)
     np.testing.assert_array_equal(memory, want)
 
 
@@ -129,9 +129,9 @@ def test_bad_arrays():
     with pytest.raises(ValueError, match=r"cannot copy \(2, 3\) of float32 to \(3, 2\)"):
         repack.copy_launch(np.zeros((3, 2), "f4"), np.zeros((2, 3), "f4"))
     with pytest.raises(ValueError, match="2 or 3 dimensions"):
-        repack.zero_launch(np.zeros(3))
+        repack.fill_launch(np.zeros(3), 0)
     with pytest.raises(ValueError, match="not aligned"):
-        repack.zero_launch(DeviceArray(257, (2, 2), (4, 2), np.dtype("f2")))
+        repack.fill_launch(DeviceArray(257, (2, 2), (4, 2), np.dtype("f2")), 0)
 
 
 @pytest.mark.compiler
@@ -139,7 +139,7 @@ def test_bad_arrays():
 def test_the_kernels_compile_for_the_oldest_card_and_stay_in_registers(size):
     square = np.zeros((64, 64), f"u{size}")
     launches = [repack.copy_launch(square, x) for x in (square, square.T, square[:, ::-1])]
-    launches.append(repack.zero_launch(square))
+    launches.append(repack.fill_launch(square, 0))
     assert len({launch.kernel for launch in launches}) == 4
     assert [mb.compile_report(launch, "sm_75").stack_bytes for launch in launches] == [0] * 4
 
@@ -159,7 +159,7 @@ def test_offsets_past_32_bits():
         given = DeviceArray(view.data_ptr(), (side, side), view.stride(), byte)
         launch.prepare(repack.copy_launch(to, given), probe.find_gpu()).start(0)
         assert all(map(torch.equal, target.split(4096), view.split(4096)))
-    launch.prepare(repack.zero_launch(to), probe.find_gpu()).start(0)
+    launch.prepare(repack.fill_launch(to, 0), probe.find_gpu()).start(0)
     assert not target.any()
     del source, target, view
     torch.cuda.empty_cache()

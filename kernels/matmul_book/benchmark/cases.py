@@ -45,7 +45,7 @@ class Case:
 
     def launches(self) -> list[Launch]:
         """What the call starts on a card the size of an H100. The arrays are never touched."""
-        from matmul_book.gpu.workspace import Rehearsal
+        from matmul_book.gpu.workspace import DryRun
 
         m, n, k = self.shape
 
@@ -58,7 +58,7 @@ class Case:
         scales: dict[str, Any] = {name: np.empty(side, np.float32) for name, side in sides.items()}
         problem, _ = Request.of(a, b, bias=bias, **scales, **self.options).with_result()
         wanted = configure(self.version) if isinstance(self.version, str) else self.version
-        space = Rehearsal(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
+        space = DryRun(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
         repacking.multiply(space, plan.family_on(self.arch, problem, wanted), problem)
         return space.launches
 

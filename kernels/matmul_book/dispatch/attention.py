@@ -9,7 +9,7 @@ import numpy as np
 from matmul_book.dispatch import backends, replay
 from matmul_book.dispatch.operands import Operand, take
 from matmul_book.dispatch.repacking import repack
-from matmul_book.dispatch.workspaces import Workspace, workspace_for
+from matmul_book.dispatch.workspaces import Unpoisoned, Workspace, poisons, workspace_for
 from matmul_book.errors import Unavailable
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, AttentionVersion, Version
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
@@ -36,7 +36,7 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
     out: Any = None,
-    version: str | Version | None = None,
+    version: str | Version | Unpoisoned | None = None,
     backend: str = "auto",
 ) -> Any:
     """`softmax(scale * q @ k.mT) @ v`, as PyTorch's `scaled_dot_product_attention`. Forward only.
@@ -86,7 +86,7 @@ def attention(
     result = given or inputs[0].new(shape, dtype)
     if 0 not in shape:
         tape = replay.new_tape() if call and gpu else None
-        with workspace_for(gpu, result, inputs, False, tape) as space:
+        with workspace_for(gpu, result, inputs, False, tape, poisons(version)) as space:
             _attend(space, chosen, [x.view for x in inputs], result.view, bool(causal), scale)
         if result.library:
             result.library.note_write(result.given)
@@ -96,6 +96,7 @@ def attention(
 
 
 def _version(version: Any) -> AttentionVersion:
+    version = version.version if isinstance(version, Unpoisoned) else version
     name = "a2" if version is None else version
     found = ATTENTION_VERSIONS.get(name) if isinstance(name, str) else name
     if not isinstance(found, AttentionVersion):

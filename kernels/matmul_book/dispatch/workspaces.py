@@ -1,14 +1,19 @@
 """Where a call allocates, copies and launches: on a GPU's stream, or on the host."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from matmul_book.dispatch.operands import Operand
+from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import Gpu, find_gpu
+from matmul_book.ladder.versions import Version
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
-from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.strides import Strided, may_overlap
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
@@ -30,16 +35,56 @@ class Workspace(Protocol):
         """Copy into the first columns of `whole`, a new array whose others may be overwritten."""
 
 
+@dataclass(frozen=True)
+class Unpoisoned:
+    """A version to be timed: the call starts its kernel and no other."""
+
+    version: str | Version | Choice | None
+
+
+def poisons(version: object) -> bool:
+    """Whether a call fills its result and its scratch arrays with NaN before the kernel starts.
+
+    New memory often holds the last result, which a kernel of the reader's could leave there and so
+    seem right. The book's own kernels are tested for that, and do not pay for it.
+    """
+    return isinstance(version, Choice) or (isinstance(version, Version) and version.is_changed)
+
+
+@dataclass
+class _PoisonedHost(HostWorkspace):
+    poison: int = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Strided:
+        self.set_bytes(array := np.empty(shape, dtype), self.poison)
+        return array
+
+    def set_bytes(self, target: Any, byte: int) -> None:
+        target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
+
+
 @contextmanager
 def workspace_for(
-    gpu: Gpu | None, out: Operand, inputs: Sequence[Operand], debug: bool = False, tape: Any = None
+    gpu: Gpu | None,
+    out: Operand,
+    inputs: Sequence[Operand],
+    debug: bool = False,
+    tape: Any = None,
+    poison: bool = False,
 ) -> Iterator[Workspace]:
     """Work goes on `out`'s stream. The inputs' streams come before it, and go on after it."""
-    if gpu is None and out.library is None:
-        yield HostWorkspace()
-        return
-    with on_stream_of(out, inputs, gpu or find_gpu(out.device), debug, tape) as space:
-        yield space if gpu else HostWorkspace(bridge=space)
+    with ExitStack() as stack:
+        space: Any = None
+        if gpu or out.library:
+            card = gpu or find_gpu(out.device)
+            space = stack.enter_context(on_stream_of(out, inputs, card, debug, tape))
+        if not gpu:
+            space = (_PoisonedHost if poison else HostWorkspace)(bridge=space)
+        if poison:
+            space.poison = 0x80 if out.view.dtype.kind == "i" else 0xFF  # nearly -2**31, or NaN
+            if space.holds(out.view) and not any(may_overlap(out.view, x.view) for x in inputs):
+                space.set_bytes(out.view, space.poison)
+        yield space
 
 
 @contextmanager

@@ -35,12 +35,12 @@ def _next(layer: int, line: int, lines: int) -> tuple[int, int]:
 
 
 @cuda.jit
-def _zero(target: Any) -> None:
+def _fill(target: Any, bits: int) -> None:
     (x, line, layer), (layers, lines, length) = cuda.grid(3), target.shape
     while layer < layers and line < lines:
         i = x
         while i < length:
-            target[layer, line, i] = 0
+            target[layer, line, i] = bits
             i += cuda.gridsize(1)
         layer, line = _next(layer, line, lines)
 
@@ -161,11 +161,12 @@ def copy_launch(target: Any, source: Any) -> Launch:
     return _turned(_permuted(target, (other, fastest, 2)), _permuted(source, (other, 2, fastest)))
 
 
-def zero_launch(target: Any) -> Launch:
-    """Set every bit of a matrix's or a stack's elements to zero."""
+def fill_launch(target: Any, byte: int) -> Launch:
+    """Set every byte of a matrix's or a stack's elements to this one."""
     target = _stack(target)
     target = _permuted(target, _slowest_first(target))
-    return _over(_zero, _regrouped(target, _WORD) if _fills(target, _WORD) else target, each=4)
+    target = _regrouped(target, _WORD) if _fills(target, _WORD) else target
+    return _over(_fill, target, np.full(_WORD, byte, np.uint8).view(target.dtype)[0], each=4)
 
 
 def _over(kernel: Any, target: Any, *others: Any, each: int = 1) -> Launch:

@@ -11,10 +11,10 @@ from matmul_book.gpu import driver
 from matmul_book.gpu.launch import prepare
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.gpu.probe import Gpu
-from matmul_book.gpu.repack import copy_launch, zero_launch
+from matmul_book.gpu.repack import copy_launch, fill_launch
 from matmul_book.gpu.replay import Tape
 from matmul_book.gpu.watchdog import run_watched
-from matmul_book.layouts.batches import merged
+from matmul_book.layouts.batches import broadcast, merged
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import Strided, address_of, nearest_order, span
@@ -32,6 +32,7 @@ class Workspace:
     scratch: Callable[[int], tuple[int, Any]] | None = None  # the caller's allocator
     debug: bool = False
     tape: Tape | None = None  # to note the allocations and launches on
+    poison: int | None = None  # a byte to fill each new array with
 
     @property
     def arch(self) -> Architecture:
@@ -55,6 +56,8 @@ class Workspace:
         array = DeviceArray(pointer, shape, tuple(strides), dtype, Owner(memory))
         if self.tape:
             self.tape.scratch.append(array)
+        if self.poison:
+            self.set_bytes(array, self.poison)
         return array
 
     def run(self, launch: Launch) -> None:
@@ -69,9 +72,14 @@ class Workspace:
 
     def zero(self, target: Any) -> None:
         if self.holds(target):
-            self.run(zero_launch(target))
+            self.set_bytes(target, 0)
         else:
             target[...] = 0
+
+    def set_bytes(self, target: Strided, byte: int) -> None:
+        (stacks,) = merged([broadcast(target, (1, 1, *target.shape))])
+        for index in np.ndindex(stacks.shape[:-3]):
+            self.run(fill_launch(stacks[index], byte))
 
     def copy(self, target: Any, source: Any) -> None:
         if not self.holds(target):
@@ -96,7 +104,7 @@ class Workspace:
 
 
 @dataclass
-class Rehearsal(Workspace):
+class DryRun(Workspace):
     """Notes what a call would allocate and launch. It touches no memory, and needs no GPU."""
 
     launches: list[Launch] = field(default_factory=list)

@@ -73,7 +73,8 @@ class Version:
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in asdict(self.cfg).items())
-        return f"<{self.name}{self._edited}: {settings}{f'; {NEVER_RUN}' * self.never_run}>"
+        untried = f"; {NEVER_RUN}" if self.never_run else ""
+        return f"<{self.name}{self._edited}: {settings}{untried}>"
 
     @property
     def label(self) -> str:
@@ -81,6 +82,11 @@ class Version:
         usual = asdict(_NAMED[self.name].cfg)
         changes = (f" {k}={v}" for k, v in asdict(self.cfg).items() if v != usual.get(k))
         return f"{self.name}{self._edited}{''.join(changes)}"
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether it is anything but the book's version of its name."""
+        return self != _NAMED.get(self.name)
 
     @property
     def _edited(self) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.results import Rows
-from matmul_book.benchmark.timing import import_torch, rehearsing
+from matmul_book.benchmark.timing import import_torch
 from matmul_book.checking import check
 from matmul_book.dispatch.gemm.api import gemm, matmul, precompile
 from matmul_book.general.choosing import MENU
@@ -91,7 +91,7 @@ def first_call(_: Any) -> Rows:
     """Seconds for the first product of a process: with an empty disk cache, and then again."""
     rows: Rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for state in () if rehearsing.get() else ("empty", "filled"):
+        for state in "empty", "filled":
             command, env = (
                 [sys.executable, "-c", _FIRST_CALL],
                 os.environ | {cache.VARIABLE: folder},

@@ -21,7 +21,6 @@ from matmul_book.benchmark.timing import (
     import_torch,
     make_inputs,
     medians,
-    rehearsing,
     runnable,
     seconds,
 )
@@ -76,7 +75,7 @@ def layers(cases: list[Case]) -> Rows:
 def model(_: Any) -> Rows:
     """`benchmark.llama`, with each contender in a new process that has an empty disk cache."""
     rows: Rows = []
-    for contender in () if rehearsing.get() else ("pytorch", "ours"):
+    for contender in "pytorch", "ours":
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "matmul_book.authoring.llama", contender]
             env = os.environ | {cache.VARIABLE: folder}

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from matmul_book.dispatch import backends, repacking, replay
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.factors import is_number
 from matmul_book.dispatch.gemm.request import RESULTS, Request
-from matmul_book.dispatch.workspaces import workspace_for
+from matmul_book.dispatch.workspaces import Unpoisoned, poisons, workspace_for
 from matmul_book.general.tuning import Choice
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.ptx.user_function import UserFunction
@@ -21,7 +20,7 @@ def matmul(
     b: Any,
     *,
     out: Any = None,
-    version: str | Version | Choice | None = None,
+    version: str | Version | Choice | Unpoisoned | None = None,
     backend: str = "auto",
     debug: bool = False,
 ) -> Any:
@@ -82,7 +81,7 @@ def gemm(
             written unless it is also `out`.
         alpha: A number. For integers with no scale it must be a whole one, and so must `beta`. If
             it is 0, `a`, `b` and the scales are not read.
-        beta: A number. Left out, it is 0, with a warning if there is a `c`.
+        beta: A number, which must be given if `c` is.
         scale_a: `scale_a * a` takes the place of `a`, with no rounding: the sums are scaled. A
             number, or an array of shape () for all of `a`, or (..., M, 1) for each row.
         scale_b: The same for `b`. For each column, its shape is (N,) or (..., 1, N).
@@ -104,10 +103,7 @@ def gemm(
 
         settings = alpha, beta, scale_a, scale_b, bias, activation, out, out_dtype, precision
         return traced.gemm(a, b, c, *settings, backend)
-    if beta is None:
-        if c is not None:
-            warnings.warn("c is ignored, since beta is 0: pass beta=1 to add it", stacklevel=2)
-        beta = 0
+    beta = _beta(c, beta)
     function = UserFunction.of(activation) if callable(activation) else activation
     in_place = c is out and c is not None
     call = None
@@ -143,23 +139,29 @@ def precompile(a: Any, b: Any, c: Any = None, *, progress: bool = True, **option
     given = inspect.signature(gemm).bind(a, b, c, **options)
     given.apply_defaults()
     backend, beta = given.arguments.pop("backend"), given.arguments.pop("beta")
-    request = Request.of(**given.arguments, beta=beta or 0)
+    request = Request.of(**given.arguments, beta=_beta(c, beta))
     gpu = backends.choose(backend, plan.needs(request.problem, None), request.inputs[0].device)
     if gpu is None:
         return 0
     from matmul_book.gpu.launch import load_all
-    from matmul_book.gpu.workspace import Rehearsal
+    from matmul_book.gpu.workspace import DryRun
 
     def report(done: int, total: int) -> None:
         if progress:
             end = "\n" * (done == total)
             print(f"\rmatmul_book: compiled {done} of {total} kernels", end=end, file=sys.stderr)
 
-    space = Rehearsal(gpu)
+    space = DryRun(gpu)
     problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
     for family in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
         repacking.multiply(space, family, problem)
     return load_all(space.launches, gpu, report)
+
+
+def _beta(c: Any, beta: float | None) -> float:
+    if beta is None and c is not None:
+        raise TypeError("c needs a beta: pass beta=1 to add it, or out=c only to write there")
+    return 0 if beta is None else beta
 
 
 def _either(scale: Any) -> tuple[Any, Any]:
@@ -169,19 +171,20 @@ def _either(scale: Any) -> tuple[Any, Any]:
 
 def compute(
     request: Request,
-    version: str | Version | Choice | None = None,
+    version: str | Version | Choice | Unpoisoned | None = None,
     backend: str = "auto",
     debug: bool = False,
     call: replay.Call | None = None,
 ) -> Any:
     """Run a request. If `call` describes it, the next one like it will be quicker."""
     backends.require_backend(backend)
-    chosen = version if version is None or isinstance(version, Choice) else configure(version)
+    wanted = version.version if isinstance(version, Unpoisoned) else version
+    chosen = wanted if wanted is None or isinstance(wanted, Choice) else configure(wanted)
     gpu, family = plan.select(request.problem, chosen, backend, request.inputs[0].device)
     (problem, out), shape = request.with_result(), request.shapes.result
     if 0 not in shape:
         tape = replay.new_tape() if call and gpu else None
-        with workspace_for(gpu, out, request.inputs, debug, tape) as space:
+        with workspace_for(gpu, out, request.inputs, debug, tape, poisons(version)) as space:
             repacking.multiply(space, family, problem)
         if out.library:
             out.library.note_write(out.given)

@@ -24,7 +24,7 @@ from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.gpu.probe import Gpu
 from matmul_book.gpu.replay import Replay, Uses
 from matmul_book.gpu.stencil import Filling, Stencil, packed
-from matmul_book.gpu.workspace import Rehearsal
+from matmul_book.gpu.workspace import DryRun
 from matmul_book.layouts.strides import Strided, reach, restrided
 from matmul_book.ptx.launch import Launch
 
@@ -71,7 +71,7 @@ class LinearLayer:
             (*reach(x[(0,) * (len(x.shape) - 1)]), x.strides[-2]) if is_long else (*reach(x), 0)
             for x, is_long in zip(views, long, strict=True)
         ]
-        problem, self._space = repacking.folded(problem.merged()), Rehearsal(gpu)
+        problem, self._space = repacking.folded(problem.merged()), DryRun(gpu)
         self._bases: dict[Owner, tuple[int, int]] = {}  # which of the call's arrays, and its start
         owners = [view.owner for view in views]
 
