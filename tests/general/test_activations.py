@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import struct
 
 import numpy as np
@@ -45,19 +46,29 @@ def test_a_named_activation_has_its_limits_at_the_ends(name, dtype, backend):
     np.testing.assert_array_equal(got, dtype([0, 0, 0, 0, 1e4, most, np.inf, np.nan]))
 
 
+@on_both
+@pytest.mark.parametrize("name", ["silu", "gelu_tanh"])
+def test_the_gated_activations_are_right_far_into_their_tails(name, backend):
+    x = np.random.default_rng(0).uniform(-8, 8, 64).astype(np.float32)
+    x[:4] = 1e-30, -1e-30, 1e-3, -1e-3
+    wide = x.astype(np.float64)
+    gate = wide if name == "silu" else math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3)
+    empty = np.zeros((1, 0), "f4"), np.zeros((0, 64), "f4")
+    got = mb.gemm(*empty, bias=x, activation=name, backend=backend)[0]
+    # Rounding the gate to float32 already costs an error in proportion to it.
+    assert (abs(got / (wide / (1 + np.exp(-gate))) - 1) < 2**-22 * (2 + abs(gate))).all()
+
+
 @pytest.mark.compiler
-@pytest.mark.parametrize(
-    ("name", "dtype", "minus_infinity"),
-    [
-        ("silu", "f4", "0fFF800000"),
-        ("gelu_tanh", "f4", "0fFF800000"),
-        ("gelu", "f8", "0dFFF0000000000000"),
-    ],
-)
-def test_the_compiled_code_looks_for_minus_infinity_too(name, dtype, minus_infinity):
-    ptx = mb.compile_report(planned((8, 8, 8), dtype, activation=name)[0][0]).ptx
-    assert minus_infinity in ptx
-    assert (".f64" in ptx) == (dtype == "f8")
+@pytest.mark.parametrize("name", ["silu", "gelu_tanh"])
+def test_in_float32_they_neither_divide_nor_widen(name):
+    assert not re.search(r"\.f64|(div|rcp)\S*\.f32", ptx_of(name))
+
+
+@pytest.mark.compiler
+def test_the_compiled_code_looks_for_minus_infinity_too():
+    ptx = mb.compile_report(planned((8, 8, 8), "f8", activation="gelu")[0][0]).ptx
+    assert "0dFFF0000000000000" in ptx
 
 
 def numpys(x):

@@ -16,7 +16,6 @@ from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.choosing import (
     MENU,
-    WORKSPACE_BYTES,
     candidates,
     choose,
     choose_for_lengths,
@@ -24,9 +23,9 @@ from matmul_book.general.choosing import (
 )
 from matmul_book.general.cost import predict
 from matmul_book.general.scheduler import GpcOrder, TileScheduler
+from matmul_book.general.split_k import WORKSPACE_BYTES
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import Work, config_of, partition_of, work_tiles_of
-from matmul_book.layouts.hardware import HOPPER
 from matmul_book.simulator.workspace import Workspace
 
 
@@ -44,7 +43,7 @@ def planned(shape, dtype=mb.bfloat16, orders="CF", count=1, choice=None, **optio
         Request.of(a, b, **options).with_result(),
     )
     space.empty = lambda *array: scratch.append(np.empty(*array)) or scratch[-1]
-    repacking.multiply(space, plan.family_on(HOPPER, problem, choice), problem)
+    repacking.multiply(space, plan.family_on(space.arch, problem, choice), problem)
     return launches, scratch
 
 

@@ -29,7 +29,7 @@ def multiply(space: Workspace, family: Family, problem: Problem) -> None:
 
     def readable(name: str, array: Strided) -> Strided:
         unread = name == "out" or (name in ("a", "b") and not problem.shape[2])
-        return array if unread else _readable(space, family, name, array)
+        return array if unread else _readable(space, family, name, array, problem.takes_any_order)
 
     problem = folded(problem.merged()) if family.takes_batches else problem.merged()
     if not writable(problem.out) and writable(problem.out.mT):
@@ -76,13 +76,15 @@ def _is_within_reach(space: Workspace, array: Strided) -> bool:
     return space.holds(array) and stacked(array)[0].shape[0] <= MAX_INDEX
 
 
-def _readable(space: Workspace, family: Family, name: str, array: Strided) -> Strided:
+def _readable(
+    space: Workspace, family: Family, name: str, array: Strided, any_order: bool
+) -> Strided:
     """`array`, or a copy of it that the kernels can read."""
     stack, order, distinct = stacked(array)[0], None, without_repeats(array)
     if name not in ("a", "b"):
         fits = is_aligned(stack)
         distinct = distinct[..., *(slice(None if s else 1) for s in array.strides[-2:])]
-    elif family.any_strides or array.dtype.itemsize == 2:
+    elif family.any_strides or any_order:
         fits = family.any_strides or tma_order(stack) is not None
     else:  # the tensor cores transpose only 16-bit numbers, so these lines must run along K
         order = "C" if name == "a" else "F"

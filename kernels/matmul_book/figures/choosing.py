@@ -10,7 +10,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.figures.palette import Colour
-from matmul_book.general.tuning import MOST_SPLITS, Choice
+from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work, work_tiles_of
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 
@@ -74,7 +74,7 @@ def wave_explorer(shape: Shape, widths: Sequence[int] = range(128, 257, 16)) -> 
 
 def split_k(splits: int = 3, steps: int = 12) -> Figure:
     """One tile of C, whose steps along K are dealt out to `splits` blocks."""
-    if not 2 <= whole_number("splits", splits) <= min(4, whole_number("steps", steps), MOST_SPLITS):
+    if not 2 <= whole_number("splits", splits) <= min(4, whole_number("steps", steps)):
         raise ValueError(f"2 to 4 pieces of at least one step can be drawn, not {splits}")
     colours = [ink.tint(colour, 0.75) for colour in ink.CYCLE[3 : 3 + splits]]
     canvas = both_layouts(

@@ -41,6 +41,8 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
 
     if (name, dtype) == ("gelu", FLOAT32):
         return UserFunction.of(_quick_gelu())
+    if dtype == FLOAT32 and name != "relu":
+        return UserFunction.of(_gated(1) if name == "silu" else _gated(2 * linear, 2 * cubic))
     return UserFunction.of({"relu": relu, "gelu": gelu, "silu": silu, "gelu_tanh": gelu_tanh}[name])
 
 
@@ -63,3 +65,23 @@ def _quick_gelu() -> Callable[[Any], Any]:
         return (zero if x < zero else x) - size * np.float32(math.exp2(power))
 
     return gelu
+
+
+def _gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
+    """`x * sigmoid(linear * x + cubic * x**3)`, which both SiLU and the tanh form of GELU are.
+
+    It has no division, whose branch would keep an epilogue's many calls from overlapping.
+    """
+    slope, curve = (np.float32(-math.log2(math.e) * float(x)) for x in (linear, cubic))
+    zero, one, far = map(np.float32, (0, 1, 128))  # by then the sigmoid is 0 or 1
+    c3, c2, c1, c0 = map(np.float32, (-0.2218, 0.6655, -0.9428, 0.9983))
+
+    def gated(x: Any) -> Any:
+        size = min(abs(x), far)
+        e = np.float32(math.exp2(size * (slope + curve * size * size if curve else slope)))
+        guess = ((c3 * e + c2) * e + c1) * e + c0  # within 0.2% of 1 / (1 + e)
+        miss = one - guess * (one + e)
+        inverse = guess + guess * (miss + miss * miss)  # which cubes that error
+        return (zero if x < zero else x) - size * e * inverse
+
+    return gated

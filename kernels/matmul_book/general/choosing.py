@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matmul_book.general.cost import nanoseconds
-from matmul_book.general.tuning import CLUSTERS, MOST_SPLITS, Choice
+from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits
+from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import (
     STAYS_IN_L2,
     Form,
@@ -26,7 +27,6 @@ from matmul_book.general.work import (
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import LINE_BYTES
 
-WORKSPACE_BYTES = 2**25  # the most that the partial sums of a split product may take
 _TIE = 0.006  # predictions this close are as good as equal
 
 # The menu: every kernel that is ever chosen. Widths, clusters and splits are arguments.
@@ -92,8 +92,9 @@ class Table(NamedTuple):
         cols = round_up(ceil_div(across, aim.widest) * aim.columns, form.across)
         room = (2 * ceil_div(rows * cols, lanes) + aim.halves) * lanes // 2  # for work tiles
         deepest = min(MOST_SPLITS, k * work.dtype.itemsize // (4 * LINE_BYTES))
-        splits = np.minimum(deepest, WORKSPACE_BYTES // (4 * work.count * m * (n + 63)))
-        splits = np.maximum(1, np.minimum(splits, room // (rows * cols)) * aim.split)
+        fit = WORKSPACE_BYTES // (4 * work.count * m * (n + 63))
+        splits = np.minimum(np.minimum(deepest, fit), room // (rows * cols)) * aim.split
+        splits = np.maximum(splits, fewest_splits(k, work.longest_sum, work.dtype, fit))
         cols = np.maximum(cols, room // (rows * form.across) * form.across * (1 - aim.split))
         tile_n = round_up(ceil_div(across, cols), aim.grain)
         valid = ((splits > 1) == aim.split) & (form.down * form.tile_m < 2 * down + 64)

@@ -6,13 +6,14 @@ A Hopper runs it too, for the two types that wgmma lacks: float64, and float32 i
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
 from matmul_book.general.problem import Problem
+from matmul_book.general.split_k import WORKSPACE_BYTES, fewest_splits
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.layouts.dtypes import FLOAT32, FLOAT64, DType
+from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
 from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
 from matmul_book.layouts.strides import Strided
 from matmul_book.layouts.warp_plan import warp_mma_for
@@ -37,6 +38,7 @@ from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.warp_epilogues import finish_and_store
 from matmul_book.parts.warp_product import warp_fma
+from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 _LOAD_COST = 32  # roughly, of bringing in one element, counted in multiply-adds
 
@@ -46,6 +48,7 @@ class TypedTiling(GroupedCopyTiling):
     """P3's parameters, for elements of any size."""
 
     element_bytes: int = 2
+    overlap: int | None = None
 
     @property
     def itemsize(self) -> int:
@@ -55,6 +58,33 @@ class TypedTiling(GroupedCopyTiling):
 @dataclass(frozen=True)
 class PlainTiling(TypedTiling):
     """The same, for a product that the tensor cores take no part in."""
+
+
+class Pick(NamedTuple):
+    """How the kernel is to compute one problem."""
+
+    cfg: TypedTiling
+    splits: int
+
+
+class _SplitRing(CopyRing):
+    """One split's ring. The splits take the steps in rotation, and so read neighbouring memory."""
+
+    def __init__(
+        self,
+        g_a: TiledMatrix,
+        g_b: TiledMatrix,
+        row: int,
+        col: int,
+        cfg: TypedTiling,
+        split: int,
+        splits: int,
+    ) -> None:
+        self.split, self.splits = split, splits
+        super().__init__(g_a, g_b, row, col, cfg)
+
+    def _start_of(self, step: int) -> int:
+        return super()._start_of(self.split + step * self.splits)
 
 
 @part
@@ -74,6 +104,13 @@ def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) ->
 
 
 @part
+def _begin(cfg: TypedTiling) -> None:
+    if cfg.overlap:
+        let_next_kernel_start()
+        wait_for_previous_kernel()
+
+
+@part
 def _finish(r_acc: WarpAccumulator, r_held: Any) -> WarpAccumulator:
     return multiply_slice(r_acc, r_held) if r_held else r_acc
 
@@ -85,22 +122,25 @@ def kernel(
     g_out: Batched,
     fusion: Fusion,
     tiles: Divisor,
+    splits: Divisor,
     raster: Raster,
     cfg: TypedTiling,
 ) -> None:
-    batch_index, tile = fast_divmod(cuda.blockIdx.x, tiles)
+    out_index, tile = fast_divmod(cuda.blockIdx.x, tiles)
+    batch_index, split = fast_divmod(out_index, splits)
     tile_row, tile_col = raster.tile(tile)
     row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
     g_left = g_a.matrices.layer(g_a.layers.of(batch_index))
     g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
-    steps = cfg.steps(g_left.shape[1])
+    steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
 
-    ring = CopyRing(g_left, g_right, row, col, cfg)
+    _begin(cfg)
+    ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
     for step in range(cfg.ahead):
         ring = ring.fill(step)
 
     r_acc, r_held = _start(g_left, g_right, cfg)
-    for step in range(steps):
+    for step in range(steps + (split < longer_splits)):
         wait_for_copies(cfg.pending)
         cuda.syncthreads()  # this step has landed, and the last step's stage is free
         r_acc, r_held = _multiply(r_acc, r_held, ring, step)
@@ -108,7 +148,7 @@ def kernel(
     r_acc = _finish(r_acc, r_held)
     wait_for_copies(0)
     cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
-    finish_and_store(g_out, batch_index, row, col, r_acc, fusion, ring.s_a)
+    finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
 
 
 def needs(dtype: DType, tf32: bool) -> Architecture:
@@ -132,34 +172,39 @@ def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, 
     small = tiling((64, 64), (32, 32), LINE_BYTES, 3)
     if dtype == FLOAT64:  # without tensor cores, its few units are the limit whatever the tiles
         return (small,) if plain else (tiling((64, 128), (32, 64), LINE_BYTES, 4), small)
-    if plain:
+    if plain or dtype in FLOAT8S:  # promoting fp8's sums takes registers too
         return tiling((128, 128), (64, 32), LINE_BYTES, 3), small
     large = tiling((128, 256), (64, 64), LINE_BYTES, 3)
     return large, tiling((128, 128), (64, 64), LINE_BYTES // 2, 4), small
 
 
-def choose_tiling(problem: Problem, arch: Architecture, multiprocessors: int) -> TypedTiling:
+def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick:
     """The one that gives the busiest multiprocessor least to do."""
 
     def work(cfg: TypedTiling) -> int:
         tiles = ceil_div(problem.count * math.prod(cfg.tiles(problem.shape)), multiprocessors)
         return tiles * (cfg.tile_m * cfg.tile_n + _LOAD_COST * (cfg.tile_m + cfg.tile_n))
 
-    return min(tilings(problem.a.dtype, problem.tf32, arch), key=work)
+    size = problem.count * math.prod(problem.out.shape[-2:]) * problem.sums_dtype.itemsize
+    splits = fewest_splits(
+        problem.shape[2], problem.longest_sum, problem.a.dtype, WORKSPACE_BYTES // size
+    )
+    return Pick(min(tilings(problem.a.dtype, problem.tf32, arch), key=work), int(splits))
 
 
-def launch(
-    problem: Problem, arch: Architecture, multiprocessors: int, cfg: TypedTiling | None = None
-) -> Launch:
-    cfg = cfg or choose_tiling(problem, arch, multiprocessors)
-    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), "C")
-    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), "F")
+def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
+    """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
+    (cfg, splits), orders = pick, problem.orders
+    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders[0])
+    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders[1])
     rows, cols = cfg.tiles(problem.shape)
-    order = Divisor(rows * cols), Raster(rows, cols, cfg.group)
+    order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
     args = g_a, g_b, Batched.of(problem.out), problem.fusion(), *order, cfg
-    return Launch(kernel, problem.count * rows * cols, cfg.threads, args)
+    return Launch(
+        kernel, problem.count * splits * rows * cols, cfg.threads, args, overlap=bool(cfg.overlap)
+    )
 
 
-def _tiled(array: Strided, tile: tuple[int, int], along_k: str) -> Batched:
-    batched, order = Batched.of(array), None if array.dtype.itemsize == 2 else along_k
+def _tiled(array: Strided, tile: tuple[int, int], order: str) -> Batched:
+    batched = Batched.of(array)
     return Batched(TiledMatrix(batched.matrices, tile, order=order), batched.layers)

@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.layouts.arithmetic import MAX_INDEX
 from matmul_book.layouts.batches import merged, stacked
-from matmul_book.layouts.dtypes import DType, accumulator_dtype
+from matmul_book.layouts.dtypes import BYTES, FLOAT32, FLOAT64, INT32, DType, accumulator_dtype
 from matmul_book.layouts.strides import Strided, tma_order
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion, Scales
 from matmul_book.ptx.user_function import UserFunction
+
+# How many terms one running sum may take before rounding shows. The tensor cores round once for
+# many terms, and a result of 16 bits hides more.
+_PLAIN_TERMS, _TENSOR_TERMS, TERMS_FOR_16_BITS = 2**12, 2**14, 2**17
+_LONGEST_STEP = 256  # terms, of which a split has a whole number
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +32,8 @@ class Problem:
     that would change nothing is None.
 
     A kernel gets it after `dispatch.repacking`. Then lines and layers start on multiples of 16
-    bytes, and those of operands that do not have 16 bits run along K. `out` is row-major, and may
-    be wider than B, so that its rows are a whole number of 16 bytes.
+    bytes, and those of the operands run along K unless `takes_any_order`. `out` is row-major, and
+    may be wider than B, so that its rows are a whole number of 16 bytes.
     """
 
     a: Strided
@@ -59,7 +65,34 @@ class Problem:
     def orders(self) -> str:
         """A's and B's: "C" for row-major, "F" for column-major."""
         a, b = (tma_order(stacked(x)[0]) for x in (self.a, self.b))
-        return f"{a}{b}" if self.a.dtype.itemsize == 2 else "CF"
+        return f"{a}{b}" if self.takes_any_order else "CF"
+
+    @property
+    def is_full_width(self) -> bool:
+        """Whether it is in float64, or in float32 with every bit kept. wgmma has neither."""
+        return self.a.dtype in (FLOAT32, FLOAT64) and not self.tf32
+
+    @property
+    def takes_any_order(self) -> bool:
+        """wgmma and `ldmatrix` transpose only 16-bit numbers. The widest types use neither."""
+        return self.a.dtype.itemsize == 2 or self.is_full_width
+
+    @property
+    def longest_sum(self) -> int:
+        """The most terms that one accumulator should add up. A longer K is split."""
+        if self.out.dtype in (FLOAT64, INT32):
+            return MAX_INDEX
+        if self.a.dtype in BYTES:  # the result is a float, so no int32 may overflow on the way
+            a, b = (max(-np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) for x in (self.a, self.b))
+            return MAX_INDEX // (a * b) // _LONGEST_STEP * _LONGEST_STEP
+        if self.is_full_width:
+            return _PLAIN_TERMS
+        return _TENSOR_TERMS if self.out.dtype == FLOAT32 else TERMS_FOR_16_BITS
+
+    @property
+    def sums_dtype(self) -> DType:
+        """That of the sums over all of K. Where int32 could overflow, the splits add as floats."""
+        return FLOAT32 if self.shape[2] > self.longest_sum else accumulator_dtype(self.a.dtype)
 
     @property
     def arrays(self) -> dict[str, Strided]:
@@ -74,7 +107,7 @@ class Problem:
 
     def scales(self) -> Scales | None:
         """As a kernel takes them; None if the sums go on as they are."""
-        sums, arrays = accumulator_dtype(self.a.dtype), (self.scale_a, self.scale_b)
+        sums, arrays = self.sums_dtype, (self.scale_a, self.scale_b)
         if sums == self.epilogue_dtype and all(x is None for x in arrays):
             return None
         return Scales(sums, *(None if x is None else Batched.of(x) for x in arrays))

@@ -1,35 +1,60 @@
-"""The second kernel of a split product: adds up the splits' partial sums in order.
+"""Split products: how many splits there may be, and the kernel that adds up their partial sums.
 
-Then it applies the epilogue. With no splits at all, it is the product for K = 0.
+It adds them in order, so the bits never vary, and then applies the epilogue. With no splits at all,
+it is the product for K = 0.
 """
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from matmul_book.general.problem import Problem
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.layouts.dtypes import DType, accumulator_dtype
+from matmul_book.layouts.dtypes import BYTES, FLOAT64, DType, accumulator_dtype
 from matmul_book.layouts.hardware import MAX_GRID, WARP
 from matmul_book.layouts.strides import Strided
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
-from matmul_book.ptx.global_memory import load_four, store_element
+from matmul_book.ptx.arithmetic import to_float32
+from matmul_book.ptx.global_memory import load_element, load_four, store_element
 from matmul_book.ptx.launch import Launch
 from matmul_book.ptx.part import part
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
+WORKSPACE_BYTES = 2**25  # the most that partial sums may take, unless int32 would overflow
+MOST_SPLITS = 32  # that one launch adds up
+_FOLD = 16  # any more are first added up this many at a time, as often as it takes
+SPLITS = np.unique([n * _FOLD**folds for n in range(1, MOST_SPLITS + 1) for folds in range(5)])
+
 _ROWS = 4  # in a block
-_EACH = 4  # columns for a thread
 _AT_ONCE = 8  # layers
+
+
+def splits_at_most(limit: Any) -> Any:
+    """The largest of `SPLITS` within a limit, or within each of an array of them; at least 1."""
+    return SPLITS[np.searchsorted(SPLITS[1:], limit, "right")]
+
+
+def fewest_splits(k: int, longest_sum: int, dtype: DType, room: Any) -> Any:
+    """Enough that no sum is too long. Sums of floats make do with the `room` that there is."""
+    enough = SPLITS[np.searchsorted(SPLITS, ceil_div(k, longest_sum))]
+    return enough if dtype in BYTES else np.minimum(enough, splits_at_most(room))
 
 
 @dataclass(frozen=True)
 class _Settings:
     overlap: bool
+    terms: DType | None  # of the partial sums; None for K = 0
     sums: DType
-    adds: bool  # False for K = 0, where the sums may be float64
+
+    @property
+    def each(self) -> int:
+        """Columns for a thread: 16 bytes of sums."""
+        return 2 if self.sums == FLOAT64 else 4
 
 
 @cuda.jit
@@ -37,7 +62,7 @@ def kernel(
     g_partial: Batched, g_out: Batched, count: int, splits: int, fusion: Fusion, cfg: _Settings
 ) -> None:
     _begin(cfg)
-    col, batch_index = (cuda.blockIdx.x * WARP + cuda.threadIdx.x) * _EACH, cuda.blockIdx.z
+    col, batch_index = (cuda.blockIdx.x * WARP + cuda.threadIdx.x) * cfg.each, cuda.blockIdx.z
     while batch_index < count and col < g_out.matrices.shape[2]:
         row = cuda.blockIdx.y * _ROWS + cuda.threadIdx.y
         while row < g_out.matrices.shape[1]:
@@ -58,7 +83,7 @@ def _begin(cfg: _Settings) -> None:
 
 @part
 def _zeros(cfg: _Settings) -> tuple[Any, ...]:
-    return (cfg.sums.type(0),) * _EACH
+    return (cfg.sums.type(0),) * cfg.each
 
 
 @part
@@ -66,11 +91,10 @@ def _add(
     sums: Any, g_partial: Batched, first: int, end: int, row: int, col: int, cfg: _Settings
 ) -> tuple[Any, ...]:
     """Add a few layers, in order. All their loads start before the first is waited for."""
-    if not cfg.adds:
+    if cfg.terms is None:
         return sums
-    address = g_partial.matrices.address_of
     layers = [
-        load_four(address(first + i, row, col), cfg.sums) if first + i < end else _zeros(cfg)
+        _load(g_partial, first + i, row, col, cfg) if first + i < end else _zeros(cfg)
         for i in range(_AT_ONCE)
     ]
     for terms in layers:
@@ -79,24 +103,59 @@ def _add(
 
 
 @part
+def _load(g_partial: Batched, layer: int, row: int, col: int, cfg: _Settings) -> tuple[Any, ...]:
+    address = g_partial.matrices.address_of
+    if cfg.terms == FLOAT64:
+        return tuple(load_element(address(layer, row, col + i), FLOAT64) for i in range(cfg.each))
+    terms = load_four(address(layer, row, col), g_partial.matrices.dtype)
+    return terms if cfg.terms == cfg.sums else tuple(map(to_float32, terms))
+
+
+@part
 def _finish(
     sums: Any, g_out: Batched, batch_index: int, row: int, col: int, fusion: Fusion
 ) -> None:
-    out, cols = g_out.matrices, [col + i for i in range(_EACH)]
+    out, cols = g_out.matrices, [col + i for i in range(len(sums))]
     (finished,) = fusion.apply(batch_index, [row], cols, [sums])
     for at, value in zip(cols, finished, strict=True):
         if at < out.shape[2]:
             store_element(out.address_of(g_out.layers.of(batch_index), row, at), value, out.dtype)
 
 
-def grid(m: int, n: int, count: int) -> tuple[int, ...]:
-    return tuple(map(min, (ceil_div(n, WARP * _EACH), ceil_div(m, _ROWS), count), MAX_GRID))
+def grid(m: int, n: int, count: int, each: int = 4) -> tuple[int, ...]:
+    return tuple(map(min, (ceil_div(n, WARP * each), ceil_div(m, _ROWS), count), MAX_GRID))
 
 
-def launch(partial: Strided | None, problem: Problem, overlap: bool = False) -> Launch:
-    """`partial` has a layer for each split of each product."""
-    out, count, (m, n) = Batched.of(problem.out), problem.count, problem.out.shape[-2:]
-    g_partial, splits = (out, 0) if partial is None else (Batched.of(partial), partial.shape[0])
-    cfg = _Settings(overlap, accumulator_dtype(problem.a.dtype), partial is not None)
-    args = g_partial, out, count, splits // count, problem.fusion(), cfg
-    return Launch(kernel, grid(m, n, count), (WARP, _ROWS), args, overlap=overlap)
+def launches(
+    problem: Problem,
+    splits: int,
+    product: Callable[[Problem], Launch],
+    empty: Callable[[tuple[int, ...], DType], Strided],
+) -> Iterator[Launch]:
+    """All of a problem's launches. `product` makes the first, and `empty` the workspaces.
+
+    With several splits, the `out` that `product` is given has a layer for each of every product's.
+    """
+    if splits == 1:
+        yield product(problem)
+        return
+    sides, sums = problem.out.shape[-2:], problem.sums_dtype
+    partial = empty((problem.count * splits, *sides), accumulator_dtype(problem.a.dtype))
+    yield (first := product(Problem(problem.a, problem.b, partial, tf32=problem.tf32)))
+    while partial.shape[0] > problem.count * MOST_SPLITS:
+        folded = empty((partial.shape[0] // _FOLD, *sides), sums)
+        yield launch(partial, folded, Fusion(sums), sums, first.overlap)
+        partial = folded
+    yield launch(partial, problem.out, problem.fusion(), sums, first.overlap)
+
+
+def launch(
+    partial: Strided | None, out: Strided, fusion: Fusion, sums: DType, overlap: bool = False
+) -> Launch:
+    """`partial` has the same number of layers for each matrix of `out`."""
+    g_out, count = Batched.of(out), math.prod(out.shape[:-2])
+    g_partial, layers = (g_out, 0) if partial is None else (Batched.of(partial), partial.shape[0])
+    cfg = _Settings(overlap, None if partial is None else partial.dtype, sums)
+    args = g_partial, g_out, count, layers // count, fusion, cfg
+    blocks = grid(out.shape[-2], out.shape[-1], count, cfg.each)
+    return Launch(kernel, blocks, (WARP, _ROWS), args, overlap=overlap)

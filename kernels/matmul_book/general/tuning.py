@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from matmul_book.general.split_k import MOST_SPLITS, SPLITS
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.dtypes import FLOAT8S, INT32, DType, accumulator_dtype
 from matmul_book.layouts.hardware import (
@@ -18,7 +19,6 @@ from matmul_book.parts.epilogues import STAGING_BUFFERS
 
 # For each value of `shares`, a cluster's tiles: down, and across.
 CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
-MOST_SPLITS = 32
 MOST_STAGES = 16
 TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
 _LOOP_REGISTERS = 24  # those of WORKING_REGISTERS that the mainloop needs
@@ -93,19 +93,23 @@ class Choice:
             raise ValueError(f"depth must be 1 or 2, not {self.depth}")
         if self.shares not in CLUSTERS:
             raise ValueError(f"shares must be one of {list(CLUSTERS)}, not {self.shares!r}")
-        if self.splits > MOST_SPLITS:
-            raise ValueError(f"K can be cut into at most {MOST_SPLITS} pieces, not {self.splits}")
+        if self.splits > MOST_SPLITS and self.splits not in SPLITS:
+            raise ValueError(
+                f"K can be cut into at most {MOST_SPLITS} pieces, or such a number times a power "
+                f"of 16, not {self.splits}"
+            )
 
     def __str__(self) -> str:
-        words = [f"{self.tile_m}×{self.tile_n}"]
-        words += (
-            ["swapped"] * self.swap
-            + ["ping-pong"] * self.alternate
-            + [f"{self.shares.upper()} shared"] * bool(self.shares)
-            + ["by GPC"] * self.by_gpc
-            + ["double steps"] * (self.depth == 2)
-        )
-        return ", ".join(words + [f"K in {self.splits}"] * (self.splits > 1))
+        words = {
+            f"{self.tile_m}×{self.tile_n}": True,
+            "swapped": self.swap,
+            "ping-pong": self.alternate,
+            f"{self.shares.upper()} shared": self.shares,
+            "by GPC": self.by_gpc,
+            "double steps": self.depth == 2,
+            f"K in {self.splits}": self.splits > 1,
+        }
+        return ", ".join(word for word, applies in words.items() if applies)
 
 
 @dataclass(frozen=True)

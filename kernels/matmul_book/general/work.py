@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from matmul_book.general.problem import Problem
+from matmul_book.general.problem import TERMS_FOR_16_BITS, Problem
 from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, TILE_BYTES, Choice, KernelConfig
 from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
 from matmul_book.layouts.dtypes import BFLOAT16, DType, accumulator_dtype
@@ -32,6 +32,7 @@ class Work:
     straddling: tuple[int, int] = 0, 0  # for A and B: see `straddle_of`
     reads_c: bool = False
     scaled: bool = False  # by arrays, whose scales take registers
+    longest_sum: int = TERMS_FOR_16_BITS
 
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
@@ -51,6 +52,7 @@ class Work:
             straddling,
             reads_c,
             scaled,
+            problem.longest_sum,
         )
 
     @classmethod

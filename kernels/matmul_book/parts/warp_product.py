@@ -135,18 +135,18 @@ def _slices(r_acc: WarpAccumulator, s_a: Tile, s_b: Tile, plain: bool = False) -
     require(Tile, s_a=s_a, s_b=s_b)
     # A float64 tile holds whole lines, each of which makes two k-blocks.
     unit = LINE_BYTES if s_a.layout.dtype == FLOAT64 and not plain else _SLICE_BYTES
-    return _verified_slices(r_acc.warps, s_a.layout, s_b.layout, unit)
+    return _verified_slices(r_acc.warps, s_a.layout, s_b.layout, unit, plain)
 
 
 @cache
-def _verified_slices(warps: WarpGrid, a: TileLayout, b: TileLayout, unit: int) -> int:
+def _verified_slices(warps: WarpGrid, a: TileLayout, b: TileLayout, unit: int, plain: bool) -> int:
     (m, k), (depth, n) = a.shape, b.shape
     if (m, n, k) != (warps.tile_m, warps.tile_n, depth):
         raise ValueError(
             f"tiles of {m}×{k} and {depth}×{n} do not make the accumulator's "
             f"{warps.tile_m}×{warps.tile_n}"
         )
-    if a.dtype.itemsize != 2 and (a.order, b.order) != ("C", "F"):
+    if not plain and a.dtype.itemsize not in (2, 8) and (a.order, b.order) != ("C", "F"):
         raise ValueError(f"ldmatrix transposes only 16-bit numbers: {a.dtype} must run along K")
     if k * a.dtype.itemsize % unit or any(side.bit_count() != 1 for side in (m, n, k)):
         raise ValueError(
@@ -158,6 +158,10 @@ def _verified_slices(warps: WarpGrid, a: TileLayout, b: TileLayout, unit: int) -
 
 def _place(role: str, outer: Any, k: Any) -> tuple[Any, Any]:
     return (outer, k) if role == "a" else (k, outer)
+
+
+def _runs_along_k(layout: TileLayout, role: str) -> bool:
+    return layout.order == ("C" if role == "a" else "F")
 
 
 @cache
@@ -172,7 +176,7 @@ def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: i
     layout, depth = tile.layout, CHUNK // tile.layout.dtype.itemsize
     matrix, line = divmod(lane, 8)
     half, band = divmod(matrix, 2) if role == "a" else divmod(matrix, 2)[::-1]
-    along_k = layout.order == ("C" if role == "a" else "F")
+    along_k = _runs_along_k(layout, role)
     outer, k = corner + BAND * band, depth * half
     first = layout.offset(*_place(role, *((outer + line, k) if along_k else (outer, k + line))))
     load = ldmatrix if along_k else ldmatrix_four_transposed
@@ -184,11 +188,20 @@ def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: i
 
 
 def _doubles(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
-    """Any order along K will do if A and B agree. In this one, the lanes meet in no bank."""
-    first = tile.layout.offset(*_place(role, corner + lane // 4, 8 * (lane // 2 % 2) + lane % 2))
-    k = 16 * (index // 2) + 4 * (index % 2)
-    moves = _moves(tile.layout, role, range(0, side, BAND), (k, k + 2))
-    return _numbers(tile, first, moves, 1)
+    """Any order along K will do if A and B agree.
+
+    Four neighbouring lanes start at 0, 3, 12 and 15. So they meet in no bank, whichever way the
+    tile's lines run.
+    """
+    layout, my_k = tile.layout, 12 * (lane // 2 % 2) + 3 * (lane % 2)
+    moves = _moves(layout, role, range(0, side, BAND), (16 * (index // 2),))
+    ks = my_k ^ 4 * (index % 2), my_k ^ 4 * (index % 2) + 2
+    firsts = (layout.offset(*_place(role, corner + lane // 4, k)) for k in ks)
+    return _interleaved([_numbers(tile, first, moves, 1) for first in firsts])
+
+
+def _interleaved(runs: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return tuple(x for firsts in zip(*runs, strict=True) for x in firsts)
 
 
 def _numbers(tile: Tile, first: int, moves: list[tuple[int, int]], count: int) -> tuple[Any, ...]:
@@ -202,11 +215,20 @@ def warp_fma(r_acc: WarpAccumulator, s_a: Tile, s_b: Tile) -> WarpAccumulator:
     _slices(r_acc, s_a, s_b, plain=True)
     warps, dtype, registers = r_acc.warps, s_a.layout.dtype, r_acc.registers
     depth, (row, col) = CHUNK // dtype.itemsize, r_acc.position(0)
-    first_a, first_b = s_a.layout.offset(row, 0), s_b.layout.offset(0, col)
     rows = range(0, warps.warp_m, BAND)
     cols = tuple(block + i for block in range(0, warps.warp_n, BAND) for i in (0, 1))
     for k in range(0, s_a.layout.shape[1], depth):
-        a = _numbers(s_a, first_a, _moves(s_a.layout, "a", rows, (k,)), depth)
-        b = _numbers(s_b, first_b, _moves(s_b.layout, "b", cols, (k,)), depth)
+        a = _chunks(s_a, "a", row, rows, range(k, k + depth))
+        b = _chunks(s_b, "b", col, cols, range(k, k + depth))
         registers = fma_run(dtype, len(rows), len(cols), depth)(a, b, registers)
     return WarpAccumulator(warps, registers)
+
+
+def _chunks(tile: Tile, role: str, mine: int, outers: Sequence[int], ks: range) -> tuple[Any, ...]:
+    """The numbers at `ks` of each of a thread's rows of A, or of its columns of B."""
+    layout, first = tile.layout, tile.layout.offset(*_place(role, mine, 0))
+    if _runs_along_k(layout, role):
+        return _numbers(tile, first, _moves(layout, role, outers, ks[:1]), len(ks))
+    width = 1 if role == "a" else 2  # a thread's columns come in pairs
+    moves = (_moves(layout, role, outers[::width], (k,)) for k in ks)
+    return _interleaved([_numbers(tile, first, some, width) for some in moves])

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from matmul_book.layouts.dtypes import (
+    FLOAT8S,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -108,11 +109,23 @@ def _mma_text(mma: WarpMma, rows: int, cols: int) -> str:
         # Going down and up by turns, each instruction shares an operand with the one before.
         for top in range(0, rows, height)[:: -1 if col % 2 else 1]:
             bands, depth = range(top, top + height), range(first, first + mma.depth)
-            sums = ", ".join(c[2 * (band * cols + col) + i] for band in bands for i in (0, 1))
+            sums = [c[2 * (band * cols + col) + i] for band in bands for i in (0, 1)]
             x = ", ".join(a[SLICE_REGISTERS * band + i] for i in depth for band in bands)
             y = ", ".join(b[SLICE_REGISTERS * col + i] for i in depth)
-            lines.append(f"{mma} {{{sums}}}, {{{x}}}, {{{y}}}, {{{sums}}};")
+            lines += _add_product(mma, sums, f"{{{x}}}, {{{y}}}")
     return "{\n\t" + "\n\t".join(lines) + "\n\t}"
+
+
+def _add_product(mma: WarpMma, sums: list[str], operands: str) -> list[str]:
+    """The threads add each fp8 product, since Ada's tensor cores keep only 13 bits of a sum."""
+    if mma.a not in FLOAT8S:
+        return [f"{mma} {{{', '.join(sums)}}}, {operands}, {{{', '.join(sums)}}};"]
+    return [
+        "{ .reg .f32 d<4>;",
+        f"{mma} {{d0, d1, d2, d3}}, {operands}, {{{', '.join(['0f00000000'] * 4)}}};",
+        *(f"add.f32 {x}, {x}, d{i};" for i, x in enumerate(sums)),
+        "}",
+    ]
 
 
 def _lines(registers: list[Any], dtype: DType) -> Array:

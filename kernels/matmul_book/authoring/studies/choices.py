@@ -11,7 +11,7 @@ from matmul_book.authoring.studies.study import study, sweep
 from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import CUBLAS, SUITE_SHAPES, Rows, Shape
-from matmul_book.benchmark.timing import QUICK, compare, make_inputs, medians, rehearsing
+from matmul_book.benchmark.timing import QUICK, compare, make_inputs, medians
 from matmul_book.errors import Unavailable
 from matmul_book.general.choosing import candidates, choose, with_hints
 from matmul_book.general.cost import predict
@@ -41,8 +41,8 @@ _LEADS: tuple[tuple[str, Shape, Choice, dict[str, Any]], ...] = (
     ("swapped operands", _SKINNY, Choice(64, 64), {"swap": True, "tile_n": 16}),
     ("no zeros at the edge", (96, 10240, 5120), Choice(128, 80, shift=False), {"shift": True}),
     ("prefetch all along", _SKINNY, Choice(64, 64), {"ahead": True}),
-    ("tiles in turns", _SHORT, Choice(128, 192), {"alternate": True}),
-    ("late stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
+    ("ping-pong", _SHORT, Choice(128, 192), {"alternate": True}),
+    ("deferred stores", (5000, 3000, 2000), Choice(256, 160, "b", late=False), {"late": True}),
     ("clusters of four", (1028, 1280, 7168), Choice(128, 88, "a", swap=True), {"shares": "aa"}),
     ("clusters", (8192, 8192, 8192), Choice(), {"shares": "b"}),
     (
@@ -135,8 +135,6 @@ def choices(cases: list[Case]) -> Rows:
 @study(lambda: [Case(None, shape) for shape in SUITE_SHAPES])
 def profile(cases: list[Case]) -> Rows:
     """How busy each unit is on the suite, as a share of its peak, and how fast the clock runs."""
-    if rehearsing.get():
-        return []
     pairs = list(product((case.shape for case in cases), (TUNED, CUBLAS)))
     calls = [counters.Call(name, shape) for shape, name in pairs]
     try:

@@ -19,8 +19,9 @@ from matmul_book.general.work import Work
 from matmul_book.gpu.probe import Gpu
 from matmul_book.ladder.versions import AttentionVersion, Version
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.layouts.dtypes import BFLOAT16, FLOAT32, FLOAT64, accumulator_dtype
+from matmul_book.layouts.dtypes import BFLOAT16, FLOAT32
 from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, MAX_GRID, SM_80, Architecture
+from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
 Wanted = Version | Choice | None  # None is the default path
@@ -76,7 +77,7 @@ def needs(problem: Problem, wanted: Wanted) -> Architecture:
         first = portable.needs(dtype, problem.tf32)
         return SM_80 if problem.out.dtype == BFLOAT16 and not first.includes(SM_80) else first
     if isinstance(wanted, Choice):
-        if not _wgmma_takes(problem):
+        if problem.is_full_width:
             raise TypeError(f"a Choice sets up the wgmma kernel, which does not take {dtype}")
         return HOPPER
     if isinstance(wanted, AttentionVersion):
@@ -97,9 +98,9 @@ def family_on(
         return Family(kind, partial(_by_version, wanted), takes_batches=False)
     if not problem.shape[2]:
         return Family("wgmma", _only_the_epilogue)
-    if arch.has_wgmma and _wgmma_takes(problem):
+    if arch.has_wgmma and not problem.is_full_width:
         return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None))
-    return Family("portable gemm", _portable)
+    return Family("portable gemm", partial(_portable, None, simulated))
 
 
 def menu(arch: Architecture, problem: Problem) -> list[Family]:
@@ -110,11 +111,8 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
     if family.kind == "wgmma":
         return [family_on(arch, problem, choice) for choice in MENU]
     tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
-    return [replace(family, launch=partial(_portable, cfg=cfg)) for cfg in tilings]
-
-
-def _wgmma_takes(problem: Problem) -> bool:
-    return problem.tf32 or problem.a.dtype not in (FLOAT32, FLOAT64)
+    picks = (portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2))
+    return [replace(family, launch=partial(_portable, pick, False)) for pick in picks]
 
 
 def _require_simulable(problem: Problem, wanted: Wanted, cost: _Cost) -> None:
@@ -154,24 +152,28 @@ def _by_version(version: Version, space: Workspace, problem: Problem) -> None:
 
 
 def _only_the_epilogue(space: Workspace, problem: Problem) -> None:
-    space.run(split_k.launch(None, problem))
+    space.run(split_k.launch(None, problem.out, problem.fusion(), problem.sums_dtype))
 
 
-def _portable(space: Workspace, problem: Problem, cfg: portable.TypedTiling | None = None) -> None:
-    space.run(portable.launch(problem, space.arch, space.multiprocessors, cfg))
+def _portable(
+    pick: portable.Pick | None, few_blocks: bool, space: Workspace, problem: Problem
+) -> None:
+    blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
+    pick = pick or portable.choose(problem, space.arch, blocks)
+    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick, arch=space.arch))
 
 
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
     work = Work.of(problem, _SIMULATED_BLOCKS if few_blocks else space.multiprocessors)
     choice = choice or choose(work)
     steps = ceil_div(work.shape[2] * work.dtype.itemsize, choice.depth * LINE_BYTES)
-    choice = replace(choice, splits=min(choice.splits, steps))  # no split may be empty
-    if choice.splits == 1:
-        space.run(hopper.launch(problem, work, choice))
-        return
-    shape = work.count * choice.splits, *problem.out.shape[-2:]
-    partial_sums = space.empty(shape, accumulator_dtype(work.dtype))
-    space.run(
-        hopper.launch(Problem(problem.a, problem.b, partial_sums, tf32=problem.tf32), work, choice)
-    )
-    space.run(split_k.launch(partial_sums, problem, choice.overlap))
+    splits = int(split_k.splits_at_most(min(choice.splits, steps)))  # none may be empty
+    product = partial(hopper.launch, work=work, choice=replace(choice, splits=splits))
+    _in_splits(space, problem, splits, product)
+
+
+def _in_splits(
+    space: Workspace, problem: Problem, splits: int, product: Callable[[Problem], Launch]
+) -> None:
+    for launch in split_k.launches(problem, splits, product, space.empty):
+        space.run(launch)
