@@ -70,6 +70,7 @@ class Thread:
         self._groups: dict[int, Group] = {}
         self.acting_for: Group | None = None  # while it runs a collective part
         self.operations: int = 0  # roughly how many its loops have run
+        self.turns: int = 0  # calls from the kernel to a part, and turns of `repeat`
 
     @property
     def knows(self) -> VectorClock:
@@ -135,6 +136,7 @@ class Thread:
         if kwargs:
             kwargs = {key: self._from_kernel(x, function.__name__) for key, x in kwargs.items()}
         self.inside_part, self._allocations = True, 0
+        self.turns += 1
         try:
             return function(*args, **kwargs)
         except OutOfRange as error:
