@@ -20,7 +20,7 @@ from matmul_book.benchmark.results import FOLDER, SUITE_SHAPES, Results, Rows, S
 from matmul_book.benchmark.timing import Regime
 from matmul_book.general.cost import RATES, Rates, nanoseconds, predict
 from matmul_book.general.tuning import Choice
-from matmul_book.general.work import Form, Partition, Work, config_of, partition_of
+from matmul_book.general.work import Partition, TileConfig, Work, config_of, partition_of
 from matmul_book.layouts.arithmetic import round_up
 
 Timing = tuple[Work, Choice, float]  # in seconds
@@ -29,10 +29,12 @@ TIMINGS = FOLDER / "cost_model.json"
 METHOD = {"burst": Regime(0.001, 0.005, 2)}
 _PULL = 0.25  # with less, the errors barely shrink and the picks among these timings get slower
 _ROUNDS = 20
-_KEENNESS = 3  # a choice that takes twice the best time counts for 2**-3
+_WEIGHT_EXPONENT = 3  # a choice that takes twice the best time counts for 2**-3
 _SHARED = 0.85  # how much is forgiven of an error that all a problem's choices share
 _LOSS = 10  # what the picks lose against the best choices counts this many times
-_DOUBT = 0.008  # a choice that is predicted this much slower than the pick counts for 1/e of it
+_PICK_TEMPERATURE = (
+    0.008  # a choice that is predicted this much slower than the pick counts for 1/e of it
+)
 _NUDGE = 1e-4
 _BEST, _OTHERS = 6, 4  # choices timed on each problem
 _LARGE = 2**36  # multiply-adds: half as many are timed on a larger one
@@ -45,8 +47,8 @@ def problems() -> list[tuple[Shape, str]]:
     """The suite, seeded shapes (square, ragged, short in K, skinny and deep) and layers."""
     rng = random.Random(0)
 
-    def side(least: int, most: int, unit: int) -> int:
-        return round_up(round(least * (most / least) ** rng.random()), unit)
+    def side(low: int, high: int, unit: int) -> int:
+        return round_up(round(low * (high / low) ** rng.random()), unit)
 
     shapes: list[Shape] = []
     for _ in range(6):
@@ -104,7 +106,7 @@ def recorded(root: Path) -> list[Results]:
 def rates_of(*found: Results) -> Rates:
     """The fit to these files' timings. It starts from the last file's `start` rates."""
     timed = [some for one in found for some in _by_work(timings_in(one))]
-    return _fit(timed, _ROUNDS, _PULL, Rates(**found[-1].study("start")[0]))
+    return _fit(timed, _ROUNDS, _PULL, Rates(*found[-1].study("start")[0].values()))
 
 
 def fit_rates(
@@ -141,18 +143,18 @@ def _fit(timed: list[list[Timing]], rounds: int, pull: float, start: Rates) -> R
         return how.reduceat(values, starts, -1).repeat(sizes, -1)
 
     behind = measured - by_problem(np.minimum, measured)
-    weights = np.exp(-_KEENNESS * behind)
+    weights = np.exp(-_WEIGHT_EXPONENT * behind)
     first = logs = np.log(astuple(start))
 
     def errors(trials: Any) -> Any:
         """A row for each row of `trials`, which are the rates' logarithms."""
         rates = Rates(*np.exp(trials.T[..., None]))
         predicted = np.log(np.hstack([nanoseconds(*x, rates) for x in columns]) / 1e9)
-        odds = np.exp((by_problem(np.minimum, predicted) - predicted) / _DOUBT)
+        odds = np.exp((by_problem(np.minimum, predicted) - predicted) / _PICK_TEMPERATURE)
         loss = np.add.reduceat(odds * behind, starts, -1) / np.add.reduceat(odds, starts, -1)
         raw = predicted - measured
         raw -= _SHARED * by_problem(np.add, weights * raw) / by_problem(np.add, weights)
-        tempting = np.minimum(1, weights * np.exp(-_KEENNESS * raw))
+        tempting = np.minimum(1, weights * np.exp(-_WEIGHT_EXPONENT * raw))
         misses = np.maximum(weights, tempting) * raw
         return np.hstack([misses, _LOSS * loss, pull * (trials - first)])
 
@@ -164,6 +166,8 @@ def _fit(timed: list[list[Timing]], rounds: int, pull: float, start: Rates) -> R
     return Rates(*(float(f"{rate:.3g}") for rate in np.exp(logs)))
 
 
-def _as_columns(work: Work, choices: list[Choice]) -> tuple[Work, Form, Partition]:
-    forms, cuts = (np.array([of(work, x) for x in choices]).T for of in (Form.of, partition_of))
-    return work, Form(*forms), Partition(*cuts)
+def _as_columns(work: Work, choices: list[Choice]) -> tuple[Work, TileConfig, Partition]:
+    tiles, partitions = (
+        np.array([of(work, x) for x in choices]).T for of in (TileConfig.of, partition_of)
+    )
+    return work, TileConfig(*tiles), Partition(*partitions)

@@ -16,8 +16,8 @@ from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_spl
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import (
     STAYS_IN_L2,
-    Form,
     Partition,
+    TileConfig,
     Work,
     as_tiled,
     blocks_at_once,
@@ -42,7 +42,7 @@ MENU = [
 ]
 
 
-class _Aim(NamedTuple):
+class _Search(NamedTuple):
     """How a candidate gets its width and its splits. Each is a number, or a column of them."""
 
     split: Any
@@ -53,7 +53,7 @@ class _Aim(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
+def _candidates(kind: Work) -> tuple[list[Choice], TileConfig, _Search]:
     """For products of this one's types, orders and epilogue."""
     choices, rows = [], []
     for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
@@ -61,59 +61,73 @@ def _candidates(kind: Work) -> tuple[list[Choice], Form, _Aim]:
         if by_gpc and seldom_gains:  # each candidate makes planning slower
             continue
         choice = replace(kernel, shares=shares, by_gpc=by_gpc)
-        form, widest = Form.of(kind, choice), config_of(kind, choice).widest
-        grains = [form.unit, 64] if form.by_rows or not form.swap else [form.unit]
-        aims = product((1, 2, 4), (0, 2)) if choice.splits > 1 else product([1], (-2, -1, 0, 2, 4))
-        for grain, aim in product(grains, aims):
+        tile, widest = TileConfig.of(kind, choice), config_of(kind, choice).widest
+        grains = [tile.unit, 64] if tile.by_rows or not tile.swap else [tile.unit]
+        splitting, whole = product((1, 2, 4), (0, 2)), product([1], (-2, -1, 0, 2, 4))
+        for grain, search in product(grains, splitting if choice.splits > 1 else whole):
             if widest >= grain:
                 choices += [choice]
-                rows += [(*form, choice.splits > 1, widest // grain * grain, grain, *aim)]
-    columns, fields = np.array(rows).T.copy(), len(Form._fields)
-    return choices, Form(*columns[:fields]), _Aim(*columns[fields:])
+                rows += [(*tile, choice.splits > 1, widest // grain * grain, grain, *search)]
+    columns, fields = np.array(rows).T.copy(), len(TileConfig._fields)
+    return choices, TileConfig(*columns[:fields]), _Search(*columns[fields:])
 
 
 class Table(NamedTuple):
     """All the candidates for some lengths of A. Each array has a row for each length."""
 
     choices: list[Choice]  # but for `tile_n`, `splits`, `group` and the hints
-    form: Form
+    tile: TileConfig
     tile_n: Any
-    cut: Partition
+    partition: Partition
     valid: Any
 
     @classmethod
     def of(cls, work: Work, lengths: Sequence[int]) -> "Table":
         kind = replace(work, shape=(1, 1, 1), count=1, multiprocessors=1, straddling=(0, 0))
-        (choices, form, aim), (_, n, k) = _candidates(kind), work.shape
-        lanes = blocks_at_once(work, form.down * form.across)
+        (choices, tile, search), (_, n, k) = _candidates(kind), work.shape
+        resident_blocks = blocks_at_once(work, tile.down * tile.across)
         m = np.array(lengths)[:, None]
-        down, across = as_tiled(form, m, n)
-        rows = work.count * round_up(ceil_div(down, form.tile_m), form.down)
-        cols = round_up(ceil_div(across, aim.widest) * aim.columns, form.across)
-        room = (2 * ceil_div(rows * cols, lanes) + aim.halves) * lanes // 2  # for work tiles
+        down, across = as_tiled(tile, m, n)
+        rows = work.count * round_up(ceil_div(down, tile.tile_m), tile.down)
+        cols = round_up(ceil_div(across, search.widest) * search.columns, tile.across)
+        half_waves = 2 * ceil_div(rows * cols, resident_blocks) + search.halves
+        room = half_waves * resident_blocks // 2  # for work tiles
         deepest = min(MOST_SPLITS, k * work.dtype.itemsize // (4 * LINE_BYTES))
         fit = WORKSPACE_BYTES // (4 * work.count * m * (n + 63))
-        splits = np.minimum(np.minimum(deepest, fit), room // (rows * cols)) * aim.split
+        splits = np.minimum(np.minimum(deepest, fit), room // (rows * cols)) * search.split
         splits = np.maximum(splits, fewest_splits(k, work.longest_sum, work.dtype, fit))
-        cols = np.maximum(cols, room // (rows * form.across) * form.across * (1 - aim.split))
-        tile_n = round_up(ceil_div(across, cols), aim.grain)
-        valid = ((splits > 1) == aim.split) & (form.down * form.tile_m < 2 * down + 64)
-        valid &= (form.tile_m < down + 64) & (form.down * form.across <= work.multiprocessors)
-        return cls(choices, form, tile_n, Partition.of(work, form, m, tile_n, splits), valid)
+        cols = np.maximum(cols, room // (rows * tile.across) * tile.across * (1 - search.split))
+        tile_n = round_up(ceil_div(across, cols), search.grain)
+        valid = ((splits > 1) == search.split) & (tile.down * tile.tile_m < 2 * down + 64)
+        valid &= (tile.tile_m < down + 64) & (tile.down * tile.across <= work.multiprocessors)
+        kept = _distinct(choices, (tile_n + 512 * splits) * valid)  # only these are worth weighing
+        tile = TileConfig(*(field[kept] for field in tile))
+        tile_n, splits, valid = (np.take(x, kept, 1) for x in (tile_n, splits, valid))
+        partition = Partition.of(work, tile, m, tile_n, splits)
+        return cls([choices[i] for i in kept], tile, tile_n, partition, valid)
 
     def best(self, work: Work) -> Any:
         """Each length's column. A tie goes to what fetches least, and so draws least power."""
-        form, cut = self.form, self.cut
-        times = np.where(self.valid, nanoseconds(work, form, cut).round(), np.inf)
+        tile, partition = self.tile, self.partition
+        times = np.where(self.valid, nanoseconds(work, tile, partition).round(), np.inf)
         near = times <= times.min(1, keepdims=True) * (1 + _TIE)
-        lines = cut.loaded_m / form.across + cut.loaded_n / form.down
-        fetched = np.where(near, lines * cut.rows * cut.cols, np.inf)
+        lines = partition.loaded_m / tile.across + partition.loaded_n / tile.down
+        fetched = np.where(near, lines * partition.rows * partition.cols, np.inf)
         return np.where(fetched == fetched.min(1, keepdims=True), times, np.inf).argmin(1)
 
     def choice(self, row: int, column: int) -> Choice:
-        found = {"tile_n": self.tile_n, "splits": self.cut.splits, "group": self.cut.group}
+        partition = self.partition
+        found = {"tile_n": self.tile_n, "splits": partition.splits, "group": partition.group}
         settings: dict[str, Any] = {name: int(x[row, column]) for name, x in found.items()}
         return replace(self.choices[column], **settings)
+
+
+def _distinct(choices: list[Choice], settings: Any) -> list[int]:
+    """The columns that are not all zeros, and repeat no earlier one of the same choice."""
+    first: dict[tuple[int, bytes], int] = {}
+    for i in np.flatnonzero(settings.any(0)).tolist():
+        first.setdefault((id(choices[i]), settings[:, i].tobytes()), i)
+    return list(first.values())
 
 
 def candidates(work: Work) -> Iterator[Choice]:
@@ -144,11 +158,11 @@ def rounded(m: int) -> int:
 
 def with_hints(work: Work, choice: Choice) -> Choice:
     """`choice`, with the settings that depend on what stays in L2."""
-    cut = partition_of(work, choice, regroup=True)
-    written = work.count * cut.m * cut.n * work.out_dtype.itemsize
+    partition = partition_of(work, choice, regroup=True)
+    written = work.count * partition.m * partition.n * work.out_dtype.itemsize
     return replace(
         choice,
-        group=cut.group,
+        group=partition.group,
         evict_out=choice.splits == 1 and written > STAYS_IN_L2,
-        promotion=128 if cut.waves == 1 or any(work.straddling) else 256,
+        promotion=128 if partition.waves == 1 or any(work.straddling) else 256,
     )

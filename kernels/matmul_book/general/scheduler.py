@@ -100,31 +100,34 @@ class TileScheduler(Part):
     It holds every number that the length of A changes, but for the arrays' own shapes.
     """
 
-    def __init__(self, work: Work, choice: Choice, cut: Partition, cfg: KernelConfig) -> None:
+    def __init__(self, work: Work, choice: Choice, partition: Partition, cfg: KernelConfig) -> None:
         down, across = CLUSTERS[choice.shares]
-        rows, cols = cut.rows // down, cut.cols // across
+        rows, cols = partition.rows // down, partition.cols // across
         self.raster = _raster(rows, cols, ceil_div(choice.group, down))
-        self.tiles, self.splits = _divisor(rows * cols), _divisor(cut.splits)
-        self.steps, self.longer_splits = divmod(ceil_div(work.shape[2], cfg.step_k), cut.splits)
+        self.tiles, self.splits = _divisor(rows * cols), _divisor(partition.splits)
+        steps = ceil_div(work.shape[2], cfg.step_k)
+        self.steps, self.longer_splits = divmod(steps, partition.splits)
         # The fewest clusters that need no more waves: more would only draw power.
-        work_tiles = cut.work_tiles // (down * across)
-        self.clusters = ceil_div(work_tiles, cut.waves)
+        work_tiles = partition.work_tiles // (down * across)
+        self.clusters = ceil_div(work_tiles, partition.waves)
         self.full_waves, self.in_last_wave = divmod(work_tiles, self.clusters)
-        self.cols, self.unit, self.width, self.narrower = cols, cut.unit, cut.width, cut.narrower
+        self.cols, self.unit = cols, partition.unit
+        self.width, self.narrower = partition.width, partition.narrower
         # A bottom tile that is shifted up overlaps its neighbour, and both write the same bits
         # there. That is safe unless they read c, which may be the very memory that they write.
-        shifts = choice.shift and not (work.reads_c and cut.splits == 1)
+        shifts = choice.shift and not (work.reads_c and partition.splits == 1)
         by_columns = work.orders[1] == "C" if cfg.swap else work.orders[0] == "F"
-        self.last_row = _last_corner(cut.m, cfg.tile_m, by_columns) if shifts else MAX_INDEX
-        self.stages = Stages(cut.stages, (cut.loaded_m, cut.loaded_n), (across, down))
+        self.last_row = _last_corner(partition.m, cfg.tile_m, by_columns) if shifts else MAX_INDEX
+        loaded = partition.loaded_m, partition.loaded_n
+        self.stages = Stages(partition.stages, loaded, (across, down))
         # One busy multiprocessor is enough to upset the order of clusters.
         self.trigger = (ON_EXIT if choice.shares else AT_THE_END) if choice.by_gpc else AT_THE_START
         known = choice.by_gpc and work.multiprocessors == H100_MULTIPROCESSORS
         self.order = _order(self.clusters, down * across, known)
-        self.serpentine = int(cut.waves > 1)
+        self.serpentine = int(partition.waves > 1)
         self.evicts = int(choice.evict_out)
         # Prefetch half a ring: about what DRAM can deliver while the previous kernel finishes.
-        half = HOPPER.shared_bytes // 2 // ((cut.loaded_m + cut.loaded_n) * LINE_BYTES)
+        half = HOPPER.shared_bytes // 2 // (sum(loaded) * LINE_BYTES)
         early = min(self.steps, (min(half, _MOST_EARLY_TILES) >> choice.by_gpc) // cfg.depth)
         early, tall = early * choice.early, self.raster.height.value
         wide = min(cols, ceil_div(self.clusters, tall))

@@ -110,7 +110,7 @@ def _config(
     return replace(cfg, deferred_slices=cfg.room_to_defer(scaled) * defers)
 
 
-class Form(NamedTuple):
+class TileConfig(NamedTuple):
     """What no shape changes about a choice. Each is a number, or a column of them."""
 
     tile_m: Any
@@ -128,7 +128,7 @@ class Form(NamedTuple):
     depth: Any
 
     @classmethod
-    def of(cls, work: Work, choice: Choice) -> "Form":
+    def of(cls, work: Work, choice: Choice) -> "TileConfig":
         cfg, orders = config_of(work, choice), tiled_orders(work.orders, choice.swap)
         return cls(
             cfg.tile_m,
@@ -173,50 +173,58 @@ class Partition(NamedTuple):
 
     @classmethod
     def of(
-        cls, work: Work, form: Form, m: Any, tile_n: Any, splits: Any, group: int | None = None
+        cls,
+        work: Work,
+        tile: TileConfig,
+        m: Any,
+        tile_n: Any,
+        splits: Any,
+        group: int | None = None,
     ) -> "Partition":
         """For `work` with M of `m`. The numbers may be arrays. With no `group`, it has the best."""
-        m, n = as_tiled(form, m, work.shape[1])
-        rows = round_up(ceil_div(m, form.tile_m), form.down)
-        cols = round_up(ceil_div(n, tile_n), form.across)
+        m, n = as_tiled(tile, m, work.shape[1])
+        rows = round_up(ceil_div(m, tile.tile_m), tile.down)
+        cols = round_up(ceil_div(n, tile_n), tile.across)
         # Where a tile's edge cuts across lines, it keeps to cache lines as well as `tile_n` does.
-        aligned = (form.by_rows | (1 - form.swap)) * least(tile_n & -tile_n, 64)
-        unit = most(form.unit, aligned)
-        units, wider = divmod(most(ceil_div(n, unit), cols), cols)
+        aligned = (tile.by_rows | (1 - tile.swap)) * minimum(tile_n & -tile_n, 64)
+        unit = maximum(tile.unit, aligned)
+        units, wider = divmod(maximum(ceil_div(n, unit), cols), cols)
         widest = (units + (wider > 0)) * unit
-        loaded_m = form.tile_m - form.may_be_short * most(0, form.tile_m - round_up(m, 8))
-        loaded_n = round_up(widest, most(8 * form.down, 64 * form.by_rows))
-        work_tiles, cluster = work.count * splits * rows * cols, form.down * form.across
+        loaded_m = tile.tile_m - tile.may_be_short * maximum(0, tile.tile_m - round_up(m, 8))
+        loaded_n = round_up(widest, maximum(8 * tile.down, 64 * tile.by_rows))
+        work_tiles, cluster = work.count * splits * rows * cols, tile.down * tile.across
         waves = ceil_div(work_tiles, blocks_at_once(work, cluster))
-        room = form.ring_bytes + (TILE_BYTES - form.ring_bytes) * form.borrow * (waves == 1)
-        stages = least(MOST_STAGES, room // ((form.tile_m + loaded_n) * form.depth * LINE_BYTES))
+        room = tile.ring_bytes + (TILE_BYTES - tile.ring_bytes) * tile.borrow * (waves == 1)
+        stages = minimum(MOST_STAGES, room // ((tile.tile_m + loaded_n) * tile.depth * LINE_BYTES))
         tiles = rows, cols, unit, units * unit, cols - wider, loaded_m, loaded_n
-        cut = cls(m, n, *tiles, stages, splits, work_tiles, waves, group)
-        return cut if group else cut._replace(group=_best_group(work, form, cut))
+        partition = cls(m, n, *tiles, stages, splits, work_tiles, waves, group)
+        return partition if group else partition._replace(group=_best_group(work, tile, partition))
 
 
-def _best_group(work: Work, form: Form, cut: Partition) -> Any:
+def _best_group(work: Work, tile: TileConfig, partition: Partition) -> Any:
     # A square wave of tiles reads least. If B stays in L2 anyway, a wide one writes longer rows.
-    flat = (cut.n <= cut.m) & (cut.n * work.shape[2] * work.dtype.itemsize <= STAYS_IN_L2 // 2)
-    group = 2048 // form.tile_m // (1 + flat)
+    b_bytes = partition.n * work.shape[2] * work.dtype.itemsize
+    flat = (partition.n <= partition.m) & (b_bytes <= STAYS_IN_L2 // 2)
+    group = 2048 // tile.tile_m // (1 + flat)
     # Neighbours tend to run in one GPC, and L2 merges their requests for what no cluster shares.
     # So single blocks lie in a patch, and a cluster's neighbours want its other operand.
-    patch = least(group, where(cut.cols <= 16, 4, 8))
-    single = where((cut.cols > 2) & (cut.cols < 8), 1, patch)
-    sharing_b = where(cut.cols <= 12, 1, where(form.by_gpc, patch, group))
-    sharing_a = where((form.down == 1) & (cut.waves == 1), most(group, cut.rows), group)
-    return where(form.across > 1, sharing_a, where(form.down > 1, sharing_b, single))
+    patch = minimum(group, where(partition.cols <= 16, 4, 8))
+    single = where((partition.cols > 2) & (partition.cols < 8), 1, patch)
+    sharing_b = where(partition.cols <= 12, 1, where(tile.by_gpc, patch, group))
+    all_at_once = (tile.down == 1) & (partition.waves == 1)
+    sharing_a = where(all_at_once, maximum(group, partition.rows), group)
+    return where(tile.across > 1, sharing_a, where(tile.down > 1, sharing_b, single))
 
 
 def blocks_at_once(work: Work, cluster: Any) -> Any:
     """A cluster lies inside one of the card's groups of multiprocessors, which fours fit badly."""
     usable = work.multiprocessors - work.multiprocessors // 11 * (cluster > 2)
-    return most(1, usable // cluster) * cluster
+    return maximum(1, usable // cluster) * cluster
 
 
-def as_tiled(form: Form, of_a: Any, of_b: Any) -> tuple[Any, Any]:
+def as_tiled(tile: TileConfig, of_a: Any, of_b: Any) -> tuple[Any, Any]:
     """Something of A's and the same of B's, in the kernel's order."""
-    change = (of_b - of_a) * form.swap
+    change = (of_b - of_a) * tile.swap
     return of_a + change, of_b - change
 
 
@@ -225,20 +233,20 @@ def where(test: Any, x: Any, y: Any) -> Any:
     return y + (x - y) * test
 
 
-def least(x: Any, y: Any) -> Any:
+def minimum(x: Any, y: Any) -> Any:
     """`min`, for numbers and for arrays."""
     return x - (x - y) * (x > y)
 
 
-def most(x: Any, y: Any) -> Any:
+def maximum(x: Any, y: Any) -> Any:
     return x + (y - x) * (y > x)
 
 
 def partition_of(work: Work, choice: Choice, regroup: bool = False) -> Partition:
     """With `regroup`, it has the best group in place of the choice's own."""
-    form = Form.of(work, choice)
-    tile_n, group = round_up(choice.tile_n, form.unit), None if regroup else choice.group
-    return Partition.of(work, form, work.shape[0], tile_n, choice.splits, group)
+    tile = TileConfig.of(work, choice)
+    tile_n, group = round_up(choice.tile_n, tile.unit), None if regroup else choice.group
+    return Partition.of(work, tile, work.shape[0], tile_n, choice.splits, group)
 
 
 def work_tiles_of(work: Work, choice: Choice) -> int:
