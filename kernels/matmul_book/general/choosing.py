@@ -102,7 +102,7 @@ class Table(NamedTuple):
         valid &= (tile.tile_m < down + 64) & (tile.down * tile.across <= work.multiprocessors)
         kept = _distinct(choices, (tile_n + 512 * splits) * valid)  # only these are worth weighing
         tile = TileConfig(*(field[kept] for field in tile))
-        tile_n, splits, valid = (np.take(x, kept, 1) for x in (tile_n, splits, valid))
+        valid, (tile_n, splits) = valid[:, kept], np.take([tile_n, splits], kept, 2)
         partition = Partition.of(work, tile, m, tile_n, splits)
         return cls([choices[i] for i in kept], tile, tile_n, partition, valid)
 
