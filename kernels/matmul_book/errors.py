@@ -3,9 +3,15 @@
 import re
 from itertools import groupby
 
+from matmul_book.layouts.hardware import Architecture
+
 
 class Unavailable(RuntimeError):
     """This machine lacks something: a package, the driver or a GPU. The message names the fix."""
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(f"{cause}; {fix}" if fix else cause)
+        self.cause, self.fix = cause, fix
 
 
 class _Explained(RuntimeError):
@@ -48,6 +54,11 @@ class BadAccess(KernelError):
 
 class UnsupportedInstruction(KernelError, ValueError):
     """The kernel uses an instruction that the chosen GPU lacks."""
+
+    def __init__(self, message: str, needs: Architecture | None = None, cause: str = "") -> None:
+        super().__init__(message)
+        self.needs = needs  # the architecture that has the instruction, where the compiler met it
+        self.cause = cause or message  # without the lines and the fix
 
 
 def described(error: Exception) -> str:

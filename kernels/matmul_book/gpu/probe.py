@@ -1,5 +1,6 @@
 """What this machine has. Each function returns it, or raises Unavailable with the fix."""
 
+import ctypes
 import os
 import shutil
 import sys
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 
-from matmul_book.errors import GpuError, Unavailable
+from matmul_book.errors import Unavailable
 from matmul_book.layouts.hardware import ANY_GPU, SM_75, Architecture
 
 ARCH_VARIABLE = "MATMUL_BOOK_ARCH"
@@ -28,18 +29,42 @@ class Gpu:
     l2_bytes: int
 
 
+def _require_platform() -> None:
+    if sys.platform == "emscripten":
+        raise Unavailable(
+            "no browser has NVIDIA's compiler or can run CUDA", "use Jupyter for this"
+        )
+    if sys.platform == "darwin":
+        raise Unavailable("NVIDIA's compiler does not exist for macOS", "use a Linux machine")
+
+
 def _require_numba_cuda() -> None:
+    _require_platform()
     from numba import cuda
 
-    if getattr(cuda, "implementation", None) == "NVIDIA":
-        if (found := metadata.version("numba-cuda")).startswith(_NUMBA_CUDA):
-            return
-        raise Unavailable(f"numba-cuda is {found}, and the book needs {_NUMBA_CUDA}x; {_INSTALL}")
-    if sys.platform == "emscripten":
-        raise Unavailable("no browser has NVIDIA's compiler or can run CUDA; use Jupyter for this")
-    if sys.platform == "darwin":
-        raise Unavailable("NVIDIA's compiler does not exist for macOS; use a Linux machine")
-    raise Unavailable(f"numba-cuda is not installed; {_INSTALL}")
+    if cuda.jit.__module__.startswith("numba.cuda.simulator"):
+        raise Unavailable(
+            "NUMBA_ENABLE_CUDASIM is set, which replaces Numba's compiler by its simulator",
+            "unset it and restart Python: the book's own simulator does not need it",
+        )
+    if getattr(cuda, "implementation", None) != "NVIDIA":
+        raise Unavailable("numba-cuda is not installed", _INSTALL)
+    if not (found := metadata.version("numba-cuda")).startswith(_NUMBA_CUDA):
+        raise Unavailable(f"numba-cuda is {found}, and the book needs {_NUMBA_CUDA}x", _INSTALL)
+
+
+def _start_driver() -> None:
+    """With no package of NVIDIA's, so that nobody is told to install one in vain."""
+    _require_platform()
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        fix = "use a machine with an NVIDIA GPU, or install the driver if this has one"
+        raise Unavailable("no NVIDIA driver was found", fix) from None
+    if status := library.cuInit(0):
+        library.cuGetErrorName(status, ctypes.byref(name := ctypes.c_char_p()))
+        said = name.value.decode() if name.value else f"error {status}"
+        raise Unavailable(f"no GPU is usable ({said})", "check nvidia-smi and CUDA_VISIBLE_DEVICES")
 
 
 @cache
@@ -49,7 +74,7 @@ def find_ptxas() -> str:
 
     if path := find_nvidia_binary_utility("ptxas") or shutil.which("ptxas"):
         return str(path)
-    raise Unavailable(f"NVIDIA's assembler, ptxas, was not found; {_INSTALL}")
+    raise Unavailable("NVIDIA's assembler, ptxas, was not found", _INSTALL)
 
 
 def require_compiler() -> None:
@@ -57,7 +82,7 @@ def require_compiler() -> None:
     from numba.cuda.cudadrv import nvvm
 
     if not nvvm.is_available():
-        raise Unavailable(f"NVIDIA's compiler library, NVVM, was not found; {_INSTALL}")
+        raise Unavailable("NVIDIA's compiler library, NVVM, was not found", _INSTALL)
 
 
 def require_supported(gpu: Gpu) -> None:
@@ -69,8 +94,7 @@ def require_supported(gpu: Gpu) -> None:
         if gpu.arch.includes(ANY_GPU):
             fix = 'install ".[cu12]" in a fresh environment to run V0 on it'
         raise Unavailable(
-            f"the {gpu.name} is {gpu.arch}, and this compiler supports nothing before "
-            f"{oldest}; {fix}"
+            f"the {gpu.name} is {gpu.arch}, and this compiler supports nothing before {oldest}", fix
         )
 
 
@@ -98,7 +122,7 @@ def find_gpu(ordinal: int | None = None) -> Gpu:
     If MATMUL_BOOK_ARCH names an earlier architecture, the GPU stands in for a card of that kind.
     """
     if problem := _driver_problem():
-        raise Unavailable(problem)
+        raise Unavailable(problem.cause, problem.fix)
     from matmul_book.gpu import driver
 
     gpu = _describe(driver.current_device() if ordinal is None else ordinal)
@@ -124,29 +148,24 @@ def standing_in(gpu: Gpu, name: str) -> Gpu:
 
 
 @cache
-def _driver_problem() -> str | None:
+def _driver_problem() -> Unavailable | None:
     try:
-        _require_numba_cuda()
-        from matmul_book.gpu import driver
-
-        try:
-            driver.start()
-        except GpuError as error:
-            return f"no GPU is usable ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        except RuntimeError:  # the driver's library could not be loaded
-            return "no NVIDIA driver was found; install one, or use a machine with an NVIDIA GPU"
+        _start_driver()
         require_compiler()
-        from numba.cuda.cudadrv import nvrtc
-
-        toolkit, supported = nvrtc._get_nvrtc_version()[0], driver.version() // 1000
     except Unavailable as error:
-        return str(error)
-    if toolkit > supported:
-        return (
-            f"the driver runs CUDA {supported} but the compiler is CUDA {toolkit}; update the "
-            f'driver, or run pip install ".[cu{supported}]" in a fresh environment'
-        )
-    return None
+        return error
+    from numba.cuda.cudadrv import nvrtc
+
+    from matmul_book.gpu import driver
+
+    toolkit, supported = nvrtc._get_nvrtc_version()[0], driver.version() // 1000
+    if toolkit <= supported:
+        return None
+    instead = ', or run pip install ".[cu12]" in a fresh environment' if supported == 12 else ""
+    return Unavailable(
+        f"the driver runs CUDA {supported} but the compiler is CUDA {toolkit}",
+        f"update the driver{instead}",
+    )
 
 
 @cache

@@ -1,14 +1,20 @@
 """What stopped a compilation, in plain words and with a fix."""
 
+import contextlib
+import inspect
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from llvmlite import ir
 from numba.cuda import types
 
 from matmul_book.errors import UnsupportedInstruction
-from matmul_book.gpu.assemble import SMALLER
-from matmul_book.gpu.compiler.refusal import Refusal
-from matmul_book.gpu.compiler.tracing.symbols import NeedsConstant
+from matmul_book.gpu.assemble import Refused
+from matmul_book.gpu.compiler.tracing.symbols import NeedsConstant, WrongValue
 
+MARKER = "a part's refusal, number"  # in Numba's message, before an index into the refusals
 RETURNS = "a kernel cannot return a value"
 
 _ARRAY = r"(?:readonly )?array\(\w+, \dd, \w\)"
@@ -144,6 +150,47 @@ def from_numba(text: str) -> tuple[str, str]:
     return f"Numba says: {_plainly(lines[0])[:200]}", f"write the line more plainly: {_HAS}"
 
 
+@dataclass
+class Refusal:
+    """What a part raised while a kernel was compiled, and the call that it raised it for."""
+
+    error: Exception
+    callee: str = ""
+    given: dict[str, Any] = field(default_factory=dict)  # Numba's type for each argument, by name
+    at_fault: list[str] = field(default_factory=list)
+
+    def note_call(
+        self,
+        function: Callable[..., Any],
+        keywords: Sequence[str],
+        kinds: Sequence[Any],
+        values: Sequence[ir.Value],
+    ) -> None:
+        """`keywords` are the names of the last arguments."""
+        self.callee = getattr(function, "__name__", type(function).__name__)
+        names: list[str] = []
+        with contextlib.suppress(TypeError, ValueError):  # it cannot be called at all
+            names += inspect.signature(function).parameters
+        count = len(kinds) - len(keywords)
+        if len(names) < count:
+            return
+        names[count:] = keywords
+        self.given = dict(zip(names, kinds, strict=True))
+        if isinstance(self.error, WrongValue):
+            sources = _sources(getattr(self.error.number, "value", None))
+            self.at_fault = [n for n, x in zip(names, values, strict=True) if id(x) in sources]
+
+
+def _sources(value: ir.Value) -> set[int]:
+    """The ids of all that `value` was computed from."""
+    found, pending = set(), [value]
+    while pending:
+        if id(source := pending.pop()) not in found:
+            found.add(id(source))
+            pending += getattr(source, "operands", ())
+    return found
+
+
 def from_part(refusal: Refusal, readers_own: bool) -> tuple[str, str]:
     """The cause and the fix, for what a part raised."""
     error, callee = refusal.error, refusal.callee
@@ -151,6 +198,8 @@ def from_part(refusal: Refusal, readers_own: bool) -> tuple[str, str]:
     argument = f"the argument {names} of {callee}"
     if isinstance(error, UnsupportedInstruction):
         return str(error), "compile for a GPU that has it, or use other instructions"
+    if isinstance(error, Refused):
+        return str(error), error.fix
     if names and all(isinstance(refusal.given[x], types.Float) for x in refusal.at_fault):
         return (
             f"{argument} is a float: {error}" if readers_own else f"{argument} is a float",
@@ -168,8 +217,6 @@ def from_part(refusal: Refusal, readers_own: bool) -> tuple[str, str]:
     )
     if not isinstance(error, TypeError | ValueError | AttributeError | IndexError):
         cause = f"{type(error).__name__}: {cause}"
-    if "bytes of shared memory" in cause:
-        return cause, SMALLER
     if not callee:
         return cause, "see the reference on parts for what this one offers"
     given = ", ".join(f"{name}={_plainly(str(kind))}" for name, kind in refusal.given.items())

@@ -23,7 +23,7 @@ from matmul_book.errors import (
 )
 from matmul_book.gpu.assemble import Refused, TooMuchShared
 from matmul_book.gpu.compiler import causes
-from matmul_book.gpu.compiler.refusal import MARKER, Refusal
+from matmul_book.gpu.compiler.causes import MARKER, Refusal
 
 Place = tuple[str, int]  # a file and a line
 
@@ -50,13 +50,13 @@ def explain(error: Exception, kernel: CodeType, refusals: list[Refusal]) -> Exce
         fix = "look for an unusual type or intrinsic, by removing lines until it compiles"
     else:
         cause, fix = causes.from_numba(text)
-    if isinstance(error, TooMuchShared):
+    if isinstance(error, TooMuchShared) and not refusal:
         places = _lines_matching(kernel, r"shared\.array\(")
     elif cause == causes.RETURNS:
         places = _lines_matching(kernel, r"\breturn +[^\s#]")
     places = (places or _lines_matching(kernel, r"\b(def|lambda)\b")[:1]) + inside
-    if isinstance(error, UnsupportedInstruction):  # its first line is quoted elsewhere
-        return UnsupportedInstruction(_message(cause, places, fix))
+    if isinstance(error, UnsupportedInstruction):
+        return UnsupportedInstruction(_message(cause, places, fix), error.needs, cause)
     kinds = {TypeError: CompileTypeError, ValueError: CompileValueError}
     kind = next((kinds[x] for x in kinds if isinstance(error, x)), CompileError)
     first, newline, details = cause.partition("\n")

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from matmul_book.ptx.machine import Array
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
     F64,
     I64,
@@ -17,33 +18,32 @@ from matmul_book.simulator.language.number_types import (
     U64,
     UNSIGNED,
     Indexed,
-    Kind,
+    ScalarType,
     cast_to,
     type_name,
 )
 from matmul_book.simulator.language.operators import OPERATORS
-from matmul_book.simulator.refusals import refuse
 
 _NEED_NEW_MEMORY = "copy", "astype", "flatten", "cumsum", "cumprod", "nonzero", "clip", "take"
 
 
-def _fold(symbol: str, start: int, kind: Kind, values: list[Any]) -> Any:
+def _fold(symbol: str, start: int, kind: ScalarType, values: list[Any]) -> Any:
     cast = cast_to(U64 if kind in UNSIGNED else I64 if kind in (*INTEGERS, bool) else kind)
     return reduce(lambda total, x: cast(OPERATORS[symbol](total, x)), values, cast(start))
 
 
-def _mean(kind: Kind, values: list[Any]) -> Any:
+def _mean(kind: ScalarType, values: list[Any]) -> Any:
     total = _fold("+", 0, F64 if kind in (*INTEGERS, bool) else kind, values)
     return OPERATORS["/"](total, len(values))
 
 
-def _variance(kind: Kind, values: list[Any]) -> Any:
+def _variance(kind: ScalarType, values: list[Any]) -> Any:
     mean = _mean(kind, values)
     return _mean(F64, [abs(OPERATORS["-"](x, mean)) ** 2 for x in values])
 
 
 # Each takes the kind of the elements, and their values.
-REDUCTIONS: dict[str, Callable[[Kind, list[Any]], Any]] = {
+REDUCTIONS: dict[str, Callable[[ScalarType, list[Any]], Any]] = {
     "sum": partial(_fold, "+", 0),
     "prod": partial(_fold, "*", 1),
     "mean": _mean,

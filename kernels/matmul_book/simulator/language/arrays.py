@@ -4,38 +4,31 @@ import math
 import operator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import FLOAT8S, DType, round_to_fp8
 from matmul_book.layouts.strides import address_of, dense_order
-from matmul_book.ptx.backend import current
 from matmul_book.ptx.machine import Array
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.array_methods import ArrayMethods, Record, copy_record
 from matmul_book.simulator.language.number_types import (
     F64,
     INTEGERS,
     OF_DTYPE,
-    Kind,
+    ScalarType,
     cast_to,
     type_name,
 )
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.hazards import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
-from matmul_book.simulator.refusals import refuse
 from matmul_book.simulator.source import here
-
-if TYPE_CHECKING:
-    from matmul_book.simulator.machine.thread import Thread
 
 _WMMA_ALIGNMENT = 32
 _PYTHON_KINDS = frozenset({*INTEGERS, F64, bool})
-
-
-def running() -> "Thread":
-    return cast("Thread", current.get())
 
 
 def _is_field(index: tuple[Any, ...]) -> bool:
@@ -49,7 +42,7 @@ class LocalArray(ArrayMethods):
         self.name, self.data = name, data
         self.shape, self.strides, self.dtype = data.shape, data.strides, data.dtype
         self.size, self.ndim, self.itemsize = data.size, data.ndim, data.itemsize
-        self._kind: Kind = OF_DTYPE.get(data.dtype)
+        self._kind: ScalarType = OF_DTYPE.get(data.dtype)
         self._records = data.dtype.names is not None
         self._plain = self._kind in _PYTHON_KINDS
 
@@ -176,7 +169,7 @@ class _WatchedArray(LocalArray):
 class Pointer:
     """An address in global memory that remembers its array."""
 
-    array: "GlobalArray"
+    array: "ArgumentArray"
     index: tuple[int, ...]
     extra_bytes: int = 0
 
@@ -210,7 +203,7 @@ class Pointer:
         return np.unravel_index(start // array.itemsize + offsets, array.shape, array.order)
 
 
-class GlobalArray(LocalArray):
+class ArgumentArray(LocalArray):
     def __init__(self, name: str, data: Array) -> None:
         super().__init__(name, data)
         self.address = address_of(data)
@@ -287,3 +280,6 @@ class SharedArray(LocalArray):
         for i, size, stride in zip(index, self.shape, self.strides):  # noqa: B905 (hot)
             offset += i % size * stride
         running().touch_shared(kind, self._buffer, offset, self.itemsize)
+
+
+GlobalArray = ArgumentArray

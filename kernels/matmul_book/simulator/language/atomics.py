@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from matmul_book.layouts.dtypes import DType
-from matmul_book.simulator.language.arrays import GlobalArray, LocalArray, SharedArray
+from matmul_book.simulator.diagnosis import refuse
+from matmul_book.simulator.language.arrays import ArgumentArray, LocalArray, SharedArray
 from matmul_book.simulator.language.number_intrinsics import cast
 from matmul_book.simulator.machine.hazards import ATOMIC
-from matmul_book.simulator.refusals import refuse
 
 _UNSIGNED = np.dtype(np.uint32), np.dtype(np.uint64)
 _INTEGERS = np.dtype(np.int32), np.dtype(np.int64), *_UNSIGNED
@@ -39,7 +39,7 @@ class _Atomic:
         index = array.checked(index)
         dtype, update = array.dtype, self.update
         values = [dtype.type(cast(x, dtype)) for x in operands]
-        if self.name == "add" and dtype == np.float32 and isinstance(array, GlobalArray):
+        if self.name == "add" and dtype == np.float32 and isinstance(array, ArgumentArray):
             update = _add_flushing
         array.note(index, ATOMIC)
         old = array.data[index]
@@ -48,7 +48,7 @@ class _Atomic:
 
     def _require_element(self, array: Any, index: tuple[Any, ...]) -> None:
         name = f"cuda.atomic.{self.name}"
-        if not isinstance(array, GlobalArray | SharedArray):
+        if not isinstance(array, ArgumentArray | SharedArray):
             refuse(
                 TypeError,
                 f"{name} takes an array in global or shared memory, not {array.name}",

@@ -17,17 +17,16 @@ from numba import cuda
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.part import is_part
 from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction, names_in
+from matmul_book.simulator.diagnosis import refuse, refusing
+from matmul_book.simulator.language.bytecode import listing_of, rewritten
 from matmul_book.simulator.language.declared_arrays import ConstantArray
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.language.inference import Inference, Inferred
 from matmul_book.simulator.language.numba_api import Cuda, stand_in
 from matmul_book.simulator.language.number_types import OF_DTYPE, NumberType, as_number, cast_to
 from matmul_book.simulator.language.numpy_functions import NUMPY_FUNCTIONS
-from matmul_book.simulator.language.reading import listing_of
-from matmul_book.simulator.language.rewriting import rewritten
 from matmul_book.simulator.language.signatures import Signature, dtype_named, signatures_of, suited
 from matmul_book.simulator.language.value_types import Constant, Type, constant, type_of
-from matmul_book.simulator.refusals import refuse, refusing
 
 _LIBRARIES = "math", "cmath", "numpy", "random"  # of which a kernel has only what is in our tables
 _NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes", *sys.stdlib_module_names}

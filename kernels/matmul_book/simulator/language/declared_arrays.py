@@ -9,10 +9,11 @@ from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import address_of
 from matmul_book.ptx.dynamic_shared import NO_BYTES, WITH_PARTS
-from matmul_book.simulator.language.arrays import LocalArray, SharedArray, running
+from matmul_book.simulator.diagnosis import not_simulated, refuse
+from matmul_book.simulator.language.arrays import LocalArray, SharedArray
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.hazards import READ
 from matmul_book.simulator.machine.shared import Buffer
-from matmul_book.simulator.refusals import not_simulated, refuse
 from matmul_book.simulator.source import here, name_of
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
     BF16,
     C64,
@@ -23,8 +24,8 @@ from matmul_book.simulator.language.number_types import (
     SIGNED,
     U64,
     UNSIGNED,
-    Kind,
     NumberType,
+    ScalarType,
     best_match,
     cast_to,
     kind_of,
@@ -41,7 +42,6 @@ from matmul_book.simulator.language.operators import (
     overloaded,
     pure,
 )
-from matmul_book.simulator.refusals import refuse
 
 _WITH_FLOAT16 = "sin cos ceil floor trunc sqrt log log2 log10 exp exp2 fabs"
 _OF_ONE = "acos acosh asin asinh atan atanh cosh sinh tan tanh erf erfc expm1 log1p gamma lgamma"
@@ -70,7 +70,7 @@ def _as_in_c(module: Any, name: str) -> Function:
     return call
 
 
-def _each(kinds: Iterable[Kind], count: int, function: Function) -> Cases:
+def _each(kinds: Iterable[ScalarType], count: int, function: Function) -> Cases:
     """Arguments and a result of one kind, but that integers give a float64."""
     return {(k,) * count: giving(F64 if k in (I64, U64) else k, function) for k in kinds}
 
@@ -170,7 +170,7 @@ def _complex(*parts: Any) -> Any:
 class _BuiltinType(NumberType):
     """`int`, `float` or `complex`, whose result's width depends on what it is given."""
 
-    def __init__(self, kind: Kind, convert: Function) -> None:
+    def __init__(self, kind: ScalarType, convert: Function) -> None:
         super().__init__(DTYPES[kind])
         self._convert = convert
 
@@ -179,7 +179,7 @@ class _BuiltinType(NumberType):
 
 
 @cache
-def counter_kind(kinds: tuple[Kind, ...]) -> Kind:
+def counter_kind(kinds: tuple[ScalarType, ...]) -> ScalarType:
     """The type of the numbers that `range` counts with, given arguments of these."""
     wanted = best_match(kinds, [(kind,) * len(kinds) for kind in (I32, I64, U64)])
     return wanted and wanted[0]
@@ -188,7 +188,7 @@ def counter_kind(kinds: tuple[Kind, ...]) -> Kind:
 class _SizedRange:
     """A range of integers that are not int64s."""
 
-    def __init__(self, kind: Kind, steps: range) -> None:
+    def __init__(self, kind: ScalarType, steps: range) -> None:
         self._kind, self._steps = kind, steps
         self.start, self.stop, self.step = map(kind, (steps.start, steps.stop, steps.step))
 

@@ -12,31 +12,20 @@ from typing import Any, NamedTuple
 from bytecode.instr import FreeVar, Instr, Label
 
 from matmul_book.simulator.language import value_types as types
+from matmul_book.simulator.language.bytecode import TOP, WHOLE, Conversion, Listing, operator_in
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.language.number_types import I64, cast_to, unify
 from matmul_book.simulator.language.operators import OPERATORS
-from matmul_book.simulator.language.reading import Listing, operator_in
 from matmul_book.simulator.language.value_types import Constant, Type, join, kind_in
 from matmul_book.simulator.source import Site, site_at
 
-TOP = ""  # in place of a variable's name: the value on top of the stack
-
 # Numba rounds a float to a float, but our compiler works out constants as Python does: to an int.
 _ROUNDING = FUNCTIONS[math.ceil], FUNCTIONS[math.floor]
-WHOLE = "whole"  # in place of a kind to widen to
 
 # Instructions that leave the rest of the stack as it was, whatever they take from it.
 _NO_RESULT = "POP", "STORE", "JUMP", "DELETE", "END", "NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"
 _FALLING_IN = -1  # in place of the step that jumped to a label
 _NULL = Constant(object())  # what Python puts beside a function that is not a method
-
-
-class Conversion(NamedTuple):
-    """Before this step, `variable` is widened to hold `kind`: one kind, or a tuple of them."""
-
-    step: int
-    variable: str
-    kind: Any
 
 
 class Inferred(NamedTuple):

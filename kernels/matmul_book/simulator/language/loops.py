@@ -12,8 +12,9 @@ import numpy as np
 from matmul_book.layouts.strides import address_of
 from matmul_book.ptx.part import Part
 from matmul_book.simulator.language.array_methods import Record
-from matmul_book.simulator.language.arrays import GlobalArray, LocalArray, SharedArray, running
+from matmul_book.simulator.language.arrays import ArgumentArray, LocalArray, SharedArray
 from matmul_book.simulator.language.number_types import kind_of
+from matmul_book.simulator.machine.fibers import running
 
 _WHILE_TURNS_IN_A_ROW, _FOR_TURNS_IN_A_ROW = 64, 1024  # then the other threads run
 _STATES_KEPT = 16
@@ -44,7 +45,7 @@ def _state_of(value: Any) -> Any:
     if kind_of(value):
         return repr(value)  # so that a NaN equals itself
     if isinstance(value, LocalArray):
-        counted = isinstance(value, GlobalArray | SharedArray)  # in the cluster's changes
+        counted = isinstance(value, ArgumentArray | SharedArray)  # in the cluster's changes
         return address_of(value.data), value.shape, counted or value.data.tobytes()
     if isinstance(value, Record):
         return _state_of((value._array, value._index))

@@ -13,14 +13,14 @@ from numba import cuda
 
 from matmul_book.layouts.hardware import WARP
 from matmul_book.ptx.backend import current
+from matmul_book.simulator.diagnosis import not_simulated, refuse
 from matmul_book.simulator.language import declared_arrays, number_intrinsics, warp_intrinsics
-from matmul_book.simulator.language.arrays import running
 from matmul_book.simulator.language.atomics import ATOMICS
 from matmul_book.simulator.language.functions import unified
 from matmul_book.simulator.language.number_intrinsics import cast
 from matmul_book.simulator.language.number_types import I32
 from matmul_book.simulator.language.warp_intrinsics import counting_barrier, shuffle, vote
-from matmul_book.simulator.refusals import not_simulated, refuse
+from matmul_book.simulator.machine.fibers import running
 
 _C_NAMES = {"char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64"}
 _C_NAMES |= {f"u{c}": f"u{name}" for c, name in _C_NAMES.items()}

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from matmul_book.layouts.dtypes import DType
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import DTYPES, NumberType, kind_of
-from matmul_book.simulator.refusals import refuse
 from matmul_book.simulator.trace import count_operations
 
 _Function = Callable[..., Any]

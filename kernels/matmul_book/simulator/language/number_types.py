@@ -12,9 +12,9 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from matmul_book.layouts.dtypes import BFLOAT16, DType
-from matmul_book.simulator.refusals import refuse
+from matmul_book.simulator.diagnosis import refuse
 
-Kind = Any
+ScalarType = Any
 Cast = Callable[[Any], Any]
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
@@ -34,29 +34,29 @@ class Indexed:
     ndim: int
 
 
-def _sized(name: str) -> Kind:
+def _sized(name: str) -> ScalarType:
     return type(name, (SizedInt,), {"dtype": np.dtype(name), "__slots__": ()})
 
 
 I8, I16, I32 = map(_sized, ("int8", "int16", "int32"))
 U8, U16, U32, U64 = map(_sized, ("uint8", "uint16", "uint32", "uint64"))
-I64: Kind = int
+I64: ScalarType = int
 F16, F32, F64, C64, C128 = np.float16, np.float32, float, np.complex64, np.complex128
 BF16 = BFLOAT16.type
 SIGNED, UNSIGNED = (I8, I16, I32, I64), (U8, U16, U32, U64)
 INTEGERS = frozenset(SIGNED + UNSIGNED)
-REAL: tuple[Kind, ...] = F32, F64
-COMPLEX: tuple[Kind, ...] = C64, C128
+REAL: tuple[ScalarType, ...] = F32, F64
+COMPLEX: tuple[ScalarType, ...] = C64, C128
 
-DTYPES: dict[Kind, DType] = {
-    kind: np.dtype(cast(Kind, kind))
+DTYPES: dict[ScalarType, DType] = {
+    kind: np.dtype(cast(ScalarType, kind))
     for kind in (bool, *SIGNED, *UNSIGNED, F16, BF16, *REAL, *COMPLEX)
 } | {I64: np.dtype(np.int64)}  # in a browser, NumPy's `int` has 32 bits
-OF_DTYPE: dict[DType, Kind] = {dtype: kind for kind, dtype in DTYPES.items()}
+OF_DTYPE: dict[DType, ScalarType] = {dtype: kind for kind, dtype in DTYPES.items()}
 
 
 @cache
-def _kind_of_class(cls: type) -> Kind:
+def _kind_of_class(cls: type) -> ScalarType:
     if cls in DTYPES:
         return cls
     if issubclass(cls, np.bool_ | np.number) and not issubclass(cls, np.timedelta64):
@@ -64,7 +64,7 @@ def _kind_of_class(cls: type) -> Kind:
     return I64 if issubclass(cls, int) else C128 if issubclass(cls, complex) else None
 
 
-def kind_of(value: Any) -> Kind:
+def kind_of(value: Any) -> ScalarType:
     """The kind of a number, whoever made it. None for anything else."""
     cls: type = type(value)
     return _kind_of_class(cls)
@@ -77,14 +77,14 @@ def type_name(value: Any) -> str:
     return DTYPES[kind].name if kind else type(value).__name__
 
 
-def _require_real(value: Any, kind: Kind) -> Any:
+def _require_real(value: Any, kind: ScalarType) -> Any:
     if kind_of(value) in COMPLEX or not hasattr(value, "__float__"):
         problem = f"{type_name(value)} cannot be converted to {DTYPES[kind]}"
         refuse(TypeError, problem, "give it one real number")
     return value
 
 
-def _to_integer(kind: Kind) -> Cast:
+def _to_integer(kind: ScalarType) -> Cast:
     limits = np.iinfo(DTYPES[kind])
     low, span = int(limits.min), 2**limits.bits
     register = np.iinfo(f"{DTYPES[kind].kind}{max(2, limits.bits // 8)}")  # none has 8 bits
@@ -106,7 +106,7 @@ def _to_integer(kind: Kind) -> Cast:
     return convert
 
 
-def _to_inexact(kind: Kind) -> Cast:
+def _to_inexact(kind: ScalarType) -> Cast:
     def convert(value: Any) -> Any:
         if type(value) is kind:
             return value
@@ -122,7 +122,7 @@ def _to_inexact(kind: Kind) -> Cast:
 
 
 @cache
-def cast_to(kind: Kind) -> Cast:
+def cast_to(kind: ScalarType) -> Cast:
     """Numba's cast. An integer keeps its low bits, and a float too large for one saturates."""
     if kind is bool:
         return bool
@@ -140,13 +140,13 @@ def as_number(value: Any) -> Any:
     )
 
 
-def unify(kinds: Iterable[Kind]) -> Kind:
+def unify(kinds: Iterable[ScalarType]) -> ScalarType:
     """The type that Numba gives a variable which may hold any of these."""
     return _unify(frozenset(kinds))
 
 
 @cache
-def _unify(kinds: frozenset[Kind]) -> Kind:
+def _unify(kinds: frozenset[ScalarType]) -> ScalarType:
     if len(kinds) == 1:
         return next(iter(kinds))
     dtypes = {DTYPES[F32 if kind is BF16 else kind] for kind in kinds}
@@ -163,7 +163,7 @@ _UNSAFE_TO_NUMBA = (U8, F16), (U16, F32), (U16, C64)  # though NumPy calls them 
 
 
 @cache
-def _conversion(given: Kind, wanted: Kind) -> _Conversion:
+def _conversion(given: ScalarType, wanted: ScalarType) -> _Conversion:
     if given is wanted:
         return _Conversion.EXACT
     if given is BF16:
@@ -176,8 +176,8 @@ def _conversion(given: Kind, wanted: Kind) -> _Conversion:
 
 
 def best_match(
-    given: Sequence[Kind], signatures: Iterable[tuple[Kind, ...]], unsafe: bool = True
-) -> tuple[Kind, ...] | None:
+    given: Sequence[ScalarType], signatures: Iterable[tuple[ScalarType, ...]], unsafe: bool = True
+) -> tuple[ScalarType, ...] | None:
     """Numba's choice: the first signature with the fewest bad conversions of the arguments."""
     ratings = {
         wanted: [[*map(_conversion, given, wanted)].count(grade) for grade in _Conversion]
@@ -189,7 +189,7 @@ def best_match(
     return min(allowed, key=ratings.__getitem__, default=None)
 
 
-def widening(given: Kind, wanted: Kind) -> Cast:
+def widening(given: ScalarType, wanted: ScalarType) -> Cast:
     """`cast_to(wanted)` for values of one kind. Where Python's own will do, that is quicker."""
     safe = _conversion(given, wanted) >= _Conversion.SAFE
     return wanted if safe and (wanted is F64 or wanted in INTEGERS) else cast_to(wanted)

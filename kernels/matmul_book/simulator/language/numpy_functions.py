@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.array_methods import REDUCTIONS, ArrayMethods
 from matmul_book.simulator.language.number_types import (
     BF16,
@@ -13,14 +14,13 @@ from matmul_book.simulator.language.number_types import (
     F16,
     F32,
     OF_DTYPE,
-    Kind,
+    ScalarType,
     as_number,
     cast_to,
     kind_of,
     type_name,
 )
 from matmul_book.simulator.language.operators import Function, pure
-from matmul_book.simulator.refusals import refuse
 
 _UFUNCS = """
     sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh
@@ -32,7 +32,7 @@ _UFUNCS = """
 
 
 @cache
-def _loop(ufunc: np.ufunc, kinds: tuple[Kind, ...]) -> list[Kind]:
+def _loop(ufunc: np.ufunc, kinds: tuple[ScalarType, ...]) -> list[ScalarType]:
     """NumPy's first loop that fits, but that an integer beside a float fits any float."""
     given = [DTYPES[F32 if kind is BF16 else kind] for kind in kinds]
     mixed = any(dtype.kind in "fc" for dtype in given)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
     COMPLEX,
     F16,
@@ -23,18 +24,17 @@ from matmul_book.simulator.language.number_types import (
     U64,
     UNSIGNED,
     Indexed,
-    Kind,
+    ScalarType,
     best_match,
     cast_to,
     kind_of,
     type_name,
     widening,
 )
-from matmul_book.simulator.refusals import refuse
 from matmul_book.simulator.trace import count_operations
 
 Function = Callable[..., Any]
-Cases = dict[tuple[Kind, ...], Function]  # for each signature, what to do with its arguments
+Cases = dict[tuple[ScalarType, ...], Function]  # for each signature, what to do with its arguments
 
 _LONGEST_POWER = 0x10000  # above this exponent, Numba stops multiplying and calls pow
 _wrap = cast_to(I64)
@@ -47,12 +47,12 @@ def pure(function: Function) -> Function:
     return function
 
 
-def giving(kind: Kind, function: Function) -> Function:
+def giving(kind: ScalarType, function: Function) -> Function:
     cast = cast_to(kind)
     return lambda *args: cast(function(*args))
 
 
-def alike(kinds: Iterable[Kind], count: int, function: Function) -> Cases:
+def alike(kinds: Iterable[ScalarType], count: int, function: Function) -> Cases:
     """For each kind, a signature of `count` arguments of that kind."""
     return {(kind,) * count: function for kind in kinds}
 

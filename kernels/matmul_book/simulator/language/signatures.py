@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matmul_book.layouts.dtypes import DType
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
     OF_DTYPE,
     Indexed,
-    Kind,
+    ScalarType,
     best_match,
     cast_to,
     kind_of,
     type_name,
 )
-from matmul_book.simulator.refusals import refuse
 
 
 def dtype_named(value: Any) -> DType | None:
@@ -30,7 +30,7 @@ def dtype_named(value: Any) -> DType | None:
     return next((dtype for dtype in OF_DTYPE if dtype.name == name), None)
 
 
-def _kind(declared: Any) -> Kind:
+def _kind(declared: Any) -> ScalarType:
     dtype = dtype_named(declared)
     return None if dtype is None else OF_DTYPE.get(dtype)
 
@@ -54,7 +54,7 @@ class Signature(NamedTuple):
     result: Any
 
     @property
-    def result_kind(self) -> Kind:
+    def result_kind(self) -> ScalarType:
         return _kind(self.result)
 
     def convert(self, args: Sequence[Any]) -> tuple[Any, ...]:

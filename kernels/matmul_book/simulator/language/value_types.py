@@ -20,8 +20,8 @@ from matmul_book.simulator.language.number_types import (
     I64,
     OF_DTYPE,
     Indexed,
-    Kind,
     NumberType,
+    ScalarType,
     kind_of,
     unify,
 )
@@ -82,7 +82,7 @@ def constant(value: Any) -> Type:
     return slice if type(value) is slice else Constant(value)
 
 
-def kind_in(of: Type) -> Kind:
+def kind_in(of: Type) -> ScalarType:
     """None, unless it is a number."""
     return kind_of(of.value) if isinstance(of, Constant) else of if of in DTYPES else None
 

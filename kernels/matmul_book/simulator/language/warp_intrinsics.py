@@ -7,9 +7,9 @@ import numpy as np
 
 from matmul_book.errors import BadAccess, Deadlock
 from matmul_book.layouts.hardware import WARP
-from matmul_book.simulator.language.arrays import running
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_intrinsics import cast, dtype_of
-from matmul_book.simulator.refusals import refuse
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.source import Site, here, name_threads
 
 if TYPE_CHECKING:

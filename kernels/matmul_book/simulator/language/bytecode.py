@@ -1,5 +1,6 @@
-"""Writes a function's bytecode again, so that Python runs it as Numba would have compiled it.
+"""Reads a function's bytecode, and writes it again so that Python runs it as Numba would.
 
+Numba reads bytecode too, so this works on all that it does, such as a kernel with no source file.
 Operators become calls of Numba's, variables are widened where paths meet, and loops report their
 turns. Each instruction keeps its line, so diagnoses, tracebacks and debuggers see no change.
 """
@@ -10,11 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
-from bytecode.instr import Instr, Label, TryBegin
+from bytecode import BinaryOp, Bytecode
+from bytecode.instr import DUAL_ARG_OPCODES_SINGLE_OPS, Instr, Label, TryBegin
 
-from matmul_book.simulator.language.inference import TOP, WHOLE, Conversion
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.loops import WhileLoop, for_loop
 from matmul_book.simulator.language.number_types import (
     DTYPES,
@@ -25,14 +27,102 @@ from matmul_book.simulator.language.number_types import (
     unify,
 )
 from matmul_book.simulator.language.operators import OPERATORS
-from matmul_book.simulator.language.reading import Listing, listing_of, operator_in
-from matmul_book.simulator.refusals import refuse
 
+TOP = ""  # in place of a variable's name: the value on top of the stack
+WHOLE = "whole"  # in place of a kind to widen to
+_BINARY = {
+    "ADD": "+",
+    "SUBTRACT": "-",
+    "MULTIPLY": "*",
+    "TRUE_DIVIDE": "/",
+    "FLOOR_DIVIDE": "//",
+    "REMAINDER": "%",
+    "POWER": "**",
+    "LSHIFT": "<<",
+    "RSHIFT": ">>",
+    "AND": "&",
+    "OR": "|",
+    "XOR": "^",
+    "MATRIX_MULTIPLY": "@",
+}
+_BINARY |= {f"INPLACE_{name}": f"{symbol}=" for name, symbol in _BINARY.items()}
+_COMPARISONS = {"LT": "<", "LE": "<=", "EQ": "==", "NE": "!=", "GT": ">", "GE": ">="}
+_UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
 _SLOW_STEP = 50  # the operations that indexing or a call counts as, towards a loop's limit
 _CONTAINERS = {"LIST": "list", "SET": "set", "MAP": "dict", "CONST_KEY_MAP": "dict"}
 _STARRED = {"CALL_FUNCTION_EX", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE"}
 
 _Steps = list[Any]  # names of instructions, with their arguments
+
+
+class Conversion(NamedTuple):
+    """Before this step, `variable` is widened to hold `kind`: one kind, or a tuple of them."""
+
+    step: int
+    variable: str
+    kind: Any
+
+
+def _split(step: Instr) -> list[tuple[str, Any]]:
+    """Newer Pythons have single instructions for common pairs."""
+    if step.opcode in DUAL_ARG_OPCODES_SINGLE_OPS:
+        pair: Any = step.arg
+        return list(zip(DUAL_ARG_OPCODES_SINGLE_OPS[step.opcode], pair, strict=True))
+    if step.name == "RETURN_CONST":
+        return [("LOAD_CONST", step.arg), ("RETURN_VALUE", Instr("RETURN_VALUE").arg)]
+    return [("LOAD_CONST" if step.name == "LOAD_SMALL_INT" else step.name, step.arg)]
+
+
+class Listing:
+    """`steps` holds instructions and labels, much the same from Python 3.11 to 3.14."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code, self._original = code, Bytecode.from_code(code)
+        self.steps: list[Any] = []
+        for step in self._original:
+            if isinstance(step, Instr):  # a borrowed value would not outlive a store that we add
+                self.steps += (
+                    Instr(name.removesuffix("_BORROW"), arg, location=step.location)
+                    for name, arg in _split(step)
+                )
+            else:
+                self.steps.append(step)
+        self.places: dict[Any, int] = {
+            step: i for i, step in enumerate(self.steps) if isinstance(step, Label)
+        }
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the body is only `pass`, as that of a name for Numba's `@overload` is."""
+        steps = [x for x in self.steps if isinstance(x, Instr) and x.name not in ("RESUME", "NOP")]
+        return len(steps) == 2 and steps[0].name == "LOAD_CONST" and steps[0].arg is None
+
+    def assemble(self, steps: list[Any]) -> CodeType:
+        """The code of the same function with these steps. Each keeps its line and columns."""
+        changed = self._original.copy()
+        changed[:] = steps
+        return changed.to_code()
+
+
+def listing_of(code: CodeType) -> Listing:
+    return _listing(code, code.co_filename)
+
+
+@lru_cache(maxsize=256)
+def _listing(code: CodeType, file: str) -> Listing:
+    """Code objects compare equal across files, so the file is part of the key."""
+    return Listing(code)
+
+
+def operator_in(step: Instr) -> tuple[str, int] | None:
+    """The operator that it applies, and to how many values."""
+    arg: Any = step.arg
+    if step.name == "BINARY_OP" and (symbol := _BINARY.get(BinaryOp(arg).name)):
+        return symbol, 2
+    if step.name == "COMPARE_OP":
+        return _COMPARISONS[arg.name.removesuffix("_CAST")], 2
+    name = arg.name.removeprefix("INTRINSIC_") if step.name == "CALL_INTRINSIC_1" else step.name
+    return (_UNARY[name], 1) if name in _UNARY else None
 
 
 def _call(function: Callable[..., Any], count: int) -> _Steps:
