@@ -40,15 +40,20 @@ class _Unnamed(Exception):
     """Something has no name that would mean the same in another process."""
 
 
-def _source_digest() -> str:
+# The compiler, and all that kernels are made of. Code from elsewhere brings in the whole package.
+_REACH_PTX = "layouts ptx parts ladder general errors gpu.compiler gpu.assemble gpu.repack"
+_HASHED = tuple(f"{PACKAGE.name}.{name}." for name in _REACH_PTX.split())
+
+
+def _source_digest(within: tuple[str, ...] = _HASHED) -> str:
     digest = hashlib.sha256()
     for path in sorted(PACKAGE.rglob("*.py")):
-        if path.is_file():
+        if path.is_file() and ".".join(path.relative_to(PACKAGE.parent).parts).startswith(within):
             digest.update(repr((path.relative_to(PACKAGE).parts, path.read_bytes())).encode())
     return digest.hexdigest()
 
 
-_SOURCE = _source_digest()
+_SOURCE, _ALL_SOURCE = _source_digest(), _source_digest(("",))
 
 
 def source_is_unchanged() -> bool:
@@ -60,11 +65,13 @@ def key_of(kernel: Any, kinds: Any, threads: int, arch: Any, lineinfo: bool) -> 
     """A digest of a compilation, or None if it has no name."""
     paths = str(PACKAGE) if lineinfo else None  # line numbers come with the names of their files
     try:
-        described = _Describer().value((kernel, kinds, threads, arch, paths), given=True)
+        described = (walk := _Describer()).value((kernel, kinds, threads, arch, paths), given=True)
     except _Unnamed:
         return None
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return hashlib.sha256(repr((_SOURCE, _tools(), settings, described)).encode()).hexdigest()
+    ours = {f"{x.__module__}." for x in walk._seen if str(x.__module__).startswith(PACKAGE.name)}
+    source = _SOURCE if all(name.startswith(_HASHED) for name in ours) else _ALL_SOURCE
+    return hashlib.sha256(repr((source, _tools(), settings, described)).encode()).hexdigest()
 
 
 @cache
