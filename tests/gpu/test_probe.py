@@ -1,5 +1,6 @@
 """What a machine lacks is named in the order in which mending it would help."""
 
+import ctypes
 import pickle
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from matmul_book.gpu import probe
 
 
 def problem_with(monkeypatch, load):
-    monkeypatch.setattr(probe.ctypes, "CDLL", load)
+    monkeypatch.setattr(probe, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
     monkeypatch.setattr(cuda, "implementation", "Built-in", raising=False)  # no numba-cuda
     return pickle.loads(pickle.dumps(probe._driver_problem.__wrapped__()))
 
