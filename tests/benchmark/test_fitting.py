@@ -1,14 +1,12 @@
 """The cost model's rates, and the timings that they come from."""
 
 import itertools
-import random
 import statistics
 from dataclasses import astuple, replace
 
 import pytest
 
 from matmul_book.authoring import fitting
-from matmul_book.authoring.fitting import fit_rates
 from matmul_book.authoring.studies import STUDIES
 from matmul_book.authoring.studies.choices import UNSEEN
 from matmul_book.general.choosing import candidates
@@ -49,7 +47,9 @@ def test_the_unseen_shapes_and_the_layers_are_not_among_them(found):
 def test_the_fit_recovers_rates_from_timings():
     slower = replace(RATES, multiply=0.03, launch=4000)
     works = [Work.dense(shape) for shape in [(512, 512, 512), (1024, 2048, 1024), (4096,) * 3]]
-    pairs = [(w, x) for w in works for x in itertools.islice(candidates(w), 0, None, 12)]
-    random.Random(0).shuffle(pairs)
-    found = fit_rates([(*pair, predict(*pair, slower)) for pair in pairs], rounds=12)
+    timed = [
+        [(w, x, predict(w, x, slower)) for x in itertools.islice(candidates(w), 0, None, 12)]
+        for w in works
+    ]
+    found = fitting.best_rates(timed, RATES, rounds=12, pull=0.01)
     assert (found.multiply, found.launch) == pytest.approx((0.03, 4000), rel=0.1)

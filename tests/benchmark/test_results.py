@@ -10,7 +10,7 @@ import pytest
 import matmul_book as mb
 from matmul_book import __main__ as command_line
 from matmul_book import figures
-from matmul_book.benchmark import results, tables, timeline
+from matmul_book.benchmark import bench, results, tables, timeline
 from matmul_book.benchmark.fingerprint import present
 from matmul_book.benchmark.results import Measurement, Results
 from matmul_book.ladder.versions import VERSIONS
@@ -251,3 +251,16 @@ def test_each_card_has_its_results():
     for name in "T4", "NVIDIA":
         with pytest.raises(ValueError, match="just one of the recorded cards: NVIDIA H200, "):
             results.of_card(name)
+
+
+def test_bench_loses_nothing_when_its_file_is_taken_meanwhile(path, tmp_path, monkeypatch):
+    def measure(*_):
+        out.write_text("theirs")
+        return found
+
+    found, out = results.load(path), tmp_path / "mine.json"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(bench, "bench", measure)
+    assert command_line.main(["bench", "--dtype", "float16", "--out", str(out)]) == 0
+    assert out.read_text() == "theirs"
+    assert results.load("a-made-up-card-2026-01-02t03-04-05.json") == found

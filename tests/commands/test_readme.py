@@ -3,7 +3,7 @@
 import shutil
 
 from matmul_book import __main__ as command_line
-from matmul_book.authoring import readme
+from matmul_book.authoring import notebooks, readme
 from matmul_book.benchmark.results import RECORDED
 from support import ROOT
 
@@ -17,7 +17,8 @@ def test_the_picture_is_current_and_on_the_first_screen():
 def test_refreshing_all_outputs_redraws_it(tmp_path, monkeypatch):
     shutil.copytree((ROOT / RECORDED).parent, (tmp_path / RECORDED).parent)
     (tmp_path / readme.PICTURE).write_text("out of date")
-    monkeypatch.setattr(command_line, "find_checkout", lambda: tmp_path)
-    monkeypatch.setattr(command_line.notebooks, "refresh_all", lambda paths: None)
+    monkeypatch.setattr(notebooks, "find_checkout", lambda: tmp_path)
+    monkeypatch.setattr(notebooks, "require_compiler", lambda: None)
+    (tmp_path / "_toc.yml").touch()
     assert command_line.main(["outputs"]) == 0
     assert (tmp_path / readme.PICTURE).read_text("utf-8") == readme.picture(ROOT)

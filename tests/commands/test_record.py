@@ -33,6 +33,7 @@ def checkout(tmp_path, monkeypatch):
         for task in tasks:
             if isinstance(failure := state.broken.get(task.name), BaseException):
                 raise failure
+            state.meanwhile.get(task.name, lambda: None)()
             value = [{"speed": state.speed}], f"{state.code} {task.name}"
             if task.name not in record.STUDIES:
                 shape, order = task.work.args
@@ -41,6 +42,7 @@ def checkout(tmp_path, monkeypatch):
             yield Outcome(task, value, failure)
 
     shutil.copy(ROOT / "README.md", tmp_path)
+    (tmp_path / "_toc.yml").touch()
     monkeypatch.setattr(record, "find_checkout", lambda: tmp_path)
     monkeypatch.setattr(record, "_NEEDS", ())
     monkeypatch.setattr(record, "_test", lambda root, *which: None)
@@ -48,9 +50,9 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setattr(
         bench, "blank_results", lambda: replace(state.blank, studies={}, fingerprints={})
     )
-    state.code = "new"
+    state.code, state.meanwhile = "new", {}
     monkeypatch.setattr(bench, "_stamp", lambda name: f"{state.code} {name}")
-    monkeypatch.setattr(workers, "rehearse", lambda tasks: [])
+    monkeypatch.setattr(workers, "compile_ahead", lambda *_: None)
     monkeypatch.setattr(workers, "one_by_one", pretend)
     return state
 
@@ -89,6 +91,53 @@ def test_an_interruption_keeps_what_came_before(checkout):
     assert (found.suite_mean(), list(found.studies)) == (1, before)
 
 
+def test_a_step_that_is_cut_short_keeps_the_problems_that_it_did_not_reach(checkout):
+    assert command_line.main(MEASURE) == 0
+    first, checkout.speed, checkout.code = results.load(checkout.path), 2.0, "newer"
+    checkout.broken = {"ladder, 8192³, B row-major": KeyboardInterrupt()}
+    with pytest.raises(KeyboardInterrupt):
+        command_line.main(MEASURE)
+    found = results.load(checkout.path)
+    assert [found.on(*x)["tuned"].median() for x in first.problems()] == [2, 2, 1, 1, 1, 1, 1, 1]
+    assert found.fingerprints == first.fingerprints  # some are still of the old code
+
+
+def test_what_is_saved_during_a_recording_stays(checkout):
+    def edit():
+        theirs = results.load(checkout.path)
+        theirs.studies.update(power=[{"by": "another run"}], mine=[{"x": 1}])
+        theirs.save(checkout.path, replace=True)
+        readme.write_text(readme.read_text() + "A new line.")
+
+    readme = checkout.path.parents[2] / "README.md"
+    assert command_line.main(MEASURE) == 0
+    checkout.speed, checkout.meanwhile = 2.0, {"ladder, 8192³, B row-major": edit}
+    assert command_line.main(["record", "--steps", "ladder", "--studies", "stages"]) == 0
+    found = results.load(checkout.path).studies
+    assert [found[x] for x in ("power", "mine", "stages")] == [
+        [{"by": "another run"}],
+        [{"x": 1}],
+        [{"speed": 2}],
+    ]
+    assert readme.read_text().endswith("A new line.")
+    assert "| cuBLAS, TFLOP/s | 2 | 2 | 2 | 2 |" in readme.read_text()
+
+
+@pytest.mark.parametrize("text", ["<<<<<<< HEAD", '{"format": 2}'])
+def test_a_file_that_cannot_be_read_is_not_replaced(checkout, capsys, text):
+    checkout.path.parent.mkdir(parents=True)
+    checkout.path.write_text(text)
+    assert command_line.main(MEASURE) == 1
+    assert "recorded.json" in capsys.readouterr().err
+    assert checkout.path.read_text() == text
+
+
+def test_an_unknown_step_or_study_is_refused_with_the_choices(capsys):
+    for option, words in ("--steps", "ladder, suite"), ("--studies", "latencies, "):
+        assert command_line.main(["record", option, "nothing"]) == 1
+        assert f"no 'nothing'; choose from {words}" in capsys.readouterr().err
+
+
 def test_one_file_never_mixes_libraries(checkout, capsys):
     assert command_line.main(MEASURE) == 0
     before = checkout.path.read_bytes()
@@ -99,6 +148,7 @@ def test_one_file_never_mixes_libraries(checkout, capsys):
     assert checkout.path.read_bytes() == before
     command_line.main(MEASURE)
     assert "stages" not in results.load(checkout.path).studies
+    assert checkout.path.with_name("a-made-up-card-2026-01-02.json").read_bytes() == before
 
 
 def test_another_card_gets_a_file_of_its_own(checkout):
@@ -142,11 +192,10 @@ def test_a_worker_that_hangs_is_stopped(monkeypatch):
     assert outcome.failure == "it was stopped after 0.1 s"
 
 
-def test_a_rehearsal_says_that_it_is_one():
-    task = Task(
-        "", partial(eval, "__import__('matmul_book').benchmark.timing.rehearsing.get()", {})
-    )
-    assert [outcome.value for outcome in workers.rehearse([task] * 3, processes=1)] == [True] * 3
+def test_compiling_ahead_does_all_that_it_can(tmp_path):
+    folders = [tmp_path / "one", tmp_path / "no/such", tmp_path / "two"]
+    workers.compile_ahead(os.mkdir, folders)
+    assert [x.exists() for x in folders] == [True, False, True]
 
 
 def test_cells_share_the_card_unless_one_is_timing():
@@ -173,6 +222,7 @@ def test_a_notebook_that_fails_stays_as_it_was_and_the_others_are_saved(checkout
     for name, source in ("bad", "1 / 0"), ("good", "6 * 7"):
         cells = [nbformat.v4.new_code_cell(source)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / f"{name}.ipynb")
+    (folder.parent / "_toc.yml").write_text("- file: notebooks/bad\n- file: notebooks/good\n")
     before = (folder / "bad.ipynb").read_bytes()
     assert command_line.main(["record", "--steps", "notebooks"]) == 1
     assert "these failed: bad.ipynb." in capsys.readouterr().err
@@ -184,6 +234,7 @@ def test_a_notebook_that_fails_stays_as_it_was_and_the_others_are_saved(checkout
 def test_each_older_card_is_tried_and_its_outputs_are_dropped(checkout, capsys):
     path = checkout.path.parents[2] / "notebooks/one.ipynb"
     path.parent.mkdir()
+    (path.parents[1] / "_toc.yml").write_text("- file: notebooks/one\n")
     cell = nbformat.v4.new_code_cell("import os; assert os.environ['MATMUL_BOOK_ARCH'] == 'sm_80'")
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), path)
     before = path.read_bytes()

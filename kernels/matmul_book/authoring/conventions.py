@@ -28,11 +28,12 @@ def without_advice(source: str) -> str:
     return f"{textwrap.dedent(imports)}\n{_WHERE}"
 
 
-def apply(notebook: Any) -> None:
-    """Add the advice, and put each hint and each solution in a cell of its own.
+def apply(notebook: Any) -> bool:
+    """Add the advice, and put each hint and each solution in a cell of its own. True if it had to.
 
     In JupyterLab a double click shows a cell's whole source, folded parts included.
     """
+    before = [cell.source for cell in notebook.cells]
     if first := next((cell for cell in notebook.cells if cell.cell_type == "code"), None):
         first.source = with_advice(first.source)
     cells = []
@@ -43,3 +44,4 @@ def apply(notebook: Any) -> None:
             for i, source in enumerate(others, 1):
                 cells.append(type(cell)(cell, source=source, id=f"{cell.id}-{i}"))
     notebook.cells = cells
+    return before != [cell.source for cell in cells]

@@ -1,13 +1,11 @@
 """`fingerprints`: compiles all that the book measures, and notes the digests."""
 
 import json
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 from matmul_book.authoring import workers
 from matmul_book.authoring.studies import STUDIES
 from matmul_book.benchmark import bench, fingerprint
-from matmul_book.benchmark.files import find_checkout
+from matmul_book.benchmark.files import find_checkout, in_checkout, write_json
 from matmul_book.gpu.probe import compiler_version
 from matmul_book.ladder.versions import VERSIONS
 
@@ -22,10 +20,10 @@ def digest_of(name: str) -> str:
 
 def refresh() -> None:
     """Rewrite the checkout's file, and say what has changed."""
-    path = find_checkout() / "kernels" / fingerprint.PRESENT.relative_to(fingerprint.PACKAGE.parent)
-    before, compiler = json.loads(path.read_bytes())["fingerprints"], compiler_version()
-    with ProcessPoolExecutor(workers.cores(), get_context("spawn")) as pool:
+    path, compiler = in_checkout(find_checkout(), fingerprint.PRESENT), compiler_version()
+    with workers.pool() as pool:
         now = dict(zip(NAMES, pool.map(digest_of, NAMES), strict=True))
-    path.write_text(json.dumps({"compiler": compiler, "fingerprints": now}, indent=1) + "\n")
+    before = json.loads(path.read_bytes())["fingerprints"]
+    write_json(path, {"compiler": compiler, "fingerprints": now})
     changed = [name for name in now if now[name] != before.get(name)]
     print(f"Changed: {', '.join(changed)}." if changed else "No kernel has changed.")

@@ -1,27 +1,39 @@
-"""Fits the cost model's rates to timings."""
+"""`fit`: the cost model's rates, from the timings in the book's results."""
 
 import math
 import random
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from functools import partial
-from itertools import pairwise, product
-from operator import attrgetter
+from itertools import groupby, pairwise, product
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from matmul_book.authoring import workers
 from matmul_book.authoring.studies.choices import UNSEEN, ranked
 from matmul_book.authoring.studies.study import sweep
-from matmul_book.benchmark.cases import Case
-from matmul_book.benchmark.results import FOLDER, SUITE_SHAPES, Results, Rows, Shape, of_each_card
+from matmul_book.benchmark import bench
+from matmul_book.benchmark.cases import Case, stored_choice
+from matmul_book.benchmark.files import find_checkout
+from matmul_book.benchmark.fingerprint import fingerprint
+from matmul_book.benchmark.results import (
+    FOLDER,
+    SUITE_SHAPES,
+    Results,
+    Shape,
+    file_for,
+    name_shape,
+    of_each_card,
+)
 from matmul_book.benchmark.timing import Regime
+from matmul_book.dispatch import backends
 from matmul_book.general.cost import RATES, Rates, nanoseconds, predict
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Partition, TileConfig, Work, config_of, partition_of
 from matmul_book.layouts.arithmetic import round_up
+from matmul_book.layouts.hardware import HOPPER
 
 Timing = tuple[Work, Choice, float]  # in seconds
 
@@ -32,15 +44,27 @@ _ROUNDS = 20
 _WEIGHT_EXPONENT = 3  # a choice that takes twice the best time counts for 2**-3
 _SHARED = 0.85  # how much is forgiven of an error that all a problem's choices share
 _LOSS = 10  # what the picks lose against the best choices counts this many times
-_PICK_TEMPERATURE = (
-    0.008  # a choice that is predicted this much slower than the pick counts for 1/e of it
-)
+_PICK_TEMPERATURE = 0.008  # a choice predicted this much slower than the pick counts for 1/e of it
 _NUDGE = 1e-4
 _BEST, _OTHERS = 6, 4  # choices timed on each problem
 _LARGE = 2**36  # multiply-adds: half as many are timed on a larger one
 _FAIR = 1.5  # times the best prediction
 _LAYERS = 14  # for each range of M
 _LENGTHS = list(pairwise([1, 16, 64, 128, 256, 400, 700, 1200, 2048]))
+
+
+def fit(measure: bool = False) -> None:
+    """Print the rates. With `measure`, first time the problems on this card."""
+    root = find_checkout()
+    if measure:
+        _measure(root)
+    found = recorded(root)
+    counts = (f"{len(x.study('timings'))} timings on the {x.card}" for x in found)
+    print(f"Fitted to {' and '.join(counts)}:")
+    for name, rate in asdict(rates_of(*found)).items():
+        present = getattr(RATES, name)
+        note = f"  # general/cost.py has {present:g}" if rate != present else ""
+        print(f"    {name}: float = {rate:g}{note}")
 
 
 def problems() -> list[tuple[Shape, str]]:
@@ -79,19 +103,36 @@ def to_time(work: Work) -> list[Choice]:
     return timed
 
 
-def time_problem(shape: Shape, b_order: str) -> Rows:
+def cases_of(shape: Shape, b_order: str) -> list[Case]:
     usual, cases = asdict(Choice()), []
     for choice in to_time(Work.dense(shape, b_order)):
         settings = {name: x for name, x in asdict(choice).items() if x != usual[name]}
         cases.append(Case(choice, shape, b_order, labels={"b_order": b_order, "choice": settings}))
-    return sweep(cases, METHOD)
+    return cases
+
+
+def _measure(root: Path) -> None:
+    """Replace this card's timings by new ones."""
+    backends.gpu_with(HOPPER)
+    blank, cases, rows = bench.blank_results(), [cases_of(*x) for x in problems()], []
+    path = file_for(root / TIMINGS, blank.card)
+    workers.compile_ahead(fingerprint, cases)
+    tasks = (workers.Task(name_shape(x[0].shape), partial(sweep, x, METHOD)) for x in cases)
+    for task, value, failure in workers.one_by_one(tasks):
+        if failure:
+            raise RuntimeError(f"{task.name} failed, so nothing is saved: {failure}")
+        print(task.name, flush=True)
+        rows += value
+    method = {name: asdict(regime) for name, regime in METHOD.items()}
+    studies = {"start": [asdict(RATES)], "timings": rows}
+    replace(blank, method=method, studies=studies).save(path, replace=True)
 
 
 def timings_in(found: Results) -> list[Timing]:
     return [
         (
             Work.dense(x["shape"], x["b_order"]),
-            Choice(**x["choice"]),
+            stored_choice(x),
             2e-12 * math.prod(x["shape"]) / x["tflops"],
         )
         for x in found.study("timings")
@@ -105,36 +146,19 @@ def recorded(root: Path) -> list[Results]:
 
 def rates_of(*found: Results) -> Rates:
     """The fit to these files' timings. It starts from the last file's `start` rates."""
-    timed = [some for one in found for some in _by_work(timings_in(one))]
-    return _fit(timed, _ROUNDS, _PULL, Rates(*found[-1].study("start")[0].values()))
+    timed = [list(x) for one in found for _, x in groupby(timings_in(one), itemgetter(0))]
+    return best_rates(timed, Rates(*found[-1].study("start")[0].values()))
 
 
-def fit_rates(
-    timings: Sequence[Timing],
-    rounds: int = 40,
-    pull: float = 0.01,
-    start: Rates = RATES,
+def best_rates(
+    timed: list[list[Timing]], start: Rates, rounds: int = _ROUNDS, pull: float = _PULL
 ) -> Rates:
     """The rates that best explain these seconds, by least squares on logarithms.
 
-    Only the ranking within a problem decides anything. So an error that all its choices share
-    counts for less, and so does an error in a slow choice, unless it makes that one look quick.
-    Include some poor choices all the same: good ones seldom wait for DRAM, and leave `cold` and
-    `reuse` loose. `pull` draws each rate towards `start`: with timings of mostly good choices,
-    about 0.25 keeps them sensible.
+    Each list has the timings of one problem on one card, and only the ranking within it decides
+    anything. So an error that all its choices share counts for less, and so does an error in a slow
+    choice, unless it makes that one look quick. `pull` draws each rate towards `start`.
     """
-    return _fit(_by_work(timings), rounds, pull, start)
-
-
-def _by_work(timings: Sequence[Timing]) -> list[list[Timing]]:
-    found = defaultdict(list)
-    for timing in timings:
-        found[timing[0]].append(timing)
-    return list(found.values())
-
-
-def _fit(timed: list[list[Timing]], rounds: int, pull: float, start: Rates) -> Rates:
-    """Each list has the timings of one problem on one card."""
     measured, sizes = np.log([x[2] for some in timed for x in some]), list(map(len, timed))
     columns = [_as_columns(some[0][0], [x[1] for x in some]) for some in timed]
     starts = np.cumsum([0, *sizes[:-1]])

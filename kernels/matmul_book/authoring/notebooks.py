@@ -5,6 +5,7 @@ kernels that gave it, and the output is kept for as long as the cell's code stay
 """
 
 import ast
+import copy
 import json
 import os
 import re
@@ -19,8 +20,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from matmul_book.authoring import conventions, workers
+from matmul_book.authoring import conventions, readme, workers
 from matmul_book.benchmark import fingerprint
+from matmul_book.benchmark.files import find_checkout, in_checkout, write_json, write_whole
+from matmul_book.commands.lab import DIGESTS, digest_of_cells, read_notebook
 from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import VERSIONS
 
@@ -28,6 +31,7 @@ _CELL_SECONDS = 600
 _STAGGER_SECONDS = 1.0  # Jupyter picks a kernel's ports a moment before the kernel binds them
 _LOST_A_PORT = ("Address already in use", "Kernel died before replying")
 _WAKE = "__import__('matmul_book.benchmark.timing').benchmark.timing.wake()"
+_starting, _vouching = threading.Lock(), threading.Lock()
 
 
 class Card:
@@ -69,19 +73,19 @@ class Card:
 
 
 def execute(
-    path: Path,
+    notebook: Any,
+    folder: Path,
     card: Card | None = None,
     variables: Mapping[str, str] | None = None,
     keep: Collection[int] = (),
 ) -> Any:
-    """A notebook with fresh outputs, except in the cells whose numbers are in `keep`.
+    """A copy of a notebook with fresh outputs, except in the cells whose numbers are in `keep`.
 
     Notebooks that share a `card` time nothing while another runs.
     """
     from nbclient import NotebookClient
 
-    notebook = _conventional(path)
-    timed = _tagged(notebook, "timing")
+    notebook, timed = copy.deepcopy(notebook), _timing_cells(notebook)
     lock = card or Card()
 
     class Client(NotebookClient):
@@ -97,12 +101,12 @@ def execute(
             with lock.alone() if cell_index in timed else lock.shared():
                 return await super().async_execute_cell(cell, cell_index, *args, **kw)
 
-    resources = {"metadata": {"path": str(path.parent)}}
+    resources = {"metadata": {"path": str(folder)}}
     client = Client(notebook, timeout=_CELL_SECONDS, record_timing=False, resources=resources)
     client.coalesce_streams = True
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as sockets:
         if os.name == "posix":  # sockets in a folder of its own, so there are no ports to race for
-            client.config.KernelManager.update(transport="ipc", ip=str(Path(folder, "kernel")))
+            client.config.KernelManager.update(transport="ipc", ip=str(Path(sockets, "kernel")))
         client.execute(env=os.environ | {"TQDM_DISABLE": "1"} | dict(variables or {}))
     notebook.metadata["ran"] = code_digest(notebook)
     for count, cell in enumerate(_code_cells(notebook), 1):
@@ -112,48 +116,75 @@ def execute(
 
 
 def chapters(root: Path) -> list[Path]:
-    return sorted((root / "notebooks").glob("*.ipynb"))
+    """Those in the book's contents, and no other notebook that lies beside them."""
+    names = re.findall(r"file: (notebooks/\w+)", (root / "_toc.yml").read_text("utf-8"))
+    return [root / f"{name}.ipynb" for name in names]
 
 
-def execute_in_place(path: Path, card: Card | None = None) -> None:
-    """Run a whole notebook on a GPU and save it. If a cell fails, the file stays as it was."""
-    notebook = execute(path, card)
-    for i in _tagged(notebook, "timing"):
-        notebook.cells[i].metadata["stamp"] = stamp(notebook.cells[i].source)
-    _write(notebook, path)
+def refresh(path: Path, card: Card | None = None) -> bool:
+    """Run a notebook, and save it if its code or an output has changed. If a cell fails, it stays.
 
-
-def refresh(path: Path) -> bool:
-    """Run all but a notebook's timing cells, and save it if its code or an output has changed.
-
-    Its first cell then says where this run's kernels ran. Each timing cell names its own card.
+    Its first cell then says where this run's kernels ran. Timing cells name their own card, and
+    keep their outputs unless there is a `card` to run them on.
     """
-    before = _conventional(path)
-    keep = [i for i in _tagged(before, "timing") if before.cells[i].outputs]
+    before = read_notebook(path)
+    unconventional = conventions.apply(before)
+    keep = [i for i in _timing_cells(before) if before.cells[i].outputs and not card]
     for cell in (before.cells[i] for i in keep):
         if cell.metadata.get("stamp", {}).get("code") != stamp(cell.source)["code"]:
             raise ValueError(
                 f"a timing cell has changed since its output was recorded:\n{cell.source}\n"
                 "Run `record --steps notebooks` on a Hopper GPU, or clear that cell's output"
             )
-    after = execute(path, keep=keep)
-    same_code = after.metadata.ran == before.metadata.get("ran") and before == _read(path)
-    if changed := not same_code or _outputs(after) != _outputs(before):
-        _write(after, path)
+    after = execute(before, path.parent, card, keep=keep)
+    for i in _timing_cells(after) if card else ():
+        after.cells[i].metadata["stamp"] = stamp(after.cells[i].source)
+    same = after.metadata.ran == before.metadata.get("ran") and _outputs(after) == _outputs(before)
+    changed = bool(card) or unconventional or not same
+    _vouch_for(path.resolve(), _save(path, before, after) if changed else before)
     return changed
 
 
-def refresh_all(paths: Sequence[Path]) -> None:
-    """`refresh` each. One that fails stays as it was, and the rest go on."""
+def _save(path: Path, before: Any, after: Any) -> Any:
+    """Put a run's code cells in the file as it is now, since it may have been edited meanwhile."""
+    import nbformat
+
+    def code(notebook: Any) -> list[Any]:
+        return [(x.source, x.metadata, x.outputs) for x in _code_cells(notebook)]
+
+    conventions.apply(now := read_notebook(path))
+    if code(now) != code(before):
+        raise RuntimeError("its code cells were edited while it ran, so run it again")
+    fresh = iter(_code_cells(after))
+    now.cells = [next(fresh) if cell.cell_type == "code" else cell for cell in now.cells]
+    now.metadata.update({x: after.metadata[x] for x in ("language_info", "ran")})
+    write_whole(path, f"{nbformat.writes(now)}\n".encode())  # type: ignore[no-untyped-call]
+    return now
+
+
+def _vouch_for(path: Path, notebook: Any) -> None:
+    """Note a chapter's digest, by which `lab` knows it for the book's own."""
+    root = path.parent.parent
+    if (file := in_checkout(root, DIGESTS)).exists() and path in chapters(root):
+        with _vouching:
+            known = json.loads(file.read_bytes()) | {path.name: digest_of_cells(notebook)}
+            write_json(file, {x.name: known.get(x.name) for x in chapters(root)})
+
+
+def refresh_all(notebooks: Sequence[Path] = ()) -> None:
+    """`refresh` each, whichever fails. The default is every chapter, and the README's figure."""
     require_compiler()  # or the cells that show its output would lose that
+    if not notebooks:
+        readme.refresh_picture(root := find_checkout())
+        notebooks = chapters(root)
     failed = []
     with ThreadPoolExecutor(workers.cores()) as pool:
-        for path, future in [(path, pool.submit(refresh, path)) for path in paths]:
+        for path, future in [(path, pool.submit(refresh, path)) for path in notebooks]:
             if error := future.exception():
                 failed.append(path.name)
             print(f"{path.name}: {error or ('refreshed' if future.result() else 'unchanged')}")
     if failed:
-        raise RuntimeError(f"these failed, and stay as they were: {', '.join(failed)}")
+        raise RuntimeError(f"these failed, and were not saved: {', '.join(failed)}")
 
 
 def stamp(source: str) -> dict[str, Any]:
@@ -170,7 +201,7 @@ def stamp(source: str) -> dict[str, Any]:
 
 def outdated_timings(path: Path) -> list[str]:
     """The versions that have changed since a notebook's cells timed them."""
-    stamps = (cell.metadata.get("stamp", {}) for cell in _read(path).cells if cell.get("outputs"))
+    stamps = (x.metadata.get("stamp", {}) for x in read_notebook(path).cells if x.get("outputs"))
     pairs = (pair for x in stamps for pair in x.get("fingerprints", {}).items())
     return [name for name, digest in pairs if not fingerprint.is_current(name, digest)]
 
@@ -183,36 +214,14 @@ def _code_cells(notebook: Any) -> list[Any]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-def _tagged(notebook: Any, tag: str) -> list[int]:
-    return [i for i, cell in enumerate(notebook.cells) if tag in cell.metadata.get("tags", ())]
+def _timing_cells(notebook: Any) -> list[int]:
+    return [i for i, x in enumerate(notebook.cells) if "timing" in x.metadata.get("tags", ())]
 
 
 def _outputs(notebook: Any) -> str:
     """All of them, less what depends on the machine: where the kernels ran, and PNG files."""
     text = json.dumps([cell.get("outputs") for cell in notebook.cells], sort_keys=True)
     return re.sub(r'Kernels run on: [^\\"]*|"image/png": "[^"]*"', "", text)
-
-
-def _read(path: Path) -> Any:
-    import nbformat
-
-    return nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
-
-
-def _conventional(path: Path) -> Any:
-    conventions.apply(notebook := _read(path))
-    return notebook
-
-
-def _write(notebook: Any, path: Path) -> None:
-    import nbformat
-
-    draft = path.with_name(f".{path.name}")
-    nbformat.write(notebook, draft)  # type: ignore[no-untyped-call]
-    draft.replace(path)
-
-
-_starting = threading.Lock()
 
 
 def validate(path: Path, *options: str) -> None:

@@ -1,8 +1,10 @@
-"""The figure at the top of the README."""
+"""What the README shows of the results: its figure and its table."""
 
 from pathlib import Path
 
-from matmul_book.benchmark.results import RECORDED
+from matmul_book.benchmark.files import write_whole
+from matmul_book.benchmark.results import RECORDED, Results
+from matmul_book.benchmark.tables import with_headline
 from matmul_book.figures import timelines
 
 PICTURE = Path("book/results/timelines.svg")
@@ -13,4 +15,9 @@ def picture(root: Path) -> str:
 
 
 def refresh_picture(root: Path) -> None:
-    (root / PICTURE).write_text(picture(root), "utf-8", newline="\n")
+    write_whole(root / PICTURE, picture(root).encode())
+
+
+def refresh_headline(root: Path, results: Results) -> None:
+    path = root / "README.md"
+    write_whole(path, with_headline(path.read_text("utf-8"), results).encode())

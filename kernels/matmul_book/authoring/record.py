@@ -12,12 +12,14 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from matmul_book.authoring import workers
-from matmul_book.authoring.notebooks import Card, chapters, execute, execute_in_place, validate
+from matmul_book.authoring import readme, workers
+from matmul_book.authoring.fingerprints import digest_of
+from matmul_book.authoring.notebooks import Card, chapters, execute, refresh, validate
 from matmul_book.authoring.studies import STUDIES, measure
 from matmul_book.authoring.workers import Task
 from matmul_book.benchmark import bench, tables
 from matmul_book.benchmark.files import find_checkout
+from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
     CUBLAS,
     RECORDED,
@@ -29,28 +31,36 @@ from matmul_book.benchmark.results import (
     name_order,
     name_shape,
 )
+from matmul_book.commands.lab import read_notebook
 from matmul_book.dispatch import backends
 from matmul_book.errors import Unavailable
 from matmul_book.gpu.compiler import cache
 from matmul_book.gpu.probe import ARCH_VARIABLE
+from matmul_book.ladder.versions import VERSIONS
 from matmul_book.layouts.hardware import HOPPER
 
 STEPS = ("ladder", "suite", "studies", "notebooks", "tests", "nbval", "older-cards")
 OLDER_CARDS = ("sm_75", "sm_80")
 
-_MEASURING = ("ladder", "suite", "studies")
+# For the steps that time problems: how one is timed, and their shapes.
+_PROBLEMS: dict[str, tuple[Callable[[Shape, str], list[Measurement]], Sequence[Shape]]] = {
+    "ladder": (bench.time_ladder, bench.SHAPES),
+    "suite": (bench.time_suite, bench.ALL_SUITE_SHAPES),
+}
 _NEEDS = ("pytest", "xdist", "nbval", "nbclient", "ipykernel", "torch")
 _REPORT_CHARACTERS = 3000
 _LEAST_SHARE = 0.75  # of cuBLAS's recorded speed; healthy cards of one model differ far less
 
 
-def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -> None:
+def record(steps: Sequence[str] | None = None, studies: Sequence[str] | None = None) -> None:
     """Run these steps in order, the last three at once. `studies` picks among the studies.
 
     Each piece of work is saved as it ends. One that fails is reported, and the rest go on.
     """
-    if unknown := {*steps} - {*STEPS} or {*(studies or ())} - {*STUDIES}:
-        raise ValueError(f"there is no step or study {', '.join(sorted(unknown))}")
+    steps = steps or (() if studies else STEPS)
+    for asked, known in (steps, STEPS), (studies or (), STUDIES):
+        if unknown := [name for name in asked if name not in known]:
+            raise ValueError(f"there is no {unknown[0]!r}; choose from {', '.join(known)}")
     root = find_checkout()
     gpu = backends.gpu_with(HOPPER)
     if missing := [name for name in _NEEDS if not importlib.util.find_spec(name)]:
@@ -58,14 +68,11 @@ def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -
             f"record needs {', '.join(missing)}; pip install -r requirements.txt torch"
         )
     run, tasks = _Recording(root), _tasks(steps, studies)
-    everything = {*_MEASURING} <= {*steps} and not studies
     if tasks:
-        blank = bench.blank_results()
-        path = file_for(root / RECORDED, blank.card)
-        run.measure(tasks, _to_build_on(path, blank, everything), path)
+        run.measure(tasks, everything={*_PROBLEMS, "studies"} <= {*steps} and not studies)
     notebooks, card = chapters(root), Card()
     if "notebooks" in steps:
-        run.side_by_side({x.name: partial(execute_in_place, x, card) for x in notebooks})
+        run.side_by_side({x.name: partial(refresh, x, card) for x in notebooks})
     checks: dict[str, Callable[[], object]] = {}  # these time nothing and save nothing
     if "tests" in steps:
         checks["GPU tests"] = partial(_test, root, "tests", "-m", "gpu", "--slow")
@@ -73,7 +80,7 @@ def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -
         if "nbval" in steps:
             checks[f"nbval of {path.name}"] = partial(validate, path, _warm_cache())
         for arch in OLDER_CARDS if "older-cards" in steps else ():
-            checks[f"{path.name} as {arch}"] = partial(execute, path, None, {ARCH_VARIABLE: arch})
+            checks[f"{path.name} as {arch}"] = partial(_run_as, arch, path)
     if tasks:
         checks["the book's claims about its results"] = partial(_test, root, "tests/recorded")
     run.side_by_side(checks)
@@ -83,6 +90,10 @@ def record(steps: Sequence[str] = STEPS, studies: Sequence[str] | None = None) -
             "redoes a part"
         )
     print(f"\nRecorded on the {gpu.name}. Review what changed with git diff, and commit it.")
+
+
+def _run_as(arch: str, path: Path) -> None:
+    execute(read_notebook(path), path.parent, variables={ARCH_VARIABLE: arch})
 
 
 def _warm_cache() -> str:
@@ -101,10 +112,7 @@ def _test(root: Path, *which: str) -> None:
 def _tasks(steps: Sequence[str], studies: Sequence[str] | None) -> dict[Task, str]:
     """Each measurement to make, and its step."""
     tasks = {}
-    for step, work, shapes in (
-        ("ladder", bench.time_ladder, bench.SHAPES),
-        ("suite", bench.time_suite, bench.ALL_SUITE_SHAPES),
-    ):
+    for step, (work, shapes) in _PROBLEMS.items():
         for shape, order in product(shapes, bench.B_ORDERS) if step in steps else ():
             name = f"{step}, {name_shape(shape)}, {name_order(order)}"
             tasks[Task(name, partial(work, shape, order))] = step
@@ -115,38 +123,39 @@ def _tasks(steps: Sequence[str], studies: Sequence[str] | None) -> dict[Task, st
 
 
 def _to_build_on(path: Path, blank: Results, everything: bool) -> Results:
-    """What new measurements are added to. One file never mixes cards or libraries."""
-    try:
-        old = load(path)
-    except FileNotFoundError:
+    """What the file holds now, to add a measurement to. One file never mixes cards or libraries."""
+    if not path.exists():
         return blank
-    except ValueError:
-        if everything:
-            return blank
-        raise
+    old = load(path)
     then, now = ({"card": x.card} | x.libraries for x in (old, blank))
     changes = [f"{key} {x} (here {now.get(key)})" for key, x in then.items() if x != now.get(key)]
     if not changes:
-        studies = {name: old.studies[name] for name in STUDIES if name in old.studies}
-        return replace(
-            old, date=blank.date, libraries=blank.libraries, method=blank.method, studies=studies
+        return replace(old, date=blank.date, libraries=blank.libraries, method=blank.method)
+    problem = f"{path.name} was recorded with {', '.join(changes)}"
+    if not everything:
+        raise ValueError(
+            f"{problem}, so a part of it cannot be redone. Run ladder, suite and studies together"
         )
-    if everything:
-        return blank
-    raise ValueError(
-        f"{path.name} was recorded with {', '.join(changes)}, so a part of it cannot be redone. "
-        f"Run the steps {', '.join(_MEASURING)} together"
-    )
+    if not (copy := path.with_name(old.file_name)).exists() or load(copy) != old:
+        old.save(copy)
+        print(f"{problem}, so it starts anew. {copy.name} has what it held.")
+    return blank
 
 
-def _usual_speeds(path: Path, card: str) -> dict[tuple[Shape, str], float]:
+def _with_problems(results: Results, step: str, new: list[Measurement]) -> Results:
+    """Problems that this run has not timed stay, and so do the old fingerprints while any does."""
+    old = results.measurements if step == "ladder" else results.suite
+    waiting = {*product(_PROBLEMS[step][1], bench.B_ORDERS)} - {(m.shape, m.b_order) for m in new}
+    kept = [m for m in old if (m.shape, m.b_order) in waiting]
+    updated = (bench.with_ladder if step == "ladder" else bench.with_suite)(results, new + kept)
+    updated.fingerprints.update(results.fingerprints if kept else {})
+    return updated
+
+
+def _usual_speeds(path: Path) -> dict[tuple[Shape, str], float]:
     """cuBLAS's bursts on the large problems, if this model of card has been recorded before."""
-    try:
-        old = load(path)
-    except (FileNotFoundError, ValueError):
-        return {}
-    alike = old.measurements if old.card == card else ()
-    return {(m.shape, m.b_order): m.median() for m in alike if m.contender == CUBLAS}
+    old = load(path).measurements if path.exists() else ()
+    return {(m.shape, m.b_order): m.median() for m in old if m.contender == CUBLAS}
 
 
 def _require_full_speed(
@@ -168,37 +177,38 @@ class _Recording:
         self.failed: list[str] = []
 
     def say(self, name: str, failure: str | None = None) -> None:
-        print(
-            f"[{time.monotonic() - self.began:3.0f} s] {name}{' FAILED' * bool(failure)}",
-            flush=True,
-        )
+        verdict = " FAILED" if failure else ""
+        print(f"[{time.monotonic() - self.began:3.0f} s] {name}{verdict}", flush=True)
         if failure:
             self.failed.append(name)
             print(re.sub(r"\x1b\[[\d;]*m", "", failure)[-_REPORT_CHARACTERS:], flush=True)
 
-    def measure(self, tasks: dict[Task, str], results: Results, path: Path) -> None:
-        workers.rehearse(
-            sorted(tasks, key=lambda task: tasks[task] != "studies")
-        )  # the longest first
+    def measure(self, tasks: dict[Task, str], everything: bool) -> None:
+        """The file is read again before each save, since others may have written to it."""
+        blank = bench.blank_results()
+        path = file_for(self.root / RECORDED, blank.card)
+        results, usual = _to_build_on(path, blank, everything), _usual_speeds(path)
+        names = [SUITE] if "suite" in tasks.values() else []  # the longest first
+        names += [task.name for task in tasks if task.name in STUDIES]
+        if "ladder" in tasks.values():
+            names += [TUNED, *(name for name, x in VERSIONS.items() if not x.never_run)]
+        workers.compile_ahead(digest_of, names)
         self.say("compiling")
-        new: dict[str, list[Measurement]] = {"ladder": [], "suite": []}
-        usual = _usual_speeds(path, results.card)
-        for outcome in workers.one_by_one(list(tasks)):
-            self.say(outcome.task.name, outcome.failure)
-            if outcome.failure:
+        new: dict[str, list[Measurement]] = {step: [] for step in _PROBLEMS}
+        for task, value, failure in workers.one_by_one(tasks):
+            self.say(task.name, failure)
+            if failure:
                 continue
-            if (step := tasks[outcome.task]) == "studies":
-                name = outcome.task.name
-                results.studies[name], results.fingerprints[name] = outcome.value
+            results = _to_build_on(path, blank, everything)
+            if (step := tasks[task]) == "studies":
+                results.studies[task.name], results.fingerprints[task.name] = value
             else:
-                _require_full_speed(outcome.value, usual, path)
-                new[step] += outcome.value
-                update = bench.with_ladder if step == "ladder" else bench.with_suite
-                results = update(results, new[step])
+                _require_full_speed(value, usual, path)
+                new[step] += value
+                results = _with_problems(results, step, new[step])
             results.save(path, replace=True)
-            if path == self.root / RECORDED and any(m.b_order == "C" for m in new["ladder"]):
-                readme = self.root / "README.md"
-                readme.write_text(tables.with_headline(readme.read_text("utf-8"), results), "utf-8")
+            if step == "ladder" and value[0].b_order == "C" and path == self.root / RECORDED:
+                readme.refresh_headline(self.root, results)
         if any(m.b_order == "C" for m in new["ladder"]):
             print(tables.headline_markdown(results), flush=True)
         if new["suite"]:

@@ -5,69 +5,55 @@ import multiprocessing
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import Connection
-from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from matmul_book.benchmark import timing
 
 PATIENCE_SECONDS = 120.0
+_SPAWNING = multiprocessing.get_context("spawn")
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     name: str
     work: Callable[[], Any]  # it travels to another process, so not a lambda
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     task: Task
     value: Any = None
     failure: str | None = None
-
-
-def one_by_one(tasks: Sequence[Task]) -> Iterator[Outcome]:
-    """Run each task with the card to itself."""
-    return _work_through(iter(tasks), rehearsing=False)
-
-
-def rehearse(tasks: Sequence[Task], processes: int | None = None) -> list[Outcome]:
-    """Run the tasks side by side, with no timing, to fill the disk cache with their kernels."""
-    waiting: SimpleQueue[Task] = SimpleQueue()
-    for task in tasks:
-        waiting.put(task)
-
-    def taken() -> Iterator[Task]:
-        with contextlib.suppress(Empty):
-            while True:
-                yield waiting.get_nowait()
-
-    count = processes or min(cores(), 12)  # each holds a context and its inputs on the card
-    with ThreadPoolExecutor(count) as pool:
-        shares = pool.map(lambda _: list(_work_through(taken(), rehearsing=True)), range(count))
-        return [outcome for share in shares for outcome in share]
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _work_through(tasks: Iterator[Task], rehearsing: bool) -> Iterator[Outcome]:
-    """One process serves until a task fails, and then a new one takes over."""
-    spawning, task = multiprocessing.get_context("spawn"), next(tasks, None)
-    while task:
-        here, there = spawning.Pipe()
-        process = spawning.Process(target=_serve, args=(there, rehearsing))
+def pool() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(cores(), _SPAWNING)
+
+
+def compile_ahead(compiling: Callable[..., object], arguments: Iterable[Any]) -> None:
+    """Fill the disk cache, side by side. What fails here is reported when it is measured."""
+    with pool() as processes:
+        for argument in arguments:
+            processes.submit(compiling, argument)
+
+
+def one_by_one(tasks: Iterable[Task]) -> Iterator[Outcome]:
+    """Run each task with the card to itself. One process serves until a task fails."""
+    waiting = deque(tasks)
+    while waiting:
+        here, there = _SPAWNING.Pipe()
+        process = _SPAWNING.Process(target=_serve, args=(there,))
         process.start()
         there.close()
         try:
-            while task:
-                yield (outcome := _ask(here, task))
-                task = next(tasks, None)
+            while waiting:
+                yield (outcome := _ask(here, waiting.popleft()))
                 if outcome.failure:
                     break
         finally:
@@ -86,8 +72,7 @@ def _ask(pipe: Connection, task: Task) -> Outcome:
     return Outcome(task, failure=f"it was stopped after {PATIENCE_SECONDS:g} s")
 
 
-def _serve(pipe: Connection, rehearsing: bool) -> None:
-    timing.rehearsing.set(rehearsing)
+def _serve(pipe: Connection) -> None:
     with contextlib.suppress(EOFError):
         while work := pipe.recv():
             try:

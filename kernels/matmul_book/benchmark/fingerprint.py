@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from matmul_book.benchmark.cases import Bare, Case
+from matmul_book.benchmark.files import PACKAGE
 from matmul_book.gpu.probe import compiler_version
 
-PACKAGE = Path(__file__).parent.parent
 PRESENT = Path(__file__).with_name("fingerprints.json")
 TUNED = "tuned"  # the default path, which is `version=None`
 SUITE = "suite"  # the same, on the suite's shapes

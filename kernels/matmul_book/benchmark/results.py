@@ -5,7 +5,6 @@ import json
 import math
 import re
 import statistics
-import textwrap
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from matmul_book.benchmark.cases import Shape as Shape
-from matmul_book.benchmark.files import find_checkout, write_whole
-from matmul_book.benchmark.fingerprint import PACKAGE, SUITE, TUNED, is_current
+from matmul_book.benchmark.files import PACKAGE, find_checkout, write_json
+from matmul_book.benchmark.fingerprint import SUITE, TUNED, is_current
 
 FORMAT = 1
 CUBLAS, TRITON = "cuBLAS", "Triton"
+BARE, FED = "mma.sync alone", "with ldmatrix"  # the two loops in the study `mma_ceiling`
 REGIMES = ("burst", "sustained")
 FOLDER = Path("book", "results")
 RECORDED = FOLDER / "recorded.json"
@@ -98,6 +98,11 @@ class Results:
     studies: dict[str, Rows] = field(default_factory=dict)
     suite: tuple[Measurement, ...] = ()
 
+    @property
+    def file_name(self) -> str:
+        """A name for a file of this run alone."""
+        return _file_name(f"{self.card} {self.date[:19]}")
+
     def of_suite(self) -> "Results":
         """The same run, with the suite's measurements in place of the ladder's."""
         if not self.suite:
@@ -162,20 +167,8 @@ class Results:
 
     def save(self, path: str | Path, replace: bool = False) -> None:
         """Write the whole file or nothing. An existing one stays, unless `replace`."""
-        text = _row_to_a_line({"format": FORMAT} | asdict(self))
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        write_whole(Path(path), f"{text}\n".encode(), replace)
-
-
-def _row_to_a_line(value: Any) -> str:
-    """JSON in which each entry of a dict, and each item of a list, starts a line."""
-    if isinstance(value, dict) and value:
-        ends, lines = "{}", [f"{json.dumps(str(x))}: {_row_to_a_line(value[x])}" for x in value]
-    elif isinstance(value, list | tuple) and value:
-        ends, lines = "[]", [json.dumps(row) for row in value]
-    else:
-        return json.dumps(value)
-    return "\n".join([ends[0], textwrap.indent(",\n".join(lines), " "), ends[1]])
+        write_json(Path(path), {"format": FORMAT} | asdict(self), replace)
 
 
 def load(path: str | Path | None = None) -> Results:
@@ -225,7 +218,7 @@ def of_card(name: str) -> Results:
     return matches[0]
 
 
-def file_name(words: str) -> str:
+def _file_name(words: str) -> str:
     return re.sub(r"\W+", "-", words.lower()) + ".json"
 
 
@@ -233,7 +226,7 @@ def file_for(main: Path, card: str) -> Path:
     """One card has the main file, and any other a file beside it."""
     with contextlib.suppress(FileNotFoundError):
         if load(main).card != card:
-            return main.with_name(file_name(f"{main.stem} {card}"))
+            return main.with_name(_file_name(f"{main.stem} {card}"))
     return main
 
 

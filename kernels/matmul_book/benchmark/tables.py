@@ -54,6 +54,10 @@ def problem_table(measurements: list[Measurement]) -> str:
     return "\n".join(rows)
 
 
+def print_problem(measurements: list[Measurement]) -> None:
+    print(problem_table(measurements), end="\n\n", flush=True)
+
+
 def _markdown(header: list[str], rows: list[list[str]]) -> str:
     def line(cells: list[str]) -> str:
         return "| " + " | ".join(re.sub(r"([\\`*_<>|\[\]&])", r"\\\1", x) for x in cells) + " |"
@@ -79,7 +83,7 @@ def cards_markdown(*cards: Results) -> str:
     shapes = [shape for shape, order in cards[0].problems() if order == "C"]
     rows = [
         [
-            title(name) * (card is cards[0]),
+            title(name) if card is cards[0] else "",
             card.card,
             *(f"{card.ratio(name, x):.3f}" for x in shapes),
         ]

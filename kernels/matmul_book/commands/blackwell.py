@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.benchmark.bench import bench
-from matmul_book.benchmark.tables import problem_table
+from matmul_book.benchmark.tables import print_problem
 from matmul_book.checking import check
 from matmul_book.checking.tcgen05_probes import PROBES
 from matmul_book.dispatch import backends
@@ -25,18 +25,18 @@ SHAPES = (136, 72, 328), (4200, 4360, 136)
 FORMAT = 1
 
 
-def blackwell(folder: Path) -> None:
+def blackwell(out: Path) -> None:
     """Record the probes, check the rungs and time them. A wait that would hang is an error."""
     gpu = backends.gpu_with(BLACKWELL)
-    if folder.exists():
-        raise FileExistsError(f"{folder} exists already: name another folder with --out")
+    if out.exists():
+        raise FileExistsError(f"{out} exists already: name another folder with --out")
     recorded: dict[str, Any] = {"format": FORMAT, "card": gpu.name}
     for name, probe in PROBES.items():
         launch, recorded[name] = probe()
         run(launch, backend="gpu", debug=True)
-    folder.mkdir(parents=True)
-    np.savez_compressed(folder / "tcgen05.npz", **recorded)
-    print(f"{len(PROBES)} probes from the {gpu.name} are in {folder / 'tcgen05.npz'}")
+    out.mkdir(parents=True)
+    np.savez_compressed(out / "tcgen05.npz", **recorded)
+    print(f"{len(PROBES)} probes from the {gpu.name} are in {out / 'tcgen05.npz'}")
 
     faults = [f"probe {name} differs from the simulator" for name in disagreements(recorded)]
     for name in RUNGS:
@@ -47,12 +47,12 @@ def blackwell(folder: Path) -> None:
         raise AssertionError("\n".join(["nothing was timed, because:", *faults]))
 
     try:
-        results = bench([*RUNGS, None], each=lambda x: print(f"\n{problem_table(x)}", flush=True))
+        results = bench([*RUNGS, None], each=print_problem)
     except Unavailable as error:
         print(f"Nothing was timed: {error}")
         return
-    results.save(folder / "results.json")
-    print(f"\nThe timings are in {folder / 'results.json'}")
+    results.save(out / "results.json")
+    print(f"The timings are in {out / 'results.json'}")
 
 
 def disagreements(recorded: Mapping[str, Any]) -> list[str]:
@@ -63,7 +63,8 @@ def disagreements(recorded: Mapping[str, Any]) -> list[str]:
     for name, probe in PROBES.items():
         launch, output = probe()
         simulate(launch)
-        found += [name] * (output.tobytes() != recorded[name].tobytes())
+        if output.tobytes() != recorded[name].tobytes():
+            found.append(name)
     return found
 
 

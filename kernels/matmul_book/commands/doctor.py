@@ -21,8 +21,8 @@ _BLACKWELL = (
 )
 
 
-def doctor() -> bool:
-    """Print a table and the fixes. False if something that is installed is broken."""
+def doctor() -> int:
+    """Print a table and the fixes. Returns 1 if something that is installed is broken."""
     try:
         gpu = find_gpu()
         print(f"GPU: {gpu.name} ({gpu.arch})\n")
@@ -59,4 +59,4 @@ def doctor() -> bool:
         )
     for note, number in notes.items():
         print(f"\n[{number}] {note}.")
-    return healthy
+    return 0 if healthy else 1

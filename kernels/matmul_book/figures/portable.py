@@ -4,8 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from matmul_book.authoring.studies.portable import BARE, FED
-from matmul_book.benchmark.results import CUBLAS, name_shape
+from matmul_book.benchmark.results import BARE, CUBLAS, FED, name_shape
 from matmul_book.benchmark.tables import title
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import Canvas, both_layouts

@@ -15,8 +15,9 @@ from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark import timeline
 from matmul_book.benchmark.cases import Bare
 from matmul_book.benchmark.results import Rows
-from matmul_book.benchmark.timing import Regime, import_torch, rehearsing, seconds, spoil
+from matmul_book.benchmark.timing import Regime, import_torch, seconds, spoil
 from matmul_book.dispatch.attention import attention as attend
+from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, Version
 from matmul_book.layouts.dtypes import BFLOAT16
 
@@ -74,7 +75,9 @@ def time_attention(
     for depth, causal, length in problems:
         q, k, v, out = (x.view(_shape(depth, length)) for x in numbers)
         ours = partial(attend, q, k, v, causal=causal, out=out, backend="gpu")
-        works = {name: partial(ours, version=version) for name, version in versions.items()}
+        works = {
+            name: partial(ours, version=Unpoisoned(version)) for name, version in versions.items()
+        }
         works |= {name: partial(_by_pytorch, _PEERS[name], q, k, v, causal) for name in peers}
         check, repeats = _checker(q, k, v, causal), {}
         for name, work in works.items():
@@ -112,8 +115,6 @@ def _launches() -> list[Bare]:
 @study(_launches)
 def attention(_: Any) -> Rows:
     """A1 and A2 beside cuDNN and PyTorch's flash kernel."""
-    if rehearsing.get():  # every length uses the same kernels
-        return time_attention(ATTENTION_VERSIONS, _PROBLEMS[::4], ())
     return time_attention(ATTENTION_VERSIONS, _PROBLEMS, list(_PEERS))
 
 

@@ -22,10 +22,10 @@ from matmul_book.benchmark.timing import (
     make_inputs,
     medians,
     rate,
-    rehearsing,
     seconds,
 )
 from matmul_book.dispatch.gemm.api import matmul
+from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.errors import Unavailable
 from matmul_book.ladder.editing import sources_of, with_sources
 from matmul_book.ladder.versions import configure
@@ -72,8 +72,6 @@ def _groups() -> list[Case]:
 @study(_groups)
 def groups(cases: list[Case]) -> Rows:
     rows, read = sweep(cases), "dram__bytes_read.sum"
-    if rehearsing.get():
-        return rows
     calls = [counters.Call("v3", case.shape, dict(case.labels)) for case in cases]
     try:
         counts: list[Any] = [int(kernel[read]) for (kernel,) in counters.count(calls, [read])]
@@ -126,7 +124,7 @@ def warm_up(cases: list[Case]) -> Rows:
     """One call of V4, timed in four ways."""
     torch, shape = import_torch(), cases[0].shape
     ((a, b, c),) = make_inputs(shape, sets=1)
-    fresh = with_sources(configure("v4"), sources_of(configure("v4")))  # not yet compiled
+    fresh = Unpoisoned(with_sources(configure("v4"), sources_of(configure("v4"))))  # not compiled
     call = partial(matmul, a, b, out=c, version=fresh, backend="gpu")
 
     def on_the_host(wait: bool) -> float:
@@ -161,8 +159,6 @@ def power(cases: list[Case]) -> Rows:
         for matrix in (x for operands in inputs for x in operands if data == "zeros"):
             matrix.zero_()
         graph = capture(partial(matmul, version="v4", backend="gpu"), inputs * 4)
-        if rehearsing.get():
-            continue
         torch.cuda.synchronize()
         time.sleep(2)
         events = [torch.cuda.Event(enable_timing=True) for _ in range(241)]

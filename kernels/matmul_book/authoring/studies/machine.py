@@ -12,7 +12,7 @@ from numba import cuda
 from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark.cases import Bare
 from matmul_book.benchmark.results import Rows
-from matmul_book.benchmark.timing import capture, import_torch, rehearsing, seconds
+from matmul_book.benchmark.timing import capture, import_torch, seconds
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.layouts.hardware import LINE_BYTES, MAX_BLOCK_THREADS, WARP
 from matmul_book.layouts.strides import GlobalArray
@@ -127,7 +127,7 @@ def _cycles_a_load(kernel: Any, nbytes: int) -> float:
 @study(lambda: _compiled([chase_shared, chase], np.int32, [1]))
 def latencies(_: Any) -> Rows:
     """Cycles from one load to the next, with the instruction or two that make its address."""
-    sizes = [2**i for i in range(14, 15 if rehearsing.get() else 30)]
+    sizes = [2**i for i in range(14, 30)]
     trials = [("shared", chase_shared, 4 * _SHARED_WORDS), *(("global", chase, x) for x in sizes)]
     return [
         {"memory": memory, "bytes": nbytes, "cycles": _cycles_a_load(kernel, nbytes)}
@@ -155,8 +155,6 @@ def _read(memory: str, warps: int, in_flight: int, stride: int) -> dict[str, Any
     each_turn = warps * WARP * find_gpu().multiprocessors * in_flight
     least = 1024 // stride if memory == "shared" else 32  # so that starting the kernel is a trifle
     turns = max(least, _DRAM_WORDS // stride // each_turn)
-    if rehearsing.get():
-        words, turns = min(words, _L2_WORDS), 1
     took = _seconds(kernel, words, warps, stride, turns, in_flight)
     settings = {"memory": memory, "warps": warps, "in_flight": in_flight, "stride": stride}
     return settings | {"tb_per_s": float(f"{4 * each_turn * turns / took / 1e12:.3g}")}

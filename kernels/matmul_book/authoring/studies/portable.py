@@ -12,14 +12,13 @@ from numba import cuda
 
 from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark.cases import Bare, Case
-from matmul_book.benchmark.results import CUBLAS, Rows
+from matmul_book.benchmark.results import BARE, CUBLAS, FED, Rows
 from matmul_book.benchmark.timing import (
     BURST,
     compare,
     import_torch,
     make_inputs,
     medians,
-    rehearsing,
     seconds,
 )
 from matmul_book.dispatch.gemm.api import compute
@@ -41,7 +40,6 @@ from matmul_book.parts import (
 from matmul_book.parts.warp_product import load_slice, multiply_slice
 
 SHAPE = (4096, 4096, 4096)
-BARE, FED = "mma.sync alone", "with ldmatrix"
 _VERSIONS, _PATHS = ("p1", "p2", "p3"), (HOPPER, SM_80, SM_75)
 _STEPS = 512
 _BLOCKS_EACH = 2  # for each multiprocessor: all that its registers hold
@@ -111,7 +109,7 @@ def _time_loop(name: str) -> float:
     if not torch.allclose(c.double() / _STEPS, exact, rtol=0.01, atol=0.01):
         raise AssertionError(f"the loop of {name} is wrong, so it was not timed")
     took = []
-    for _ in range(1 if rehearsing.get() else rule.samples):
+    for _ in range(rule.samples):
         time.sleep(rule.rest_seconds)
         took.append(seconds(work, repeats))
     return float(f"{2 * m * n * k * _STEPS * blocks / statistics.median(took) / 1e12:.4g}")
