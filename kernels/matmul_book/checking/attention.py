@@ -24,8 +24,8 @@ def attention_weights(
     query, key = np.ogrid[: q.shape[-2], : k.shape[-2]]
     scores = change(scores, query, key) if change else scores
     scores = np.where(key <= query, scores, -np.inf) if causal else scores
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(np.float64).min))
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1)  # a row may have no weight
 
 
 def check_attention(out: Any, q: Any, k: Any, v: Any, **options: Any) -> None:

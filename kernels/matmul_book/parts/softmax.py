@@ -12,6 +12,7 @@ from matmul_book.ptx.arithmetic import exp2, fma, maximum, reciprocal, select
 from matmul_book.ptx.part import Part, collective, part
 
 _LOWEST = np.finfo(np.float32).min
+_TINY = np.float32(2**-64)  # any other total is about 1 or more: the peak's own weight
 _HUGE = np.float32(2**24)  # from here on, float32 has no fractions
 
 
@@ -66,8 +67,8 @@ class OnlineSoftmax(Part):
 
     @collective(WARPGROUP)
     def finish(self, r_out: Accumulator) -> Accumulator:
-        """Divide each row by the sum of its weights."""
-        return r_out * self.total.across_lanes(operator.add).map(reciprocal)
+        """Divide each row by the sum of its weights. A row with no weight at all stays 0."""
+        return r_out * self.total.across_lanes(operator.add).map(maximum, _TINY).map(reciprocal)
 
 
 @part
