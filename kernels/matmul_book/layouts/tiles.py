@@ -85,12 +85,17 @@ class TileLayout:
 
 
 @cache
-def strip_of(layout: TileLayout, rows: int) -> tuple[TileLayout, int]:
-    """The layout of `rows` consecutive rows of a tile, and the bytes from one such to the next."""
-    unit = 8 if layout.order == "C" else layout.box[0]
-    if rows < 1 or layout.shape[0] % rows or rows % unit:
+def strip_of(layout: TileLayout, size: int, axis: int = 0) -> tuple[TileLayout, int]:
+    """The layout of `size` rows (axis 0) or columns of a tile, and the bytes to the next such."""
+    noun, whole = ("rows", "columns")[axis], layout.shape[axis]
+    cuts_lines = layout.along_across(0, 1)[0] == axis
+    unit = layout.box[0] if cuts_lines else 8
+    if size < 1 or whole % size or size % unit:
+        advice = ". A narrower swizzle allows narrower ones" if cuts_lines and unit > size else ""
         raise ValueError(
-            f"cannot cut a tile of {layout.shape[0]} rows into strips of {rows}: "
-            f"a strip must divide the tile and be a multiple of {unit} rows"
+            f"cannot cut a tile of {whole} {noun} into strips of {size}: "
+            f"a strip must divide the tile and be a multiple of {unit} {noun}{advice}"
         )
-    return replace(layout, shape=(rows, layout.shape[1])), layout.unswizzled_offset(rows, 0)
+    if axis == 0:
+        return replace(layout, shape=(size, layout.shape[1])), layout.unswizzled_offset(size, 0)
+    return replace(layout, shape=(layout.shape[0], size)), layout.unswizzled_offset(0, size)

@@ -29,6 +29,7 @@ from matmul_book.parts.mma import (
     warpgroup_popcount,
     warpgroup_product,
     warpgroup_wait,
+    words_as_operand,
     zero_accumulator,
 )
 from matmul_book.parts.pipeline import Pipeline
@@ -61,6 +62,7 @@ from matmul_book.parts.tmem_tiling import (
     TmemStagedTiling,
     TmemTiling,
 )
+from matmul_book.parts.vectors import Vector, load_vector, load_words, store_vector, store_words
 from matmul_book.parts.warp_copies import (
     TiledMatrix,
     commit_copies,
@@ -99,9 +101,20 @@ from matmul_book.parts.wmma import (
     wmma_store,
     wmma_zeros,
 )
-from matmul_book.ptx.arithmetic import exp, exp2, maximum, select
+from matmul_book.ptx.arithmetic import exp, exp2, maximum, pack, select
 from matmul_book.ptx.launch import Launch
-from matmul_book.ptx.part import Part, part
+from matmul_book.ptx.packed import (
+    float_as_word,
+    lop3,
+    packed_add,
+    packed_fma,
+    packed_multiply,
+    packed_subtract,
+    prmt,
+    unpack,
+    word_as_float,
+)
+from matmul_book.ptx.part import Part, collective, part, repeat, switch
 
 __all__ = [
     "Accumulator",
@@ -148,10 +161,12 @@ __all__ = [
     "TmemRingTiling",
     "TmemStagedTiling",
     "TmemTiling",
+    "Vector",
     "WarpAccumulator",
     "WarpTiling",
     "as_operand",
     "cluster_rank",
+    "collective",
     "commit_copies",
     "commit_products",
     "copy_tile",
@@ -159,14 +174,25 @@ __all__ = [
     "exp2",
     "fast_divmod",
     "finish_stores",
+    "float_as_word",
     "grow_registers",
     "leads_block",
     "leads_warp",
     "leads_warpgroup",
     "load_columns",
+    "load_vector",
+    "load_words",
+    "lop3",
     "maximum",
     "multiply_slice",
+    "pack",
+    "packed_add",
+    "packed_fma",
+    "packed_multiply",
+    "packed_subtract",
     "part",
+    "prmt",
+    "repeat",
     "select",
     "share_barriers",
     "shared_address",
@@ -184,6 +210,9 @@ __all__ = [
     "store_lanes",
     "store_pairs",
     "store_staged",
+    "store_vector",
+    "store_words",
+    "switch",
     "sync_cluster",
     "sync_warpgroup",
     "thread_in_warpgroup",
@@ -192,6 +221,7 @@ __all__ = [
     "tma_store",
     "tmem_accumulator",
     "tmem_mma",
+    "unpack",
     "wait_for_copies",
     "warp_index",
     "warp_mma",
@@ -207,6 +237,8 @@ __all__ = [
     "wmma_multiply",
     "wmma_store",
     "wmma_zeros",
+    "word_as_float",
+    "words_as_operand",
     "write_slice",
     "zero_accumulator",
     "zero_slice",

@@ -15,11 +15,11 @@ from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts.register_tiles import RegisterTile
 from matmul_book.parts.tiles import Tile
 from matmul_book.parts.warpgroups import thread_in_warpgroup
-from matmul_book.ptx.arithmetic import pack
 from matmul_book.ptx.part import Part, collective, part, require
 from matmul_book.ptx.wgmma import (
     pin,
     pin_operand,
+    round_operand,
     wgmma,
     wgmma_commit,
     wgmma_fence,
@@ -61,14 +61,27 @@ class Accumulator(RegisterTile):
         bands = tuple(tuple(values[i : i + size]) for i in range(0, len(values), size))
         return Accumulator(bands, self.dtype)
 
+    def columns(self, index: int, cols: int) -> "Accumulator":
+        """Slice number `index`, when the matrix is cut into slices of `cols` columns. No copy."""
+        if cols < 1 or cols % 8 or self.shape[1] % cols:
+            raise ValueError(
+                f"cannot cut an accumulator of {self.shape[1]} columns into slices of {cols}: "
+                "a slice must divide it and be a multiple of 8 columns"
+            )
+        mine = range(len(self.bands[0]))[index * cols // 2 :][: cols // 2]
+        if index < 0 or not mine:
+            raise IndexError(f"{self.shape[1] // cols} such slices, and so no number {index}")
+        return Accumulator(tuple(tuple(x[i] for i in mine) for x in self.bands), self.dtype)
+
     def pinned(self) -> "Accumulator":
         """The same numbers. The compiler may not put off computing them past this point."""
         return _pinned(self)
 
 
 class RegisterOperand(Part):
-    """A 16-bit matrix in a warpgroup's registers, to be wgmma's A. `as_operand` makes one.
+    """A 16-bit matrix in a warpgroup's registers, to be wgmma's A.
 
+    `as_operand` and `words_as_operand` make one.
     `blocks[i][j]` is the four registers for rows 64i to 64i + 63 and columns 16j to 16j + 15.
     """
 
@@ -138,13 +151,25 @@ def as_operand(r_acc: Accumulator, dtype: DType) -> RegisterOperand:
     if r_acc.shape[1] % 16:
         raise ValueError(f"wgmma takes 16 columns of A at a time, and this has {r_acc.shape[1]}")
     blocks = tuple(
-        tuple(
-            pin_operand(tuple(pack(x[j], x[j + 1], dtype) for j in range(i, i + 8, 2)))
-            for i in range(0, len(x), 8)
-        )
+        tuple(round_operand(tuple(x[i + j] for j in range(8)), dtype) for i in range(0, len(x), 8))
         for x in r_acc.bands
     )
     return RegisterOperand(blocks, TileLayout.of(r_acc.shape, dtype))
+
+
+@part
+def words_as_operand(words: tuple[int, ...], dtype: DType) -> RegisterOperand:
+    """64 rows of float16 or bfloat16 for `warpgroup_mma_registers`, from each thread's own words.
+
+    Word i holds the two numbers that an accumulator would have in registers 2i and 2i + 1, so
+    there are four words for each 16 columns. All 128 threads call it.
+    """
+    if np.dtype(dtype) not in HALVES:
+        raise TypeError(f"an operand is float16 or bfloat16, not {np.dtype(dtype)}")
+    if not words or len(words) % 4:
+        raise ValueError(f"wgmma takes 4 words of A at a time, and this has {len(words)}")
+    blocks = tuple(pin_operand(tuple(words[i : i + 4])) for i in range(0, len(words), 4))
+    return RegisterOperand((blocks,), TileLayout.of((WGMMA_M, 4 * len(words)), dtype))
 
 
 @collective(WARPGROUP)

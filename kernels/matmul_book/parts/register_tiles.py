@@ -30,7 +30,7 @@ def _operator(function: Function) -> tuple[Function, Function]:
     return part(forward), part(reflected)
 
 
-class _Elementwise(Part):
+class Elementwise(Part):
     """Some numbers in each thread. `+`, `-`, `*` and `/` work on them one by one."""
 
     __array_ufunc__ = None  # so that NumPy's numbers defer to the reflected methods
@@ -54,7 +54,7 @@ class _Elementwise(Part):
         """
         mine = self.values()
         columns = [
-            self.matched(x) if isinstance(x, _Elementwise) else [_narrow(x)] * len(mine)
+            self.matched(x) if isinstance(x, Elementwise) else [_narrow(x)] * len(mine)
             for x in others
         ]
         results = [function(*each) for each in zip(mine, *columns, strict=True)]
@@ -70,7 +70,7 @@ class _Elementwise(Part):
         return self.map(operator.neg)
 
 
-class RowValues(_Elementwise):
+class RowValues(Elementwise):
     """A number for each row of a register tile. `r_rows[i]` is that of this thread's i-th row.
 
     In arithmetic with a tile, each is used all along its row.
@@ -104,7 +104,7 @@ class RowValues(_Elementwise):
         return RowValues(rows)
 
 
-class RegisterTile(_Elementwise):
+class RegisterTile(Elementwise):
     """A matrix in registers: the base of `Accumulator` and `WarpAccumulator`.
 
     It is a value, so each operation returns a new tile, of the same shape and type.
@@ -218,5 +218,10 @@ def _of_the_type(before: Any, results: list[Any]) -> list[Any]:
             raise TypeError("these registers hold integers, and cannot take a float result")
         return results
     kind = np.float64 if _is_double(before) else np.float32
-    plain = int, float, np.generic
-    return [kind(x) if isinstance(x, plain) else x if is_float(x) else x * 1.0 for x in results]
+    return [_as_float(x, kind) for x in results]
+
+
+def _as_float(number: Any, kind: type) -> Any:
+    if isinstance(number, int | float | np.generic):
+        return number if isinstance(number, kind) else kind(number)
+    return number if is_float(number) else number * 1.0  # the compiler's, or a whole group's

@@ -24,8 +24,15 @@ class Tile(Part):
 
     def strip(self, index: int, rows: int) -> "Tile":
         """Strip number `index`, when the tile is cut into strips of `rows` rows. No copy."""
-        layout, stride = strip_of(self.layout, rows)
-        require_piece(index, self.layout.shape[0] // rows, "such strips", self.address)
+        return self._cut(index, rows, axis=0)
+
+    def columns(self, index: int, cols: int) -> "Tile":
+        """The same for strips of `cols` columns. In a row-major tile, each is whole panels."""
+        return self._cut(index, cols, axis=1)
+
+    def _cut(self, index: int, size: int, axis: int) -> "Tile":
+        layout, stride = strip_of(self.layout, size, axis)
+        require_piece(index, self.layout.shape[axis] // size, "such strips", self.address)
         return Tile(self.address + index * stride, layout)
 
     def address_of(self, row: int, col: int) -> int:

@@ -55,6 +55,7 @@ def maximum(thread: Thread, x: F32, y: F32) -> F32:
 @instruction("fma.rn.f32 $result, $x, $y, $z;", pure=True)
 def fma(thread: Thread, x: F32, y: F32, z: F32) -> F32:
     """`x * y + z` in float32, rounded once."""
+    thread.count_operations(2)
     exact: Any = np.float64(np.float32(x)) * np.float32(y) + np.float32(z)
     return exact.astype(np.float32)
 

@@ -73,7 +73,8 @@ def _four_load(dtype: DType) -> Callable[..., Any]:
     @instruction(f"ld.global.v4.{PTX_NAMES[dtype]}" + " {$result}, [$address];")
     def load_four(thread: Thread, address: B64) -> Four:
         """Read four float32 or int32 numbers, from an address that is a multiple of 16."""
-        return tuple(thread.read_global(address, 16).view(dtype))
+        four = thread.read_global(address, 16).view(dtype)
+        return tuple(four.tolist() if dtype == INT32 else four)
 
     return load_four
 

@@ -65,23 +65,30 @@ class AsyncCopies(Queue, Protocol):
         """Some time later, these 16 bytes are at this address in shared memory."""
 
 
+class Operand(Protocol):
+    """A wgmma's A, in registers."""
+
+    words: Array  # a row for each thread
+
+
 class TensorCores(Queue, Protocol):
     """One warpgroup's wgmmas."""
 
     def fence(self) -> None: ...
-    def written(self, words: list[Any]) -> Any:
-        """Each thread's registers, as an operand that needs a fence before a wgmma reads it."""
+    def written(self, words: Any) -> Operand:
+        """The threads write these words, a row each, to registers that a wgmma will read."""
 
-    def take(self, words: list[Any]) -> Array:
-        """The registers of an operand, one row a thread."""
+    def take(self, words: list[Any]) -> Operand:
+        """What each thread has for A: the result of `written`, or bare numbers."""
 
     def start(
         self,
         registers: list[Any],
-        a: Cells | None,
+        a: Cells | Operand,
         b: Cells,
         compute: Callable[..., Array],
-        sums: DType = ...,
+        sums: DType,
+        accumulate: bool,
     ) -> Any:
         """Some time later, the registers become `compute(registers)`, one row a thread."""
 

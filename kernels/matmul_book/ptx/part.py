@@ -81,11 +81,12 @@ def collective(threads: int) -> Callable[[F], F]:
 
 def repeat(count: int, body: Callable[[T], T], state: T) -> T:
     """A loop with a run-time bound: `state = body(state)`, `count` times and at least once."""
-    if not isinstance(count, numbers.Integral):
-        return cast(Any, current.get()).loop(
-            count, body, state
-        )  # only the compiler has such counts
+    backend: Any = current.get()
+    if not isinstance(count, numbers.Integral):  # only the compiler has such counts
+        return backend.loop(count, body, state)
     for _ in range(max(1, count)):
+        if hasattr(backend, "turns"):  # the simulator's: unlike a `for`, this is not unrolled
+            backend.turns += 1
         state = body(state)
     return state
 
@@ -106,7 +107,9 @@ def require(kind: type, **arguments: Any) -> None:
     """Raise unless each argument is of this kind. By name, since `mb.edit` copies the classes."""
     for name, value in arguments.items():
         if type(value).__name__ != kind.__name__:
-            one_of = ": pick one with [index]" * (type(value).__name__ == f"{kind.__name__}s")
+            one_of = (
+                ": pick one with [index]" if type(value).__name__ == f"{kind.__name__}s" else ""
+            )
             raise TypeError(
                 f"{name} must be of type {kind.__name__}, not {type(value).__name__}{one_of}"
             )

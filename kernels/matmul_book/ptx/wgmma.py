@@ -20,7 +20,7 @@ _EachSums = Annotated[
     list[Any], Constraint(lambda x: LETTERS[x["shape"].sums], per_thread=True, in_place=True)
 ]
 _EachFour = Annotated[list[Any], Constraint("r", per_thread=True, count=4)]
-_EachWords = Annotated[list[Any], Constraint("r", per_thread=True, in_place=True)]
+_EachEight = Annotated[list[Any], Constraint("f", per_thread=True, count=8)]
 
 
 def _for_the_type(
@@ -83,7 +83,7 @@ def wgmma(
         product = (_numbers(s_a.get(), shape) @ _numbers(s_b.get(), shape).T)[row, col]
         return before + product if accumulate else product
 
-    return warpgroup.tensor_cores.start(registers, s_a, s_b, compute, shape.sums)
+    return warpgroup.tensor_cores.start(registers, s_a, s_b, compute, shape.sums, accumulate)
 
 
 def _for_16_bits(text: str, shape: MmaShape, **_: Any) -> str:
@@ -112,8 +112,8 @@ def wgmma_from_registers(
     A thread's eight numbers are those that it would hold of an accumulator of that shape.
     """
     _for_16_bits("", shape)
-    r_a = np.empty((WGMMA_M, shape.k), shape.sums)
-    r_a[_positions(shape.k)] = warpgroup.tensor_cores.take(a).view(shape.dtype)
+    operand, r_a = warpgroup.tensor_cores.take(a), np.empty((WGMMA_M, shape.k), shape.sums)
+    r_a[_positions(shape.k)] = operand.words.view(shape.dtype)
     b_at = operand_addresses(b, shape.n, shape.k, shape.dtype.itemsize, not b_transposed)
     s_b = warpgroup.operand(b, b_at, shape.dtype)
     warpgroup.threads[0].count_product(WGMMA_M, shape.n, shape.k, shape.dtype)
@@ -122,12 +122,31 @@ def wgmma_from_registers(
         product = (r_a @ _numbers(s_b.get(), shape).T)[_positions(shape.n)]
         return before + product if accumulate else product
 
-    return warpgroup.tensor_cores.start(registers, None, s_b, compute, shape.sums)
+    return warpgroup.tensor_cores.start(registers, operand, s_b, compute, shape.sums, accumulate)
 
 
-@instruction("", needs=HOPPER, together=WARPGROUP)
-def pin_operand(warpgroup: Group, words: _EachWords) -> _EachWords:
-    """No instruction at all: A's registers are written by now, so the next fence covers them."""
+@instruction(
+    "cvt.rn.${dtype}x2.f32 $$0, $$5, $$4; cvt.rn.${dtype}x2.f32 $$1, $$7, $$6; "
+    "cvt.rn.${dtype}x2.f32 $$2, $$9, $$8; cvt.rn.${dtype}x2.f32 $$3, $$11, $$10;",
+    needs=HOPPER,
+    together=WARPGROUP,
+)
+def round_operand(warpgroup: Group, numbers: _EachEight, dtype: DType) -> _EachFour:
+    """Write A's four registers at this very point, by rounding eight float32 numbers."""
+    words = np.array(numbers, np.float32).astype(dtype).view(np.int32)
+    return [warpgroup.tensor_cores.written(words)] * WARPGROUP
+
+
+@instruction(
+    " ".join(f"prmt.b32 $${i}, $${4 + i}, 0, 0x3210;" for i in range(4)),
+    needs=HOPPER,
+    together=WARPGROUP,
+)
+def pin_operand(warpgroup: Group, words: _EachFour) -> _EachFour:
+    """Write A's four registers at this very point, by copying four words.
+
+    ptxas would drop a `mov`, and so write A wherever the words were worked out. It keeps a `prmt`.
+    """
     return [warpgroup.tensor_cores.written(words)] * WARPGROUP
 
 

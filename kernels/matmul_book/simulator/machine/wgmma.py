@@ -1,19 +1,21 @@
 """wgmma: products that read their tiles, and fill their registers, some time after they start."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from matmul_book.errors import Race
-from matmul_book.layouts.dtypes import FLOAT32, DType
+from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import WARPGROUP
 from matmul_book.ptx.machine import Array
-from matmul_book.simulator.language.arrays import running
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.hazards import MMA
-from matmul_book.simulator.machine.ordering import Access, Lesson, common, reaching
+from matmul_book.simulator.machine.ordering import Access, ClockUpdate, common, reaching
 from matmul_book.simulator.machine.shared import Cells
 from matmul_book.simulator.source import Site, here
 
@@ -21,15 +23,34 @@ if TYPE_CHECKING:
     from matmul_book.simulator.machine.groups import Group
 
 
+_WAIT_FIRST = (
+    "work out the next A's numbers, then call warpgroup_wait with none pending, and only then "
+    "as_operand or words_as_operand"
+)
+
+
+class _Place(NamedTuple):
+    """One instruction of the compiled kernel, whose registers are the same at every turn."""
+
+    calls: tuple[tuple[int, int], ...]  # where each call on the way to it ends in its source
+    copy: int  # a loop in a part is unrolled, and each copy has registers of its own
+
+
+@cache
+def _end_of_call(code: CodeType, offset: int) -> tuple[int, int]:
+    _, line, _, column = list(code.co_positions())[offset // 2]
+    return line or 0, column or 0
+
+
 @dataclass(eq=False)
 class _Product:
     access: Access
-    cores: "TensorCores"
+    place: _Place
+    turn: int
+    operand: "_Operand | None"
     values: Array  # a row for each thread; what they were, until the wgmma has run
-
-    @property
-    def waited_for(self) -> bool:
-        return self.access.time <= self.cores.waited
+    waited_for: bool = False
+    within_its_turn: bool = False  # waited for before any loop went back to its top
 
 
 class Promise:
@@ -75,8 +96,11 @@ class _Operand:
     """A warpgroup's registers for A, and when it wrote them. Each thread sees its own."""
 
     words: Array  # a row for each thread
-    fences: int  # how many came before
-    site: Site
+    site: Site = ()  # bare numbers do not say where they were written, or when
+    place: _Place | None = None
+    fences: int = 0  # how many came before
+    started: int = 0  # and how many wgmmas
+    waited: int = 0  # and how many of those had been waited for
 
     def __len__(self) -> int:
         return int(self.words.shape[1])
@@ -95,19 +119,36 @@ class TensorCores:
         self._commits: deque[int] = deque()
         self._queue: deque[Callable[[], None]] = deque()
         self._fenced, self._fences = False, 0
+        self._in_flight: deque[_Product] = deque()  # until they are waited for
+        self._latest: dict[_Place, _Product] = {}
+        self._turn, self._copies = 0, Counter[Any]()
+
+    def _place(self, site: Site) -> _Place:
+        leader = self.group.threads[0]
+        leader.turns += not leader.inside_part  # the kernel itself has issued this
+        if self._turn != leader.turns:
+            self._turn, self._copies = leader.turns, Counter()
+        calls = tuple(_end_of_call(*call) for call in site)
+        self._copies[calls] += 1
+        return _Place(calls, self._copies[calls])
 
     def fence(self) -> None:
         self._fenced, self._fences = True, self._fences + 1
 
-    def written(self, words: list[Any]) -> _Operand:
-        return _Operand(np.array(words, np.int64).astype(np.int32), self._fences, here())
+    def written(self, words: Any) -> _Operand:
+        site, bits = here(), np.array(words, np.int64).astype(np.int32)
+        new = _Operand(bits, site, self._place(site), self._fences, self.started, self.waited)
+        for product in self._in_flight:
+            if product.operand and product.operand.place == new.place:
+                self._overwritten(product, new)
+        return new
 
-    def take(self, words: list[Any]) -> Array:
-        """Bare numbers do not say when they were written, so any fence still in force will do."""
-        pinned = isinstance(words[0], _Operand)
-        operand = words[0] if pinned else self.written(words)
-        if self.block.checks and not (operand.fences < self._fences if pinned else self._fenced):
-            writer = [(f"the write by {self.group.name}", operand.site)] * pinned
+    def take(self, words: list[Any]) -> _Operand:
+        """For bare numbers, any fence still in force will do."""
+        bare = not isinstance(words[0], _Operand)
+        operand = _Operand(np.array(words, np.int64).astype(np.int32)) if bare else words[0]
+        if self.block.checks and not (self._fenced if bare else operand.fences < self._fences):
+            writer = [] if bare else [(f"the write by {self.group.name}", operand.site)]
             self.block.fail(
                 Race,
                 "a wgmma reads A from registers that its threads have written, with no fence "
@@ -115,15 +156,38 @@ class TensorCores:
                 [*writer, (f"the {MMA} by {self.group.name}", here())],
                 "make the operand first, then call wgmma_fence(), then start the wgmma",
             )
-        return operand.words
+        return operand
+
+    def _require_free_operand(self, last: _Product, new: _Operand) -> None:
+        """`new` is in the registers from which `last`, the same instruction, read its A.
+
+        If it is older than `last`, or of no known age, the compiler moves it there. ptxas keeps
+        such a move clear of a wgmma within one turn of a loop, but not from one turn to the next.
+        """
+        old, time = last.operand, last.access.time
+        if new is old or (old and not new.place and np.array_equal(old.words, new.words)):
+            return
+        if not (time <= new.waited or (new.started < time and last.within_its_turn)):
+            self._overwritten(last, new)
+
+    def _overwritten(self, product: _Product, new: _Operand) -> None:
+        if self.block.checks:
+            writer = f"the {'write' if new.place else 'next A, given'} by {self.group.name}"
+            self.block.fail(
+                Race,
+                "A's registers are written again while a wgmma may still be reading them",
+                [product.access.actor(), (writer, new.site or here())],
+                f"a loop uses the same registers at every turn: {_WAIT_FIRST}",
+            )
 
     def start(
         self,
         registers: list[Any],
-        a: Cells | None,
+        a: Cells | _Operand,
         b: Cells,
         compute: Callable[..., Array],
-        sums: DType = FLOAT32,
+        sums: DType,
+        accumulate: bool,
     ) -> Any:
         block, first = self.block, self.group.indices[0]
         self.started += 1
@@ -136,12 +200,26 @@ class TensorCores:
                 [access.actor()],
                 "call wgmma_fence() first, and again whenever the threads have used the registers",
             )
-        knows = common([thread.knows for thread in self.group.threads])
-        tiles = [b] if a is None else [a, b]
+        place, operand = self._place(access.site), a if isinstance(a, _Operand) else None
+        last = self._latest.get(place)
+        if last and operand:
+            self._require_free_operand(last, operand)
+        if block.checks and last and not last.waited_for and accumulate and not chained:
+            block.fail(
+                Race,
+                "an accumulator is given new numbers while a wgmma may still be writing it",
+                [last.access.actor(), (f"the next {MMA} by {self.group.name}", access.site)],
+                "a loop uses the same registers at every turn: add to the last turn's result, or "
+                "wait for it with none pending",
+            )
+        clock = common([thread.clock for thread in self.group.threads])
+        tiles = [b] if isinstance(a, _Operand) else [a, b]
         for tile in tiles:
-            tile.note_read(access, knows)
-        product = _Product(access, self, chained.values if chained else np.array(registers, sums))
-        names = f"{'registers' if a is None else a.name} @ {b.name}"
+            tile.note_read(access, clock)
+        before = chained.values if chained else np.array(registers, sums)
+        product = self._latest[place] = _Product(access, place, self._turn, operand, before)
+        self._in_flight.append(product)
+        names = f"{'registers' if operand else tiles[0].name} @ {b.name}"
 
         def multiply() -> None:
             nonlocal chained
@@ -169,11 +247,15 @@ class TensorCores:
             target = self._commits.popleft()
         while self.finished < target:
             running().sleep(self)
-        self.waited = target
+        self.waited, place = target, self._place(here())
+        while self._in_flight and self._in_flight[0].access.time <= target:
+            done = self._in_flight.popleft()
+            done.waited_for = True
+            done.within_its_turn = done.turn == self._turn or done.place.calls < place.calls
         self._fenced = self._fenced and target < self.started  # the threads have the registers back
-        lesson = Lesson(reaching(self.block.blank_clock, self.agent, target))
+        update = ClockUpdate(reaching(self.block.blank_clock, self.agent, target))
         for thread in self.group.threads:
-            lesson.teach(thread.knows)
+            update.apply(thread.clock)
 
     def explain(self) -> tuple[str, str]:
         return "for its wgmmas", ""
