@@ -16,6 +16,7 @@ from matmul_book.benchmark.cublas import FORMATS, peer
 from matmul_book.benchmark.results import CUBLAS, Shape, name_shape
 from matmul_book.checking import Reference
 from matmul_book.dispatch.gemm.api import gemm, matmul
+from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.errors import Unavailable
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import find_gpu
@@ -57,14 +58,13 @@ class Uncaptured:
 
 
 def import_torch() -> Any:
+    find_gpu()  # with none, PyTorch would not help
     try:
         import torch
     except ImportError:
-        raise Unavailable(
-            "the benchmark reaches cuBLAS through PyTorch; pip install torch"
-        ) from None
+        raise Unavailable("timing needs PyTorch", "pip install torch") from None
     if not torch.cuda.is_available():
-        raise Unavailable("this PyTorch cannot use the GPU; install a CUDA build of torch")
+        raise Unavailable("this PyTorch cannot use the GPU", "install a CUDA build of torch")
     return torch
 
 
@@ -209,7 +209,11 @@ def require_right(name: str, verify: Callable[[Any], Any], c: Any) -> None:
 def runnable(contender: Contender, precision: str | None = None) -> Callable[..., Any]:
     if contender is None and precision:
         return partial(gemm, precision=precision, backend="gpu")
-    return contender if callable(contender) else partial(matmul, version=contender, backend="gpu")
+    return (
+        contender
+        if callable(contender)
+        else partial(matmul, version=Unpoisoned(contender), backend="gpu")
+    )
 
 
 def compare(

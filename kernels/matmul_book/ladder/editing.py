@@ -31,8 +31,8 @@ def edit(version: str | Version, old: str, new: str) -> Version:
     if not (isinstance(old, str) and isinstance(new, str) and old):
         raise TypeError("old and new must be strings, and old cannot be empty")
     sources = sources_of(chosen)
-    rings = _by_distance(chosen.module.__name__, sources)
-    holders = next(filter(None, ([n for n in ring if old in sources[n]] for ring in rings)), [])
+    levels = _by_distance(chosen.module.__name__, sources)
+    holders = next(filter(None, ([n for n in level if old in sources[n]] for level in levels)), [])
     places = [(n, x.start()) for n in holders for x in re.finditer(re.escape(old), sources[n])]
     if len(places) > 1:
         unused = _unused(chosen.module.__name__, sources)
@@ -71,11 +71,11 @@ def _unused(own: str, sources: dict[str, str]) -> dict[str, set[int]]:
 
 def _by_distance(own: str, sources: dict[str, str]) -> Iterator[set[str]]:
     """The version's module; the parts that it imports; those that they import; the rest."""
-    ring, rest = {own}, set(sources) - {own}
-    while ring:
-        yield ring
-        ring = {module for name in ring for module in _imports(sources[name])} & rest
-        rest -= ring
+    level, rest = {own}, set(sources) - {own}
+    while level:
+        yield level
+        level = {module for name in level for module in _imports(sources[name])} & rest
+        rest -= level
     yield rest
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from llvmlite import ir
 
 from matmul_book.errors import UnsupportedInstruction
-from matmul_book.gpu.compiler.refusal import Refusal
+from matmul_book.gpu.assemble import SMALLER, TooMuchShared
+from matmul_book.gpu.compiler.causes import Refusal
 from matmul_book.gpu.compiler.tracing.branches import loop, with_branches
 from matmul_book.gpu.compiler.tracing.symbols import (
     F32,
@@ -68,13 +69,13 @@ class Emitter:
         offset = round_up(self.shared_bytes, alignment)
         self.shared_bytes = offset + nbytes * count
         if self.shared_bytes > self.arch.shared_bytes:
-            raise ValueError(self.arch.too_much_shared(self.shared_bytes))
+            raise TooMuchShared(self.arch.too_much_shared(self.shared_bytes), SMALLER)
         address: Symbol = Symbol(b.ptrtoint(b.module.globals[_SHARED_NAME], I32)) + offset
         return address
 
     def execute(self, instruction: Instruction, args: tuple[Any, ...]) -> Any:
         if not self.arch.includes(instruction.needs):
-            raise UnsupportedInstruction(instruction.missing_from(self.arch))
+            raise UnsupportedInstruction(instruction.missing_from(self.arch), instruction.needs)
         instruction.check_counts(args)
         given = dict(zip(instruction.operands, args, strict=True))
         result, operands = instruction.result, instruction.operands.items()
