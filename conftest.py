@@ -57,7 +57,7 @@ def pytest_collection_modifyitems(config, items):
         try:
             probe()
         except Unavailable as error:
-            missing[need] = str(error).split("; ")[0]
+            missing[need] = error.cause
     for item in items:
         tags = item.cell.metadata.get("tags", ()) if hasattr(item, "cell") else ()
         if "timing" in tags and "gpu" in missing:

@@ -20,7 +20,7 @@ Shape = tuple[int, int, int]  # M, N, K
 
 @dataclass(frozen=True)
 class Case:
-    """One call of `matmul` or `gemm`, with A and the result row-major.
+    """One call of `matmul` or `gemm`, with the result row-major.
 
     Attributes:
         version: As for `matmul`. None is the default path.
@@ -30,6 +30,7 @@ class Case:
         scales: Whether each row of A and each column of B has a scale.
         options: The other keyword arguments of `gemm`.
         labels: What a study's row says about this case.
+        a_order: "C" for A stored (M, K); "F" for A stored (K, M).
     """
 
     version: str | Version | Choice | None
@@ -42,6 +43,7 @@ class Case:
     arch: Architecture = HOPPER
     labels: Mapping[str, Any] = field(default_factory=dict)
     scales: bool = False
+    a_order: str = "C"
 
     def launches(self) -> list[Launch]:
         """What the call starts on a card the size of an H100. The arrays are never touched."""
@@ -49,10 +51,12 @@ class Case:
 
         m, n, k = self.shape
 
-        def matrix(rows: int, cols: int) -> Any:
+        def matrix(rows: int, cols: int, order: str) -> Any:
+            if order == "F":
+                return matrix(cols, rows, "C").mT
             return np.empty((*self.batch, rows, cols), self.dtype)
 
-        a, b = matrix(m, k), matrix(k, n) if self.b_order == "C" else matrix(n, k).mT
+        a, b = matrix(m, k, self.a_order), matrix(k, n, self.b_order)
         bias = np.empty(n, self.dtype) if self.bias else None
         sides = {"scale_a": (m, 1), "scale_b": (1, n)} if self.scales else {}
         scales: dict[str, Any] = {name: np.empty(side, np.float32) for name, side in sides.items()}
