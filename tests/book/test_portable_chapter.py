@@ -6,7 +6,7 @@ import pytest
 
 import matmul_book as mb
 from legibility import faults
-from matmul_book import exercises, figures
+from matmul_book import figures
 from matmul_book.authoring.studies.portable import BARE, FED
 from matmul_book.benchmark import results
 from matmul_book.layouts.hardware import Architecture
@@ -68,8 +68,3 @@ def test_figures_of_the_wrong_version():
         figures.warp_work("v4")
     with pytest.raises(ValueError, match="p1 has no ring"):
         figures.copy_schedule("p1")
-
-
-def test_the_loop_exercise_turns_down_a_kernel_with_no_ring():
-    assert not exercises.check("copy-loop", mb.configure("p1").kernel)
-    assert exercises.check("copy-loop", mb.configure("p2").kernel)

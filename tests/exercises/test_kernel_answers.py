@@ -1,9 +1,8 @@
 """Each checker of code refuses wrong answers, and takes right ones in any form.
 
-The answers here are edits of the released solutions, and of the chapters' newer ones.
+The answers here are edits of the chapters' solutions, which test_notebooks.py judges as they are.
 """
 
-import json
 import re
 
 import numpy as np
@@ -12,15 +11,25 @@ from numba import cuda
 
 import matmul_book as mb
 from matmul_book import exercises, running
-from support import NOTEBOOKS, ROOT, exercises_in, solution_in, verdict
+from support import NOTEBOOKS, exercises_in, solution_in, verdict
 
 SOLUTIONS = {
     re.search(r'check\("(.*?)"', start)[1]: imports + solution_in(folded)
     for path in NOTEBOOKS
     for imports, start, folded in exercises_in(path)
-} | json.loads((ROOT / "tests/release/0.1.0/answers.json").read_text("utf-8"))
+}
 NUMBERS = "elements are wrong"
 BY_ROWS = "divmod(cuda.blockIdx.x, (g_b.shape[1] + cfg.tile_n - 1) // cfg.tile_n)"
+
+BY_COLUMNS = "divmod(cuda.blockIdx.x, (g_a.shape[0] + cfg.tile_m - 1) // cfg.tile_m)[::-1]"
+# Edits of V4's solution.
+AT_ONCE = "pending=1", "pending=0", "step > 0", "True", "release(step - 1)", "release(step)"
+ONE_STAGE = *AT_ONCE, "cfg.stages", "1"
+ACQUIRE = "            stage, full = pipe.acquire("
+AFTER_THE_LAST = "if step: pipe.empty[(step - 1) % 3].wait((step - 1) // 3 % 2)"
+IN_LOCKSTEP = ACQUIRE, f"            {AFTER_THE_LAST}\n{ACQUIRE}"
+ANY_COLUMN = "cfg.tile_k, 0,", "cfg.tile_k, col,", "cfg.strip, 0,", "cfg.strip, col,"
+ANY_COLUMN += "    row, warpgroup", "    col = cuda.blockIdx.y * cfg.tile_n\n    row, warpgroup"
 
 
 def edited(name, *edits):
@@ -45,10 +54,6 @@ WRONG = [
     ("double", r"[99], which is still NaN", "len(g_x)", "len(g_x) - 1"),
     ("double", NUMBERS, "g_x[i]\n", "g_x[cuda.threadIdx.x]\n"),
     ("double", "changed its input", "g_out[i] = 2 * g_x[i]", "g_x[i] *= 2; g_out[i] = g_x[i]"),
-    ("plain-product", NUMBERS, "range(g_a.shape[1])", "range(g_a.shape[0])"),
-    ("plain-product", "BadAccess", "g_b[i, col]", "g_b[col, i]"),
-    ("plain-product", NUMBERS, "g_a[row, i]", "g_a[cuda.threadIdx.y, i]"),
-    ("plain-product", "Not yet", "g_c[row, col] =", "g_c[row, col] +="),
     ("reverse", "Not yet", "cuda.syncthreads()", "cuda.syncwarp()"),
     ("reverse", NUMBERS, "= s_x[63 - i]", "= 63 - i"),
     ("reverse", "through shared memory", "= s_x[63 - i]", "= g_x[63 - i]"),
@@ -67,11 +72,6 @@ WRONG = [
     ("two-tiles", "Not yet", "step % 2", "0"),
     ("two-tiles", "Race", "0)\n        cuda.syncthreads()", "0)"),
     ("two-tiles", NUMBERS, "8 * step", "0"),
-    ("v1-loop", NUMBERS, "step * cfg.tile_k, col", "step * cfg.tile_k, 0"),
-    ("v1-loop", NUMBERS, "step * cfg.tile_k, col", "step * cfg.tile_n, col"),
-    ("v1-loop", NUMBERS, "step * cfg.tile_k, col", "step * cfg.tile_k, row"),
-    ("v1-loop", NUMBERS, "g_a, row,", "g_a, 0,"),
-    ("v1-loop", NUMBERS, "cfg.steps(g_a.shape[1])", "g_a.shape[1] // cfg.tile_k"),
     ("consumer", NUMBERS, "strip(warpgroup,", "strip(0,"),
     ("consumer", "Not yet", "s_b[stage])", "s_b[step % 2])"),
     ("consumer", "Deadlock", "pipe.release(step)", "pass"),
@@ -86,9 +86,6 @@ WRONG = [
     ("grid-sum", NUMBERS, "if t == 0", "if t < 2"),
     ("grid-sum", NUMBERS, "half > 0", "half > 1"),
     ("grid-sum", "BadAccess", " if i < len(g_x) else 0", ""),
-    ("one-slice", "Race", "async()\n    cuda.syncthreads()", "async()"),
-    ("one-slice", "Not yet", "tma.wait_for_stores(0)", "pass"),
-    ("one-slice", "fence", "memory.fence_proxy_async()", "pass"),
     ("whole-v4", "raster's order", "raster.tile(cuda.blockIdx.x)", BY_ROWS),
     ("whole-v4", NUMBERS, "step * cfg.tile_k, col", "step * cfg.tile_k, 0"),
     ("whole-v4", "Not yet", "tile_col * cfg.tile_n", "tile_col * cfg.tile_m"),
@@ -136,7 +133,7 @@ WRONG = [
     ("own-pipeline", "Not yet", "arrivals=consumers", "arrivals=1"),
     ("own-pipeline", "Not yet", "if parts.leads_warpgroup()", "if True"),
     ("own-pipeline", "Not yet", "1 - parity, parity", "parity, parity"),
-    ("own-pipeline", "all 3 of its stages", "stage == self.stages - 1", "stage == 1"),
+    ("own-pipeline", "only 2 of the ring's 3", "stage == self.stages - 1", "stage == 1"),
     ("snake-order", "in group 1", "if number % 2", "if False"),
     ("snake-order", "in group 2", "if number % 2", "if number"),
     ("snake-order", "3×5", "min(group, rows - number * group)", "group"),
@@ -147,17 +144,6 @@ WRONG = [
     ("staged-store", "Not yet", "tma.wait_for_stores(0)", "pass"),
     ("staged-store", "3 buffers", "i % 3", "i % 2", "i >= 3", "i >= 2", "stores(2)", "stores(1)"),
     ("staged-store", "uses `send_slice`", "memory.fence_proxy_async", "epilogues.send_slice"),
-    ("copy-loop", "Not yet", "(cfg.pending)", "(cfg.ahead)"),
-    ("copy-loop", "Not yet", "cuda.syncthreads()", "cuda.syncwarp()"),
-    ("copy-loop", "one barrier a step", "s_a, s_b)\n", "s_a, s_b); cuda.syncthreads()\n"),
-    ("copy-loop", "Not yet", "y * cfg.tile_n", "y * cfg.tile_m"),
-    ("persistent-consumer", "Not yet", "wait(done + step)", "wait(tile * steps + step)"),
-    ("persistent-consumer", "Deadlock", "pipe.release(done - 1)", "pass"),
-    ("persistent-consumer", "Not yet", "parts.finish_stores()", "pass"),
-    ("persistent-consumer", "Not yet", "tile_col * cfg.tile_n, r_acc", "0, r_acc"),
-    ("share-a-tile", "Race", "1)\n    parts.sync_cluster()", "1)\n    cuda.syncthreads()"),
-    ("share-a-tile", "Not yet", "s_x.nbytes", "s_x.nbytes // 2"),
-    ("share-a-tile", NUMBERS, "read(row,", "read(row % 8,"),
     ("grouped-order", "7×3", "rows - number * group", "rows"),
     ("grouped-order", "11×5", "group * cols", "(group * cols if rows < 9 else group * rows)"),
     ("grouped-order", "should be 2 numbers", "+ row, col", "+ row"),
@@ -188,7 +174,7 @@ WRONG = [
     ("fair-race", "five times more", "range(20)", "range(2)"),
     (
         "fair-race",
-        "`rival` ran later",
+        "take turns",
         "(ours(), rival()) for _",
         "(x, rival()) for x",
         "range(20)]",
@@ -255,11 +241,131 @@ WRONG = [
     ),
     ("stream-k", "outside a tile", "min(steps, first + end - at)", "first + end - at"),
     ("stream-k", "more pieces than it needs", "min(steps, first + end - at)", "first + 1"),
+    ("stream-k", "part of a step", "i // blocks", "i / blocks"),
+    ("apple-owner", "row 0, column 1", "col % 4 // 2", "col % 2"),
+    ("instruction-descriptor", "Bit 10 is wrong: see B's type", " | brain << 10", ""),
+    ("instruction-descriptor", "see M", "m // 16", "8"),
+    ("instruction-descriptor", "returns None", "    return types", "    types"),
+    ("row-sums", "its own are", "32 * parts.warp_index()", "0"),
+    ("row-sums", "tcgen05_wait_ld", "    tcgen05.tcgen05_wait_ld()\n", ""),
+    ("row-sums", "elements are wrong", "range(32)", "range(16)"),
+    ("b1-bugs", "elements are wrong", "step > 0", "False"),
+    ("b1-bugs", "Race", "parts.commit_products(done)", "done.arrive()"),
+    ("b1-bugs", "has not freed", "    t_acc.free()\n", ""),
+    ("issuer", "elements are wrong", "step > 0", "of_b > 0"),
+    ("issuer", "Deadlock", "parts.commit_products(pipe_b.empty[of_b])", "pass"),
+    ("late-release", "within rows 32-99", "warp >= 4", "warp == 4"),
+    (
+        "late-release",
+        "Race",
+        "parts.commit_products(pipe.empty[stage])",
+        "pipe.empty[stage].arrive()",
+    ),
+    ("tmem-slices", "Race", "stores(0)\n        cuda.syncthreads()", "stores(0)"),
+    ("two-accumulators", "Deadlock", "empty_acc[which].arrive()", "pass"),
+    ("two-accumulators", "in turn", "tile // 2, tile % 2", "tile, 0"),
+    ("two-accumulators", "Race", "empty_acc[which].wait((lap + 1) % 2)", "pass"),
+    ("v1-loop", NUMBERS, *ANY_COLUMN, "cfg.tile_k, col,", "cfg.tile_k, row,"),
+    ("v1-loop", NUMBERS, "g_a, row,", "g_a, 0,"),
+    ("v1-loop", NUMBERS, "cfg.steps(g_a.shape[1])", "g_a.shape[1] // cfg.tile_k"),
+    # Right numbers, without what the exercise is about.
+    ("whole-v4", "only 1 of the ring's 3", *ONE_STAGE),
+    ("whole-v4", "cannot run ahead", *AT_ONCE, *IN_LOCKSTEP),
+    ("whole-v4", "raster's order", "raster.tile(cuda.blockIdx.x)", BY_COLUMNS),
+    ("consumer", "only 1 of the ring's 3", "cfg.stages", "1"),
+    ("consumer", "cannot run ahead", *IN_LOCKSTEP),
+    (
+        "double-buffering",
+        "waits for step 1's",
+        "full[stage].wait(lap % 2)",
+        "full[stage].wait(lap % 2)\n"
+        "            if step + 1 < steps: full[ahead].wait((step + 1) // 2 % 2)",
+    ),
+    (
+        "transpose",
+        "to write g_out",
+        "g_out[row, lane] = s_x[lane, row]",
+        "g_out[lane, row] = s_x[row, lane]",
+    ),
+    (
+        "transpose",
+        "to read g_x",
+        "= g_x[row, lane]",
+        "= g_x[lane, row]",
+        "= s_x[lane, row]",
+        "= s_x[row, lane]",
+    ),
+    (
+        "reverse",
+        "another thread",
+        "= g_x[i]",
+        "= g_x[63 - i]",
+        "= s_x[63 - i]",
+        "= s_x[i]",
+        "cuda.syncthreads()",
+        "pass",
+    ),
+    ("reverse", "just once", "= s_x[63 - i]", "= g_x[63 - i] + 0 * s_x[i]"),
+    (
+        "outer-sum",
+        "with no loop",
+        "if i < len(g_x) and j < len(g_y):",
+        "for j in range(len(g_y) * (j == 0) * (i < len(g_x))):",
+    ),
+    ("wmma-loop", "just once", "    parts.wmma_store", "        parts.wmma_store"),
+    (
+        "two-tiles",
+        "the one buffer",
+        "shared_tile(g_x)",
+        "shared_tiles(g_x, 2)",
+        "s_x.",
+        "s_x[step].",
+        "(s_x,",
+        "(s_x[step],",
+    ),
+    (
+        "release-to-peers",
+        "to one buffer",
+        "shared_tile(g_x)",
+        "shared_tiles(g_x, 4)",
+        "s_x.",
+        "s_x[step].",
+        "(s_x,",
+        "(s_x[step],",
+    ),
+    (
+        "copy-by-chunks",
+        "the zeros too",
+        "= s_x.read(row, col)",
+        "= s_x.read(row, col) if row < rows else 0",
+    ),
+    (
+        "issuer",
+        "ring of two",
+        "shared_tiles(g_a, 2)",
+        "shared_tiles(g_a, 3)",
+        "Pipeline(2",
+        "Pipeline(3",
+    ),
+    ("late-release", "only one stage", "cfg.stages", "1"),
+    ("update-in-place", "a new array", '"c": w, "beta": decay', '"c": decay * w, "beta": 1'),
+    ("update-in-place", "beta", ', "beta": decay', ""),
+    (
+        "outlier-columns",
+        "same shapes",
+        "    shift =",
+        "    a, b = np.eye(len(a)), a @ b\n    shift =",
+    ),
+    # Right for one input only.
+    ("update-in-place", NUMBERS, '"beta": decay', '"beta": 0.75'),
+    ("row-softmax", NUMBERS, "g_c.shape[1])", "40)"),
+    ("soft-cap", "For 1e+06", "math.tanh(x / 30)", "math.expm1(x / 15) / (math.exp(x / 15) + 1)"),
+    # A NaN that the kernel made is not one that it left.
+    ("double", "which is nan and", "2 * g_x[i]", "np.nan"),
 ]
 
 RIGHT = [
     ("double", "if i < len(g_x):", "for i in range(i, g_x.size, cuda.gridsize(1)):"),
-    ("plain-product", "col, row =", "row, col ="),
     ("reverse", "s_x[i] =", "s_x[63 - i] =", "= s_x[63 - i]\n", "= s_x[i]\n"),
     ("popcount", "$result, $x;", "\\t${result},$a ; ", "x: B32", "a: B32", "(x %", "(a %"),
     ("wmma-loop", "0, 64, 16", "48, -1, -16"),
@@ -274,7 +380,6 @@ RIGHT = [
         "e, lane^row]",
     ),
     ("two-tiles", "step % 2", "step"),
-    ("v1-loop", "Idx.x * cfg.tile_m, cuda.blockIdx.y", "Idx.y * cfg.tile_m, cuda.blockIdx.x"),
     ("consumer", "s_b[stage])", "s_b[step % cfg.stages])"),
     ("grid-sum", "        cuda.syncthreads()", "        cuda.syncwarp()"),  # one warp folds
     ("grid-sum", "half = 32", "half = 0", "if t == 0", "if True", "s_x[0])", "s_x[t])"),
@@ -286,7 +391,6 @@ RIGHT = [
         "tma.store_box(g_c.fields, 16 * i, 0, s_slice.address)",
         "parts.tma_store(g_c, 0, 16 * i, s_slice)",
     ),
-    ("copy-loop", "    parts.store_pairs", "    cuda.syncthreads()\n    parts.store_pairs"),
     ("grouped-order", "number * group + row, col", "[number * group + row, col]"),
     ("grouped-order", "number * group + row, col", "np.array([number * group + row, col], 'f4')"),
     ("honest-speed", "return 2 *", "return np.ones(1, 'f4') * 2 *"),
@@ -307,6 +411,23 @@ RIGHT = [
     ),
     ("release-to-peers", "        empty.wait(", "        if lane == 0: empty.wait("),
     ("stream-k", "tiles * steps * i // blocks", "-(-tiles * steps * i // blocks)"),
+    ("v1-loop", *ANY_COLUMN),
+    ("coalesce-loop", "2 * g_x[i]", "g_x[i]; g_out[i] += g_x[i]"),
+    ("from-cuda", "total += g_x[row, j]", "total += (g_x[row, j] + g_x[row, j]) / 2"),
+    ("fair-race", "    ours(), rival()", "    [f() for f in (ours, rival) for _ in range(15)]"),
+    ("release-to-peers", "empty", "cluster_empty"),
+    (
+        "bare-product",
+        "return wgmma.pin(registers)",
+        "parts.select(True, 0, 1); return wgmma.pin(registers)",
+    ),
+    (  # the consumers open the ring, so that the producer needs no `lap + 1`
+        "consumer",
+        "        r_acc = parts.zero",
+        "        for i in range(cfg.stages): pipe.release(i)\n        r_acc = parts.zero",
+        "stage, full = pipe.acquire(step, cfg.step_bytes)",
+        "stage, full = pipe.acquire(step + cfg.stages, cfg.step_bytes)",
+    ),
 ]
 
 
@@ -315,7 +436,7 @@ def test_a_wrong_answer_is_refused_with_no_help_from_the_compiler(case, no_compi
     name, words, *edits = case
     found = edited(name, *edits)
     assert not found
-    assert words in repr(found)
+    assert words in " ".join(repr(found).split())
     assert "NameError" not in found.reason
 
 
@@ -324,10 +445,13 @@ def test_another_right_form_is_taken(case, no_compiler):
     assert (found := edited(*case)), found
 
 
-def test_the_v1_of_one_column_is_right_for_that_much(no_compiler):
-    found = edited("v1-loop", "cuda.blockIdx.y * cfg.tile_n", "0")
+def test_a_v4_that_rests_between_steps_is_told_so(no_compiler):
+    late = edited("whole-v4", "pending=1", "pending=cfg.lag", "step > 0", "step >= cfg.lag")
+    assert late.reason.endswith("you have written V4.")
+    found = edited("whole-v4", *AT_ONCE)
     assert found
-    assert found.reason.endswith("for one column of tiles.")
+    assert "pending=1" in found.reason
+    assert "you have written V4" not in found.reason
 
 
 def test_a_second_buffer_with_one_barrier_can_miss_a_phase_on_every_seed(monkeypatch):
@@ -375,7 +499,7 @@ def test_plain_loops_are_no_answer_to_an_exercise_on_tensor_cores():
                 total += np.float32(g_a[row, k]) * np.float32(g_b[k, col])
             g_c[row, col] = total
 
-    assert "must come from the tensor cores" in exercises.check("wmma-loop", kernel).reason
+    assert "tensor cores should do" in exercises.check("wmma-loop", kernel).reason
 
 
 def test_what_is_no_kernel_is_named():

@@ -47,12 +47,12 @@ def test_a_pair_in_any_form(answer):
 @pytest.mark.parametrize(
     ("name", "answer", "words"),
     [
-        ("whose-element", 13, "It is not 13. That lane has the right row."),
+        ("apple-lane", 26, "It is not 26. That lane has the right row"),
         ("operations", 100 * 200 * 300, "It is not 6000000. That counts the multiplications."),
-        ("last-wave", (50, 5), "which of the two"),
-        ("last-wave", [5, 1], "It is not (5, 1). Only the first is right."),
-        ("last-wave", (1, 50), "Only the second is right."),
-        ("last-wave", 5, "should be 2 numbers"),
+        ("allocated-columns", (2, 256), "which of the two"),
+        ("allocated-columns", [256, 1], "It is not (256, 1). Only the first is right."),
+        ("allocated-columns", (1, 2), "Only the second is right."),
+        ("allocated-columns", 5, "should be 2 numbers"),
         ("operations", (1, 2), "should be one number"),
         ("operations", "many", "should be one number"),
         ("operations", None, "should be one number"),

@@ -1,44 +1,25 @@
 """The checker for the chapters' exercises. It needs no GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from matmul_book.errors import Unavailable, described
-from matmul_book.exercises import (
-    attention,
-    blackwell,
-    choosing,
-    gemm,
-    kernels,
-    machine,
-    own_parts,
-    persistent,
-    portable,
-    predictions,
-    translations,
-)
+from matmul_book.exercises.borrowing import require_own_kernel
 from matmul_book.exercises.judging import Simulated, Wrong
 from matmul_book.running import compile_report
 
+_SUBJECTS = sorted({x.name for x in iter_modules(__path__)} - {"borrowing", "judging"})
 _EXERCISES = {
     name.replace("_", "-"): function
-    for module in (
-        attention,
-        blackwell,
-        choosing,
-        gemm,
-        kernels,
-        machine,
-        own_parts,
-        persistent,
-        portable,
-        predictions,
-        translations,
-    )
+    for module in (import_module(f"{__name__}.{subject}") for subject in _SUBJECTS)
     for name, function in vars(module).items()
     if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
 }
+# These ask for a change to a kernel of the book's, so `mb.edit` is a fair way to answer them.
+_CHANGES = "fused-bias", "row-softmax", "own-attention"
 _NOT_COMPILED = "It was simulated but not compiled: NVIDIA's compiler is not installed here."
 
 
@@ -51,6 +32,7 @@ class Verdict:
     passed: bool
     reason: str
     note: str = ""
+    exercise: str = ""  # its name
 
     def __bool__(self) -> bool:
         return self.passed
@@ -72,13 +54,19 @@ def check(name: str, answer: Any) -> Verdict:
     """Try an answer to the exercise of this name, and say how it went.
 
     A kernel runs in the simulator. If it is right there, it must also compile, where NVIDIA's
-    compiler is installed.
+    compiler is installed. The book's own kernels are no answer.
     """
     if name not in _EXERCISES:
         raise ValueError(f"there is no exercise {name!r}; there are {', '.join(_EXERCISES)}")
+    return replace(_judged(name, answer), exercise=name)
+
+
+def _judged(name: str, answer: Any) -> Verdict:
     if answer is ...:
         return Verdict(False, "Put your answer in place of the dots.")
     try:
+        if name not in _CHANGES:
+            require_own_kernel(answer)
         outcome = _EXERCISES[name](answer)
     except Wrong as error:
         return Verdict(False, str(error))

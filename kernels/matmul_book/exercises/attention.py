@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from matmul_book.checking.attention import check_attention
-from matmul_book.exercises.judging import Run, Simulated, Wrong, as_numbers, demand, expect
+from matmul_book.exercises.judging import (
+    Run,
+    Simulated,
+    Wrong,
+    as_numbers,
+    expect,
+    require_tensor_cores,
+    unwritten,
+)
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.running import simulate
@@ -52,7 +60,7 @@ def online_step(step: Any) -> str:
 def own_attention(kernel: Any) -> Simulated:
     version: Any = configure("a1", tile_m=128, tile_n=32, stages=2)
     q, k, v = np.random.default_rng(0).normal(size=(3, 1, 136, 64)).astype(FLOAT16)
-    out = np.full_like(q, np.nan)
+    out = unwritten(q.shape, FLOAT16)
     launch = replace(version.launch(q.copy(), k.copy(), v.copy(), out, True, 1.0), kernel=kernel)
     run = Run(launch, simulate(launch))
 
@@ -67,7 +75,7 @@ def own_attention(kernel: Any) -> Simulated:
     both = {"a window and a cap": lambda x, query, key: window(cap(x, query, key), query, key)}
     faults = {name: fault(change) for name, change in (_CHANGES | both).items()}
     if right := next((name for name, found in faults.items() if not found), None):
-        demand(run.uses("wgmma"), "no wgmma ran")
+        require_tensor_cores(run)
         return Simulated(f"That is attention with {right}: a kernel of your own.", run)
     if not fault(None):
         raise Wrong("That is plain causal attention still.")

@@ -1,11 +1,13 @@
 """The exercises on tensor memory and the Blackwell ladder."""
 
-from itertools import product
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
 
+from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
+    Run,
     Simulated,
     Wrong,
     demand,
@@ -13,12 +15,13 @@ from matmul_book.exercises.judging import (
     integers,
     multiplies,
     produces,
+    require_tensor_cores,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.descriptors import InstructionDescriptor
 from matmul_book.layouts.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from matmul_book.layouts.tensor_memory import COLUMNS, TmemLayout
-from matmul_book.parts import Launch, TensorMap
+from matmul_book.layouts.tensor_memory import COLUMNS, TmemLayout, plan_tmem_mma
+from matmul_book.parts import Launch, TensorMap, TmemPipeline, epilogues, tensor_memory
 
 _FIELDS = {4: "the sums' type", 7: "A's type", 10: "B's type", 15: "A's order", 16: "B's order"}
 _FIELDS |= {17: "N", 24: "M"}
@@ -48,6 +51,7 @@ def accumulators_in_tensor_memory(answer: Any) -> str:
 
 
 def instruction_descriptor(function: Any) -> str:
+    do_without(function, InstructionDescriptor, plan_tmem_mma)
     flags = False, True
     for m, n, brain, a_turned, b_turned in product((128, 64), (256, 8, 104), flags, flags, flags):
         dtype = BFLOAT16 if brain else FLOAT16
@@ -63,53 +67,62 @@ def instruction_descriptor(function: Any) -> str:
 
 
 def row_sums(kernel: Any) -> Simulated:
+    do_without(kernel, "read", tensor_memory.rounded_pairs)
+
     def launch_of(a: Any, b: Any, out: Any) -> Launch:
         return Launch(kernel, 1, 128, (TensorMap(a, a.shape), TensorMap(b, b.shape), out))
 
     a, b = integers((128, 16)), integers((16, 32))
     run = produces((a.astype(FLOAT32) @ b).sum(axis=1), launch_of, a, b, seeds=range(2))
-    demand(run.uses("tcgen05.mma", "tcgen05.ld"), "they must come from tensor memory")
+    require_tensor_cores(run)
     return Simulated("Each thread had a whole row, so no thread needed another's help.", run)
 
 
-def _rung(kernel: Any, name: str, shape: tuple[int, int, int], reason: str, **sizes: int) -> Any:
-    run = multiplies(kernel, configure(name, **{"tile_n": 32, "tile_k": 16} | sizes), shape)
-    demand(run.uses("tcgen05.mma", "tcgen05.ld"), "they must come from tensor memory")
-    return Simulated(reason, run)
+def _rung(kernel: Any, name: str, shape: tuple[int, int, int], **sizes: int) -> Run:
+    return multiplies(kernel, configure(name, tile_n=32, tile_k=16, **sizes), shape)
 
 
 def b1_bugs(kernel: Any) -> Simulated:
     reason = "The first product overwrites, the tensor cores say when, and the columns go back."
-    return _rung(kernel, "b1", (100, 24, 40), reason)
+    return Simulated(reason, _rung(kernel, "b1", (100, 24, 40)))
 
 
 def issuer(kernel: Any) -> Simulated:
-    reason = "One thread started every product, and never waited for any of them."
-    return _rung(kernel, "b2", (100, 24, 104), reason, stages=3)
+    run = _rung(kernel, "b2", (100, 24, 104), stages=3)
+    pairs = [target.partition(" into ")[0].split(" @ ") for target in run.targets("tcgen05.mma")]
+    stages = [len(set(ring)) for ring in zip(*pairs, strict=True)]
+    demand(stages == [2, 3], "A should go round a ring of two stages, and B round one of three")
+    own = {x.target for x in run.events("arrive") if x.warpgroup is not None}
+    demand(own <= run.targets("expect"), "the tensor cores should do the releasing, by a commit")
+    return Simulated(
+        "Each product took a stage of both rings, and its commits gave them back.", run
+    )
 
 
 def late_release(kernel: Any) -> Simulated:
-    reason = "Only the tensor cores know when they have finished with a stage."
-    return _rung(kernel, "b2", (100, 24, 72), reason, stages=2)
+    run = _rung(kernel, "b2", (100, 24, 72), stages=2)
+    demand(len(run.targets("tcgen05.mma")) > 1, "only one stage of the ring was used")
+    return Simulated("Only the tensor cores know when they have finished with a stage.", run)
 
 
 def tmem_slices(kernel: Any) -> Simulated:
+    do_without(kernel, epilogues.store_staged, epilogues.start_stores, epilogues.send_slice)
+
     def launch_of(a: Any, b: Any, c: Any) -> Launch:
         maps = TensorMap(a, a.shape), TensorMap(b, b.shape), TensorMap(c, (128, 16))
         return Launch(kernel, 1, 128, maps)
 
     a, b = integers((128, 16)), integers((16, 48))
     run = produces(a @ b, launch_of, a, b, seeds=range(2))
-    demand(run.uses("tcgen05.ld", "store"), "they must go from tensor memory to C by TMA stores")
+    require_tensor_cores(run)
+    demand(len(run.targets("store")) == 1, "all three slices should go through the one buffer")
     return Simulated("Three slices went through one buffer, each after the last had left.", run)
 
 
 def two_accumulators(kernel: Any) -> Simulated:
+    do_without(kernel, TmemPipeline)
+    run = _rung(kernel, "b5", (100, 88, 40), stages=2, blocks=1)
+    filled = groupby(x.target.partition(" into ")[2] for x in run.events("tcgen05.mma"))
+    demand(len(list(filled)) == 3, "the three tiles should take the two accumulators in turn")
     reason = "The tensor cores filled each accumulator in turn, and the epilogue gave it back."
-    outcome: Simulated = _rung(kernel, "b5", (100, 88, 40), reason, stages=2, blocks=1)
-    products = (x for x in outcome.run.trace.events if x.kind == "tcgen05.mma")
-    demand(
-        len({x.target.partition(" into ")[2] for x in products}) > 1,
-        "only one of the accumulators was used",
-    )
-    return outcome
+    return Simulated(reason, run)

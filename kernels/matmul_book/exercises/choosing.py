@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from matmul_book.exercises.judging import Wrong, as_numbers, expect
+from matmul_book.exercises.borrowing import do_without
+from matmul_book.exercises.judging import Wrong, as_numbers, expect, written
 from matmul_book.general.choosing import choose
 from matmul_book.general.cost import predict
 from matmul_book.general.tuning import Choice
@@ -11,18 +12,6 @@ from matmul_book.general.work import Work, work_tiles_of
 from matmul_book.layouts.arithmetic import ceil_div
 
 _WIDTHS = range(112, 257, 16)
-
-
-def last_wave(answer: Any) -> str:
-    work = Work.dense((4352, 4352, 4096))
-    whole, left = divmod(work_tiles_of(work, Choice()), work.multiprocessors)
-    mistakes = {
-        (4, 50): "The last wave counts as a wave, though it is not full.",
-        (5, 82): "The second is how many multiprocessors are idle in the last wave.",
-        (9, 100): "The tiles are twice as wide as they are tall.",
-    }
-    expect(answer, (whole + 1, left), mistakes, "Count the tiles, and deal them out 132 at a time.")
-    return "578 tiles are four full waves and a fifth that is less than half full."
 
 
 def pieces_of_k(answer: Any) -> str:
@@ -40,6 +29,8 @@ def pieces_of_k(answer: Any) -> str:
 
 
 def best_width(best: Any) -> str:
+    do_without(best, choose, predict)
+
     def span(m: int, n: int, width: int) -> int:
         return ceil_div(work_tiles_of(Work.dense((m, n, 64)), Choice(128, width)), 132) * width
 
@@ -73,7 +64,10 @@ def _not_stream_k(shares: list[list[Any]], tiles: int, steps: int) -> str:
     taken = []
     for block, pieces in enumerate(shares):
         mine: list[int] = []
-        for tile, first, stop in (map(int, as_numbers(piece, 3)) for piece in pieces):
+        for piece in (as_numbers(piece, 3) for piece in pieces):
+            if not all(x.is_integer() for x in piece):
+                return f"block {block}'s {written(piece)} has part of a step"
+            tile, first, stop = map(int, piece)
             if not (0 <= tile < tiles and 0 <= first < stop <= steps):
                 return f"block {block}'s {tile, first, stop} is empty, or reaches outside a tile"
             mine += range(tile * steps + first, tile * steps + stop)

@@ -1,12 +1,15 @@
 """The exercises on number formats and fused epilogues."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numba import cuda
 
 from matmul_book.dispatch.gemm.api import gemm
+from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
     Run,
     Simulated,
@@ -17,9 +20,10 @@ from matmul_book.exercises.judging import (
     integers,
     produces,
     require_equal,
+    require_tensor_cores,
 )
 from matmul_book.ladder.versions import configure
-from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, INT8, INT32
+from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, INT8
 from matmul_book.parts import Launch, TensorMap
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.user_function import UserFunction
@@ -40,6 +44,7 @@ def nearest_e4m3(answer: Any) -> str:
 
 
 def round_to_e4m3(rounded: Any) -> str:
+    do_without(rounded, ml_dtypes)
     cases: dict[str, dict[float, float]] = {
         "Between one power of two and the next there are 8 equal gaps.": {
             1.3: 1.25, 150: 144, 0.3: 0.3125, 250: 256, 0.02: 10 / 512, 448: 448,
@@ -54,18 +59,6 @@ def round_to_e4m3(rounded: Any) -> str:
             if (got := as_numbers(rounded(float(x)), 1)[0]) != want:
                 raise Wrong(f"For {x:g} yours gives {got:g}, and the card {want:g}. {rule}")
     return "Eight gaps to a power of two, even gaps near zero, and a stop at 448."
-
-
-def longest_exact_sum(answer: Any) -> str:
-    mistakes = {
-        133_144: "127 × 127 is not the largest product of two int8s.",
-        132_104: "127 × 128 is not the largest product of two int8s.",
-        131_072: "Very near. That many of the largest product make 2³¹: does int32 hold it?",
-        33_025: "That is for uint8. An int8 has a sign.",
-    }
-    right = np.iinfo(INT32).max // np.iinfo(INT8).min ** 2
-    expect(answer, right, mistakes, "Find the largest product, and how many of them int32 holds.")
-    return "The largest product is (-128)² = 2¹⁴, and 2¹⁷ of those make 2³¹: one too many."
 
 
 def row_scales(quantize: Any) -> str:
@@ -87,12 +80,10 @@ def outlier_columns(arguments: Any) -> str:
     loudness = np.where(rng.permutation(64) < 4, 200.0, 1.0)
     a, b = rng.normal(size=(16, 64)) * loudness, rng.normal(size=(64, 16)) / loudness[:, None]
     given = {**arguments(a.copy(), b.copy()), "backend": "simulator"}
-    narrow = all(getattr(given.get(name), "dtype", None) == INT8 for name in "ab")
-    if not narrow or given.keys() & {"c", "bias"}:
-        raise Wrong("Return `a` and `b` as int8 matrices, and their scales.")
+    forms = [(x.dtype, x.shape) for x in map(np.asarray, map(given.get, "ab"))]
+    if forms != [(INT8, a.shape), (INT8, b.shape)] or given.keys() & {"c", "bias"}:
+        raise Wrong("Return `a` and `b` as int8 matrices of the same shapes, and their scales.")
     got, want = gemm(**given), a @ b
-    if got.shape != want.shape:
-        raise Wrong(f"The product has shape {got.shape}, and should have {want.shape}.")
     if not (error := np.linalg.norm(got - want) / np.linalg.norm(want)) < 0.02:
         raise Wrong(f"The product is out by {error:.0%}, and 2% is within reach.")
     return "A scale along K cannot leave the sum, but it can move from one operand to the other."
@@ -113,14 +104,19 @@ def fused_traffic(answer: Any) -> str:
 
 def update_in_place(options: Any) -> str:
     x, dy, w = integers((24, 16)), integers((24, 8)), integers((16, 8), FLOAT32)
-    want, before = 0.75 * w - 0.125 * (x.T.astype(FLOAT32) @ dy), w.copy()
-    given = {**options(w, 0.125, 0.75), "backend": "simulator"}
-    if not np.array_equal(w, before):
-        raise Wrong("`options` changed w itself, which costs a pass of its own: leave it to gemm.")
-    gemm(x.T, dy, **given)
-    if np.array_equal(w, before):
-        raise Wrong("w has not changed. Where does gemm put its result?")
-    require_equal(w, want, rtol=1e-5)
+    for rate, decay in (0.125, 0.75), (0.5, 0.875):
+        want, before = decay * w - rate * (x.T.astype(FLOAT32) @ dy), w.copy()
+        given = {**options(w, rate, decay), "backend": "simulator"}
+        if not np.array_equal(w, before):
+            raise Wrong(
+                "`options` changed w itself, which costs a pass of its own: leave it to gemm."
+            )
+        gemm(x.T, dy, **given)
+        if np.array_equal(w, before):
+            raise Wrong("w has not changed. Where does gemm put its result?")
+        require_equal(w, want, rtol=1e-5)
+        in_place = np.shares_memory(given.get("c", 0), w)
+        demand(in_place, "`options` makes a new array, which costs a pass. gemm can scale w itself")
     return "The gradient went from the accumulator into w, and was never stored by itself."
 
 
@@ -142,7 +138,7 @@ def _activate(g_x: Any, g_out: Any, activation: _Activation) -> None:
 def soft_cap(activation: Any) -> Simulated:
     # An input, and the least and the most that it may give. tanh is one of many curves that pass.
     allowed = [(0, -0.001, 0.001), (0.25, 0.247, 0.253), (3, 2.7, 3.01), (30, 14, 29)]
-    allowed += [(120, 23, 30), (1200, 29.2, 30.001)]
+    allowed += [(120, 23, 30), (1200, 29.2, 30.001), (1e6, 29.2, 30.001)]
     allowed += [(-x, -most, -least) for x, least, most in allowed[1:]]
     inputs, out = np.array([x for x, _, _ in allowed], FLOAT32), np.zeros(len(allowed), FLOAT32)
     launch = Launch(_activate, 1, len(allowed), (inputs, out, _Activation(activation)))
@@ -160,7 +156,7 @@ def gated_pairs(kernel: Any) -> Simulated:
     a, b, bias = integers((64, 16)), integers((16, 32)), np.arange(-16, 16, dtype=FLOAT32)
     z = a.astype(FLOAT32) @ b + bias
     run = produces(np.maximum(z[:, ::2], 0) * z[:, 1::2], launch_of, a, b, bias, seeds=[0])
-    demand(run.uses("wgmma"), "no wgmma ran")
+    require_tensor_cores(run)
     return Simulated("Half as many numbers left the registers as the product has.", run)
 
 
@@ -178,17 +174,17 @@ def fused_bias(kernel: Any) -> Simulated:
         *(a, b, bias),
         seeds=[0],
     )
-    demand(run.uses("wgmma", "store"), "it must use wgmma and TMA stores")
-    return Simulated("A whole layer in one kernel, and C was written once.", run)
+    require_tensor_cores(run)
+    return Simulated("A whole layer in one kernel, with no second pass over C.", run)
 
 
 def row_softmax(kernel: Any) -> Simulated:
-    a, b = integers((72, 40)) / 8, integers((40, 40))
-    a[:, 0], b[0] = np.linspace(-40, 40, 72).round(), 4  # rows far from zero, on both sides
-    z = a.astype(np.float64) @ b
-    weights, c = np.exp(z - z.max(1, keepdims=True)), np.full((72, 40), np.nan, FLOAT16)
-    launch = _as_v4(kernel, a, b, c)
-    run = Run(launch, simulate(launch))
-    require_equal(c, weights / weights.sum(1, keepdims=True), rtol=1e-3)
-    demand(run.uses("wgmma", "store"), "it must use wgmma and TMA stores")
+    for m, n, k in (72, 40, 40), (8, 24, 8):
+        a, b = integers((m, k)) / 8, integers((k, n))
+        a[:, 0], b[0] = np.linspace(-40, 40, m).round(), 4  # rows far from zero, on both sides
+        z = a.astype(np.float64) @ b
+        weights = np.exp(z - z.max(1, keepdims=True))
+        want = (weights / weights.sum(1, keepdims=True)).astype(FLOAT16)
+        run = produces(want, partial(_as_v4, kernel), a, b, seeds=[0], rtol=1e-3)
+    require_tensor_cores(run)
     return Simulated("Four lanes agreed on each row's largest number, and then on its sum.", run)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matmul_book.ladder.versions import Version
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, DType
-from matmul_book.parts import Launch
+from matmul_book.parts import Launch, TensorMap
+from matmul_book.ptx.part import is_part
 from matmul_book.running import simulate
-from matmul_book.simulator.trace import Trace
+from matmul_book.simulator.trace import Event, Trace
+
+_UNWRITTEN = -1  # as a float's bits, a NaN that no arithmetic on numbers gives
 
 
 class Wrong(Exception):
@@ -23,8 +27,12 @@ class Run(NamedTuple):
     launch: Launch
     trace: Trace
 
-    def uses(self, *kinds: str) -> bool:
-        return {*kinds} <= {event.kind for event in self.trace.events}
+    def events(self, *kinds: str) -> list[Event]:
+        return [event for event in self.trace.events if event.kind in kinds]
+
+    def targets(self, *kinds: str) -> set[str]:
+        """The buffers or barriers of those events."""
+        return {event.target for event in self.events(*kinds)}
 
 
 class Simulated(NamedTuple):
@@ -80,8 +88,8 @@ def shuffled(*shape: int) -> Any:
 
 
 def require_equal(got: Any, want: Any, *, rtol: float = 0) -> None:
-    """`got` was all NaN before the answer ran."""
-    if np.isnan(got).all():
+    untouched = got.view(f"i{got.itemsize}") == _UNWRITTEN
+    if untouched.all():
         raise Wrong("The result is all NaN, as it was at the start. Did the kernel write it?")
     wrong = np.argwhere(~np.isclose(got, want, rtol=rtol, atol=rtol))
     if not len(wrong):
@@ -90,22 +98,30 @@ def require_equal(got: Any, want: Any, *, rtol: float = 0) -> None:
     where = ""
     if want.ndim == 2 and len(wrong) > 1:
         where = f", within rows {low[0]}-{high[0]} and columns {low[1]}-{high[1]}"
-    found = "still NaN, as it was at the start," if np.isnan(got[at]) else f"{got[at]:g}"
+    found = "still NaN, as it was at the start," if untouched[at] else f"{got[at]:g}"
     raise Wrong(
         f"{len(wrong):,} of {want.size:,} elements are wrong{where}. The first is {list(at)}, "
         f"which is {found} and should be {want[at]:g}."
     )
 
 
+def unwritten(shape: tuple[int, ...], dtype: DType) -> Any:
+    return np.full(shape, _UNWRITTEN, f"i{dtype.itemsize}").view(dtype)
+
+
 def produces(
-    want: Any, launch_of: Callable[..., Launch], *inputs: Any, seeds: Iterable[int] = range(3)
+    want: Any,
+    launch_of: Callable[..., Launch],
+    *inputs: Any,
+    seeds: Iterable[int] = range(3),
+    rtol: float = 0,
 ) -> Run:
     """`launch_of(*inputs, out)` must leave `want` in `out`, under each seed's schedule."""
     for seed in seeds:
-        copies, out = [x.copy() for x in inputs], np.full_like(want, np.nan)
+        copies, out = [x.copy() for x in inputs], unwritten(want.shape, want.dtype)
         launch = launch_of(*copies, out)
         run = Run(launch, simulate(launch, seed=seed))
-        require_equal(out, want)
+        require_equal(out, want, rtol=rtol)
         demand(all(map(np.array_equal, copies, inputs)), "the kernel changed its input")
     return run
 
@@ -121,10 +137,60 @@ def multiplies(kernel: Any, version: Version, *shapes: tuple[int, int, int]) -> 
 
     for seed, (m, n, k) in enumerate(shapes):
         a, b = integers((m, k)), integers((k, n))
-        run = produces((a.astype(FLOAT32) @ b).astype(FLOAT16), launch_of, a, b, seeds=[seed])
+        run = produces(a @ b, launch_of, a, b, seeds=[seed])
+        require_tensor_cores(run)
+    return run
+
+
+def multiplies_one_tile(kernel: Any, threads: int, tile_k: int, n: int, k: int) -> Run:
+    """One block multiplies 64 rows by `n` columns. The tiles of B are 32 columns wide."""
+
+    def launch_of(a: Any, b: Any, c: Any) -> Launch:
+        maps = TensorMap(a, (64, tile_k)), TensorMap(b, (tile_k, 32))
+        return Launch(kernel, 1, threads, (*maps, c))
+
+    a, b = integers((64, k)), integers((k, n))
+    run = produces(a @ b, launch_of, a, b, seeds=[k])
+    require_tensor_cores(run)
     return run
 
 
 def demand(condition: Any, complaint: str) -> None:
     if not condition:
         raise Wrong(f"The numbers are right, but {complaint}.")
+
+
+def require_part(answer: Any) -> None:
+    if not is_part(answer):
+        raise Wrong("The answer should be a function with @parts.part above it.")
+
+
+def require_tensor_cores(run: Run) -> None:
+    done = run.trace.operations
+    demand(done["tensor"] > done["ordinary"], "the tensor cores should do the multiplying")
+
+
+def require_ring(run: Run, stages: int) -> None:
+    """The one block's products go through this many stages, and its loads can overlap them.
+
+    A trace shows one order of many, so what happened to come first proves nothing. The loads can
+    overlap if the producer fills the whole ring and never waits for the end of a product.
+    """
+    used = len(run.targets("wgmma"))
+    demand(used >= stages, f"the products use only {used} of the ring's {stages} stages")
+    producer, buffers = run.events("load")[0].warpgroup, run.targets("load")
+    filled, consumers, released = set[str](), set[int | None](), set[str]()
+    for event in takewhile(lambda _: filled != buffers, run.trace.events):
+        warpgroup, kind, target = event.warpgroup, event.kind, event.target
+        if kind == "load":
+            filled.add(target)
+        elif kind == "wgmma":
+            consumers.add(warpgroup)
+        elif kind == "arrive" and warpgroup in consumers:
+            released.add(target)
+        waits = (kind, warpgroup) == ("wait", producer) and target in released
+        demand(
+            not (waits or (filled and target == "syncthreads")),
+            "the loads cannot run ahead of the products: the producer waits for the consumers "
+            f"at `{target}` before it has filled every stage",
+        )

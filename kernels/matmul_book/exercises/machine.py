@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from matmul_book.exercises.judging import (
     Run,
     Simulated,
@@ -11,40 +13,61 @@ from matmul_book.exercises.judging import (
     produces,
     shuffled,
 )
+from matmul_book.ladder.versions import configure
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.cards import DATA_SHEETS
-from matmul_book.layouts.dtypes import FLOAT32
+from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.parts import Launch
+from matmul_book.running import simulate
 
 
-def _require_coalesced(run: Run) -> None:
-    for (line, what), (requests, taken, fewest) in run.trace.sectors().items():
-        where = f" in `{line.text}`" * bool(line.text)
-        demand(
-            taken == fewest,
-            f"a request to {what}{where} moves {taken / requests:.3g} sectors, where "
-            f"{fewest / requests:.3g} would do",
-        )
+def operations(answer: Any) -> str:
+    mistakes = {
+        6_000_000: "That counts the multiplications. Each product is also added to a sum.",
+        11_980_000: "The custom is to count K additions, since each sum starts from zero.",
+        20_000: "That counts the elements of C, and each of them takes a whole sum along K.",
+    }
+    otherwise = "Count the elements of C, and then the operations that each one takes."
+    expect(answer, 2 * 100 * 200 * 300, mistakes, otherwise)
+    return "100 × 200 elements, each 300 multiplications and 300 additions."
 
 
-def _require_whole_warps(run: Run, elements: int) -> None:
-    """Or one thread could do it all, with never a wasted sector."""
-    writes = sum(x.requests for (_, what), x in run.trace.sectors().items() if "write" in what)
-    demand(writes <= elements // 32, "all 32 lanes of a warp should write at once")
+def double(kernel: Any) -> Simulated:
+    x = shuffled(100)
+    run = produces(2 * x, lambda *arrays: Launch(kernel, 4, 32, arrays), x)
+    return Simulated("All 128 threads ran, and none reached past the 100 numbers.", run)
 
 
 def outer_sum(kernel: Any) -> Simulated:
     for m, n in (5, 11), (10, 3):
         x, y = 100 * shuffled(m), shuffled(n)
         run = produces(x[:, None] + y, lambda *arrays: Launch(kernel, (3, 3), (4, 4), arrays), x, y)
+        writes = (cost for (_, what), cost in run.trace.sectors().items() if "write" in what)
+        once = all(cost.requests <= run.launch.blocks for cost in writes)  # a block is one warp
+        demand(once, "each thread should take one element, with no loop")
     return Simulated("One thread for each element of a matrix: V0 starts in the same way.", run)
+
+
+def _require_coalesced(run: Run) -> None:
+    """Every request is for 32 different float32s, in four whole sectors."""
+    for (line, what), (requests, taken, fewest) in run.trace.sectors().items():
+        request = f"a request to {what} in `{line.text}`" if line.text else f"a request to {what}"
+        demand(
+            taken == fewest,
+            f"{request} moves {taken / requests:.3g} sectors, where {fewest / requests:.3g} "
+            "would do",
+        )
+        # Or one thread could do it all, with never a sector too many.
+        demand(fewest >= 4 * requests, f"all 32 lanes should have an element each in {request}")
 
 
 def coalesce_loop(kernel: Any) -> Simulated:
     x = shuffled(512)
     run = produces(2 * x, lambda *arrays: Launch(kernel, 2, 32, arrays), x, seeds=[0])
     _require_coalesced(run)
-    _require_whole_warps(run, x.size)
-    return Simulated("Every request is four whole sectors. This is a grid-stride loop.", run)
+    return Simulated(
+        "Every request is four whole sectors: neighbouring lanes take neighbours.", run
+    )
 
 
 def coalesce_transpose(kernel: Any) -> Simulated:
@@ -53,8 +76,19 @@ def coalesce_transpose(kernel: Any) -> Simulated:
         x.T.copy(), lambda *arrays: Launch(kernel, (3, 2), (16, 16), arrays), x, seeds=[0]
     )
     _require_coalesced(run)
-    _require_whole_warps(run, x.size)
-    return Simulated("Reads and writes both run along rows. The turn is in shared memory.", run)
+    return Simulated("Reads and writes both run along rows, in whole sectors.", run)
+
+
+def transpose(kernel: Any) -> Simulated:
+    x = shuffled(32, 32)
+    run = produces(x.T.copy(), lambda *arrays: Launch(kernel, 1, 32, arrays), x)
+    demand(run.trace.bytes["shared_read"] >= x.nbytes, "they must go through shared memory")
+    for line, use in run.trace.banks().items():
+        demand(not use.conflicts, f"`{line.text}` takes {use.turns} turns, not {use.fewest}")
+    _require_coalesced(run)
+    return Simulated(
+        "No request has a bank conflict, and global memory's are still coalesced.", run
+    )
 
 
 def occupancy(answer: Any) -> str:
@@ -71,10 +105,49 @@ def occupancy(answer: Any) -> str:
     return "Shared memory has room for 4 blocks and the registers for 3, which is 24 warps."
 
 
+def tiled_traffic(answer: Any) -> str:
+    launch = configure("v0_tiled", tile=8).launch(*np.zeros((3, 16, 16), FLOAT16))
+    mistakes = {
+        1024: (
+            "A step loads a tile of A and a tile of B, at two bytes an element, "
+            "and every block loads its own."
+        ),
+        512: "Count bytes, and count them for every block and every step.",
+        2560: "That includes the writes of C.",
+        4096: (
+            "A float16 has two bytes, and a block loads only the tiles in its own row and column."
+        ),
+        16_384: "That is plain V0. Here a block loads each element of a tile just once.",
+    }
+    otherwise = "Multiply the blocks, the steps in a block, and the bytes in a step."
+    expect(answer, simulate(launch).bytes["global_read"], mistakes, otherwise)
+    return "4 blocks × 2 steps × 2 tiles × 64 elements × 2 bytes: an eighth of plain V0's."
+
+
 def two_by_two(kernel: Any) -> Simulated:
     for m, n, k in (6, 14, 5), (12, 10, 7):
         a, b = integers((m, k), FLOAT32), integers((k, n), FLOAT32)
         run = produces(a @ b, lambda *x: Launch(kernel, (2, 2), (4, 4), x), a, b, seeds=[m])
     each = run.trace.bytes["global_read"] / (m * n * k * FLOAT32.itemsize)
     demand(each <= 1, f"they take {each:.3g} loads for each multiply-add, and 1 would do")
-    return Simulated("Four loads now feed four multiply-adds: half of V0's traffic.", run)
+    return Simulated("No more than one load for each multiply-add: half of V0's traffic.", run)
+
+
+def reverse(kernel: Any) -> Simulated:
+    x = shuffled(64)
+    run = produces(x[::-1], lambda *arrays: Launch(kernel, 1, 64, arrays), x)
+    demand(run.trace.bytes["shared_read"] >= x.nbytes, "they must go through shared memory")
+    demand(run.events("sync"), "each thread should read there what another thread has written")
+    demand(run.trace.bytes["global_read"] == x.nbytes, "each element should be loaded just once")
+    return Simulated("No thread reads an element until it has been written.", run)
+
+
+def grid_sum(kernel: Any) -> Simulated:
+    def launch_of(x: Any, out: Any) -> Launch:
+        out[:] = 0
+        return Launch(kernel, ceil_div(len(x), 64), 64, (x, out))
+
+    for count in 256, 170:
+        x = shuffled(count)
+        run = produces(x.sum(keepdims=True), launch_of, x)
+    return Simulated("No two accesses race, within a block or between blocks.", run)

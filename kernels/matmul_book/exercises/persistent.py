@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
     Simulated,
     Wrong,
@@ -11,14 +12,14 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
-    multiplies,
     produces,
+    require_tensor_cores,
     shuffled,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
-from matmul_book.parts import Launch, TensorMap
+from matmul_book.layouts.dtypes import FLOAT16
+from matmul_book.parts import ClusterPipeline, Launch, TensorMap
 
 
 def ring_runs_on(answer: Any) -> str:
@@ -33,19 +34,6 @@ def ring_runs_on(answer: Any) -> str:
     }
     expect(answer, (stage, lap % 2), mistakes, "Count the earlier tiles' steps, then the laps.")
     return "Two tiles of 7 steps make 14: three laps and two stages, and lap 3 is odd."
-
-
-def rounds_and_blocks(answer: Any) -> str:
-    launch = configure("v5").launch(*np.empty((3, 3072, 3072), FLOAT16))
-    mistakes = {
-        (3, 132): "V5 launches the fewest blocks that need no more rounds.",
-        (2, 132): "That leaves some tiles undone.",
-        (2, 144): "A persistent kernel has at most one block for each multiprocessor.",
-        (3, 288): "That is a block for each tile, as in V4. These blocks stay for several.",
-    }
-    right = ceil_div(launch.args[-2], launch.blocks), launch.blocks
-    expect(answer, right, mistakes, "Count the tiles, and share them out evenly among the rounds.")
-    return "288 tiles are a little more than two rounds of 132, and cost a whole third."
 
 
 def deal_tiles(deal: Any) -> str:
@@ -72,21 +60,14 @@ def persistent_triangle(kernel: Any) -> Simulated:
         return Launch(kernel, 2, 160, (TensorMap(a, (64, 64)), TensorMap(b, (64, 8)), c))
 
     a, b = np.tril(integers((320, 320))), integers((320, 8))
-    run = produces((a.astype(FLOAT32) @ b).astype(FLOAT16), launch_of, a, b, seeds=[0])
+    run = produces(a @ b, launch_of, a, b, seeds=[0])
     needed = sum(range(1, 6)) * 64 * (64 + 8) * a.itemsize
     demand(run.trace.bytes["global_read"] <= needed, "it loads tiles that hold only zeros")
-    demand(run.uses("wgmma"), "no wgmma ran")
-    workers = {event.block for event in run.trace.events if event.kind == "wgmma"}
+    require_tensor_cores(run)
+    workers = {event.block for event in run.events("wgmma")}
     demand(len(workers) == 2, "one block did all the work")
+    demand(len(run.targets("wgmma")) > 1, "only one stage of the ring was used")
     return Simulated("Tiles of five different lengths went through two rings.", run)
-
-
-def persistent_consumer(kernel: Any) -> Simulated:
-    # With one block, a tile's number would also be the count of the block's earlier tiles.
-    version = configure("v5", tile_m=64, tile_n=32, tile_k=16, stages=2, group=2, blocks=2)
-    run = multiplies(kernel, version, (136, 56, 40))
-    demand(run.uses("wgmma", "store"), "it must use wgmma and TMA stores")
-    return Simulated("Two blocks took three tiles each, and their rings never stopped.", run)
 
 
 def cluster_bytes(answer: Any) -> str:
@@ -102,16 +83,6 @@ def cluster_bytes(answer: Any) -> str:
     right = a + (cfg.step_bytes - a) // cfg.cluster, cfg.step_bytes
     expect(answer, right, mistakes, "Size both tiles. Who fetches each, and where does it land?")
     return "It fetches its own A and a quarter of B, but all of B lands in it."
-
-
-def share_a_tile(kernel: Any) -> Simulated:
-    def launch_of(x: Any, out: Any) -> Launch:
-        return Launch(kernel, 2, 32, (TensorMap(x, x.shape, shared_by=2), out), cluster=2)
-
-    x = shuffled(16, 32)
-    run = produces(np.stack([x, x]), launch_of, x.astype(FLOAT16))
-    demand(run.uses("multicast"), "the tile must come by multicast")
-    return Simulated("Each block fetched half of the tile, and both received all of it.", run)
 
 
 def multicast_masks(masks: Any) -> str:
@@ -137,13 +108,15 @@ def multicast_masks(masks: Any) -> str:
 
 
 def release_to_peers(kernel: Any) -> Simulated:
+    do_without(kernel, ClusterPipeline)
+
     def launch_of(x: Any, out: Any) -> Launch:
         return Launch(kernel, 2, 32, (TensorMap(x, (16, 32), shared_by=2), out), cluster=2)
 
     x = shuffled(64, 32)
     sums = x.reshape(4, 16, 32).sum(axis=1)
     run = produces(np.stack([sums, sums]), launch_of, x.astype(FLOAT16), seeds=[0])
-    demand(run.uses("multicast"), "the tiles must come by multicast")
-    meetings = sum(e.block == 0 and "cluster" in e.target for e in run.trace.events)
+    demand(len(run.targets("multicast")) == 1, "the tiles must come by multicast, to one buffer")
+    meetings = sum(x.block == 0 and "cluster" in x.target for x in run.events("sync"))
     demand(meetings <= 2, "the whole cluster meets in every step. An mbarrier can do that job")
     return Simulated("Neither block refilled the tile until both had finished with it.", run)

@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book import parts
+from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
     Simulated,
     Wrong,
     demand,
     expect,
     integers,
-    multiplies,
     produces,
+    require_tensor_cores,
     shuffled,
 )
-from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
-from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.warp_plan import WarpGrid
-from matmul_book.parts import CopyRingTiling, Launch, TiledMatrix
+from matmul_book.parts import Launch, TiledMatrix
 from matmul_book.running import simulate
 
 
@@ -34,30 +34,9 @@ def fragment_loads(answer: Any) -> str:
     return "Two for A and eight for B, where a square needs eight in all for the same 32 mma.syncs."
 
 
-def ring_on_an_rtx(answer: Any) -> str:
-    mistakes = {
-        4: "P3 keeps no room aside for C: it stages it in the ring, once that is finished with.",
-        7: "The last of those stages would not quite fit.",
-        12: "A stage has a tile of A and a tile of B, at two bytes an element.",
-    }
-    right = Architecture(89).shared_bytes // CopyRingTiling(128, 128, 32).step_bytes
-    expect(answer, right, mistakes, "Find the bytes in one stage, and how many whole ones fit.")
-    return "A stage is 16,384 bytes, and there is nothing else: no barriers, and no staging."
-
-
-def copy_loop(kernel: Any) -> Simulated:
-    version = configure("p2", tile_m=64, tile_n=32, tile_k=16, warp_m=32, warp_n=32, stages=4)
-    steps = 7
-    run = multiplies(kernel, version, (72, 40, 24), (56, 24, 16 * steps - 8))
-    kinds = [event.kind for event in run.trace.events]
-    barriers = kinds.count("sync")
-    early = barriers and "load" in kinds[: kinds.index("sync")]
-    demand(early, "the copies should start before the loop does")
-    demand(barriers < 2 * steps - 1, "one barrier a step is enough")
-    return Simulated("One wait and one barrier a step, and the ring went round with no race.", run)
-
-
 def ldmatrix_rows(kernel: Any) -> Simulated:
+    do_without(kernel, parts.warp_mma, parts.staggered_mma, parts.multiply_slice)
+
     def launch_of(a: Any, b: Any, c: Any) -> Launch:
         g_a, g_b = TiledMatrix(a, (16, 16)), TiledMatrix(np.asfortranarray(b), (16, 16))
         return Launch(kernel, 1, 32, (g_a, g_b, c))
@@ -77,12 +56,14 @@ def ldmatrix_rows(kernel: Any) -> Simulated:
         raise Wrong(f"For B{place.tolist()}, the tensor cores got B{found.tolist()}. {why}")
     a, b = integers((16, 16)), integers((16, 16)).T
     run = produces(a.astype(FLOAT32) @ b, launch_of, a, b, seeds=[0])
+    require_tensor_cores(run)
     once = run.trace.bytes["shared_read"] == a.nbytes + b.nbytes
     demand(once, "one ldmatrix for each of A and B should read all of it, once")
     return Simulated("Four matrices, in the order in which two mma.syncs want them.", run)
 
 
 def copy_by_chunks(kernel: Any) -> Simulated:
+    do_without(kernel, parts.start_copy, parts.copy_tile, parts.CopyRing)
     for rows, cols in (6, 43), (3, 16), (8, 64):
 
         def launch_of(whole: Any, out: Any, rows: int = rows, cols: int = cols) -> Launch:
@@ -91,5 +72,7 @@ def copy_by_chunks(kernel: Any) -> Simulated:
         whole, want = shuffled(8, 64), np.zeros((8, 64), FLOAT32)
         want[:rows, :cols] = whole[:rows, :cols]
         run = produces(want, launch_of, whole.astype(FLOAT16), seeds=[rows])
-        demand(run.uses("load"), "they must come by cp.async")
+        demand(run.events("load"), "they must come by cp.async")
+        through = run.trace.bytes["shared_read"] >= want.size * FLOAT16.itemsize
+        demand(through, "every element, the zeros too, should be read from `s_x`")
     return Simulated("Every chunk was written, and only the bytes that exist were read.", run)

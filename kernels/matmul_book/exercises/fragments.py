@@ -1,0 +1,65 @@
+"""The exercises on fragments: NVIDIA's, and Apple's."""
+
+from typing import Any
+
+import numpy as np
+
+from matmul_book.exercises.borrowing import do_without
+from matmul_book.exercises.judging import (
+    Simulated,
+    Wrong,
+    as_numbers,
+    demand,
+    expect,
+    integers,
+    produces,
+    require_tensor_cores,
+    written,
+)
+from matmul_book.layouts.dtypes import FLOAT32
+from matmul_book.layouts.warp_fragments import APPLE_8X8, MMA_C
+from matmul_book.parts import Launch
+
+_APPLE_LANES = APPLE_8X8.gather(np.indices((APPLE_8X8.threads, APPLE_8X8.count))[0])
+
+
+def fragment_owner(function: Any) -> str:
+    do_without(function, "gather")
+    lanes, registers = map(MMA_C.gather, np.indices((MMA_C.threads, MMA_C.count)))
+    for row, col in np.ndindex(MMA_C.shape):
+        got = as_numbers(function(row, col), 2)
+        want = float(lanes[row, col]), float(registers[row, col])
+        if got != want:
+            which = "lane" if got[0] != want[0] else "register"
+            raise Wrong(f"For C[{row}, {col}] you give {written(got)}, and the {which} is wrong.")
+    return "All 128 elements are with the right lane, in the right register."
+
+
+def wmma_loop(kernel: Any) -> Simulated:
+    a, b = integers((16, 64)), integers((64, 16))
+    run = produces(a.astype(FLOAT32) @ b, lambda *arrays: Launch(kernel, 1, 32, arrays), a, b)
+    require_tensor_cores(run)
+    once = run.trace.bytes["global_written"] == 16 * 16 * FLOAT32.itemsize
+    demand(once, "C should be stored just once, after the last product")
+    return Simulated("The accumulator stayed in registers for all four steps, as in V1.", run)
+
+
+def apple_lane(answer: Any) -> str:
+    mistakes = {
+        23: "That is NVIDIA's layout. Apple's goes by quarters of the matrix.",
+        26: "That lane has the right row, but the pair of columns before.",
+        25: "That lane has the right columns, but the row above.",
+        46: "That is the element's number. There are 32 lanes, and each holds two.",
+    }
+    otherwise = "Find the quarter, then the row within it, and then the pair of columns."
+    expect(answer, _APPLE_LANES[5, 6], mistakes, otherwise)
+    return "Rows 4 to 7 add 16, columns 4 to 7 add 8, row 5 adds 2, and the second pair adds 1."
+
+
+def apple_owner(function: Any) -> str:
+    do_without(function, "gather")
+    for row, col in np.ndindex(8, 8):
+        (got,), want = as_numbers(function(row, col), 1), _APPLE_LANES[row, col]
+        if got != want:
+            raise Wrong(f"For row {row}, column {col} it gives {got:g}, and that is lane {want}'s.")
+    return "It is the chapter's formula backwards: each bit of a lane is one of the row or column."
