@@ -4,8 +4,7 @@ from itertools import takewhile
 
 from matmul_book.figures.canvas import NARROW_WIDTH, WIDTH
 from matmul_book.figures.palette import PAPER, contrast
-from matmul_book.figures.shapes import Box, Dot, Path, Text
-from matmul_book.figures.text import SMALLEST
+from matmul_book.figures.shapes import SMALLEST, Box, Dot, Path, Text
 
 LEAST_CONTRAST = 3.8  # WCAG asks 4.5 of body text and 3 of graphics; half-strength tints give this
 

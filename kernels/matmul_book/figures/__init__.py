@@ -1,185 +1,25 @@
 """The book's figures, computed from the kernels' layouts, simulator traces and recorded results."""
 
-from matmul_book.figures.attention import (
-    attention_speed,
-    attention_timelines,
-    operand_registers,
-    score_tiles,
-    softmax_explorer,
-    softmax_overlap,
-)
-from matmul_book.figures.bank_maps import bank_explorer, banks, panel_explorer
-from matmul_book.figures.blackwell import (
-    accumulator_turns,
-    instruction_descriptor,
-    roles,
-    tensor_memory,
-    tmem_epilogue_explorer,
-    tmem_load,
-    tmem_load_explorer,
-)
-from matmul_book.figures.choosing import (
-    overlapping_launches,
-    ping_pong,
-    split_k,
-    stream_k,
-    wave_explorer,
-    waves,
-)
-from matmul_book.figures.clusters import between_blocks, multicast, speed_by_cluster
-from matmul_book.figures.default_path import layer_sweep, leads, predictions, profile, suite
-from matmul_book.figures.epilogue import direct_store, epilogue_flow, shared_memory
-from matmul_book.figures.figure import Figure
-from matmul_book.figures.formats import (
-    byte_values,
-    format_bits,
-    format_explorer,
-    fp8_sum_error,
-    scaling_speed,
-    speed_against_error,
-)
-from matmul_book.figures.fragment_maps import (
-    fragment_explorer,
-    fragments,
-    ldmatrix_explorer,
-    number_formats,
-    register_explorer,
-    stmatrix_explorer,
-)
-from matmul_book.figures.fusion import (
-    batch_speed,
-    batch_waves,
-    fusion_speed,
-    fusion_traffic,
-    model_prompts,
-    model_speed,
-)
-from matmul_book.figures.machine import (
-    bandwidths,
-    divergence,
-    latencies,
-    multiprocessor,
-    scheduler,
-    scheduler_explorer,
-    sector_explorer,
-    sectors,
-    speed_by_stride,
-    speed_by_warps,
-)
-from matmul_book.figures.measured import (
-    cache_effect,
-    gain_by_k,
-    ladder,
-    languages,
-    power,
-    roofline,
-    speed_by_group,
-    speed_by_stages,
-    stopwatches,
-)
-from matmul_book.figures.order import order_explorer, tile_order
-from matmul_book.figures.persistent import handovers, share_by_k, tile_owners
-from matmul_book.figures.portable import copy_schedule, copy_shares, mma_ceiling, warp_work
-from matmul_book.figures.tiles import (
-    block_work,
-    box,
-    descriptor,
-    descriptor_explorer,
-    mma_steps,
-)
-from matmul_book.figures.timeline import draw_timelines, timelines
-from matmul_book.figures.traces import ring, ring_explorer, sequence, traffic
+from matmul_book.figures.attention import *
+from matmul_book.figures.bank_maps import *
+from matmul_book.figures.benchmarking import *
+from matmul_book.figures.blackwell import *
+from matmul_book.figures.choosing import *
+from matmul_book.figures.clusters import *
+from matmul_book.figures.default_path import *
+from matmul_book.figures.epilogue import *
+from matmul_book.figures.figure import Figure as Figure
+from matmul_book.figures.formats import *
+from matmul_book.figures.fragment_maps import *
+from matmul_book.figures.fusion import *
+from matmul_book.figures.machine import *
+from matmul_book.figures.measured import *
+from matmul_book.figures.order import *
+from matmul_book.figures.persistent import *
+from matmul_book.figures.portable import *
+from matmul_book.figures.tiles import *
+from matmul_book.figures.timeline import draw_timelines as draw_timelines
+from matmul_book.figures.timeline import timelines as timelines
+from matmul_book.figures.traces import *
 
-__all__ = [
-    "Figure",
-    "accumulator_turns",
-    "attention_speed",
-    "attention_timelines",
-    "bandwidths",
-    "bank_explorer",
-    "banks",
-    "batch_speed",
-    "batch_waves",
-    "between_blocks",
-    "block_work",
-    "box",
-    "byte_values",
-    "cache_effect",
-    "copy_schedule",
-    "copy_shares",
-    "descriptor",
-    "descriptor_explorer",
-    "direct_store",
-    "divergence",
-    "draw_timelines",
-    "epilogue_flow",
-    "format_bits",
-    "format_explorer",
-    "fp8_sum_error",
-    "fragment_explorer",
-    "fragments",
-    "fusion_speed",
-    "fusion_traffic",
-    "gain_by_k",
-    "handovers",
-    "instruction_descriptor",
-    "ladder",
-    "languages",
-    "latencies",
-    "layer_sweep",
-    "ldmatrix_explorer",
-    "leads",
-    "mma_ceiling",
-    "mma_steps",
-    "model_prompts",
-    "model_speed",
-    "multicast",
-    "multiprocessor",
-    "number_formats",
-    "operand_registers",
-    "order_explorer",
-    "overlapping_launches",
-    "panel_explorer",
-    "ping_pong",
-    "power",
-    "predictions",
-    "profile",
-    "register_explorer",
-    "ring",
-    "ring_explorer",
-    "roles",
-    "roofline",
-    "scaling_speed",
-    "scheduler",
-    "scheduler_explorer",
-    "score_tiles",
-    "sector_explorer",
-    "sectors",
-    "sequence",
-    "share_by_k",
-    "shared_memory",
-    "softmax_explorer",
-    "softmax_overlap",
-    "speed_against_error",
-    "speed_by_cluster",
-    "speed_by_group",
-    "speed_by_stages",
-    "speed_by_stride",
-    "speed_by_warps",
-    "split_k",
-    "stmatrix_explorer",
-    "stopwatches",
-    "stream_k",
-    "suite",
-    "tensor_memory",
-    "tile_order",
-    "tile_owners",
-    "timelines",
-    "tmem_epilogue_explorer",
-    "tmem_load",
-    "tmem_load_explorer",
-    "traffic",
-    "warp_work",
-    "wave_explorer",
-    "waves",
-]
+__all__ = sorted(name for name, value in globals().items() if callable(value))

@@ -8,11 +8,20 @@ from itertools import product
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.measured import Source, chart, opened
+from matmul_book.figures.measured import Source, chart, opened, study
 from matmul_book.figures.plot import Axis, Plot
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
+
+__all__ = [
+    "attention_speed",
+    "attention_timelines",
+    "operand_registers",
+    "score_tiles",
+    "softmax_explorer",
+    "softmax_overlap",
+]
 
 _KINDS = {"scores": ink.BLUE, "softmax": ink.ORANGE, "values": ink.GREEN}
 _LEGEND = {"q @ k.T": ink.BLUE, "softmax": ink.ORANGE, "weights @ v": ink.GREEN}
@@ -89,13 +98,8 @@ def softmax_explorer(
                     before = 2.0 ** (score - old) if i < first else weights[i]
                     for share, paint in (before, gone), (weights[i], colour):
                         canvas.box(x + 3, floor - 110 * share, width - 6, 110 * share, paint)
-                    canvas.text(
-                        x + width / 2,
-                        floor + 14,
-                        f"{weights[i]:.3f}".rstrip("0").rstrip("."),
-                        10,
-                        "middle",
-                    )
+                    words = f"{weights[i]:.3f}".rstrip("0").rstrip(".")
+                    canvas.text(x + width / 2, floor + 14, words, 10, "middle")
             canvas.line([(left, floor), (left + width * len(scores), floor)], ink.MUTED)
             canvas.height = floor + 62
 
@@ -123,14 +127,8 @@ def operand_registers(lane: int = 5) -> Figure:
             top = 34 + canvas.fit(0, panel * (16 * height + 40))
             canvas.text(left, top - 16, title, 13, bold=True)
             for row, col in product(range(16), range(0, 16, span)):
-                canvas.box(
-                    left + col * width,
-                    top + row * height,
-                    span * width,
-                    height,
-                    ink.FAINT,
-                    ink.PAPER,
-                )
+                place = left + col * width, top + row * height, span * width, height
+                canvas.box(*place, ink.FAINT, ink.PAPER)
             for register in range(0, 8, span):
                 row, col = accumulator_position(lane, register)
                 place = left + col * width, top + row * height, span * width, height
@@ -214,8 +212,7 @@ def attention_timelines(results: Source = None) -> Figure:
 
 def attention_speed(results: Source = None) -> Figure:
     """A1 and A2 against the length, beside cuDNN and PyTorch's flash kernel."""
-    found = opened(results)
-    rows = found.study("attention")
+    rows, figure = study(results, "attention")
     timed = {key: x for key, x in _CONTENDERS.items() if all(key in row for row in rows)}
     x = Axis("length", sorted({row["length"] for row in rows}), log=True)
     y = Axis.up_to("", max(row[key] for row in rows for key in timed))
@@ -224,15 +221,13 @@ def attention_speed(results: Source = None) -> Figure:
         top, columns = canvas.legend(60, 16, dict(timed.values())) + 14, canvas.fit(2, 1)
         for i, case in enumerate(dict.fromkeys((row["depth"], row["causal"]) for row in rows)):
             top = canvas.height if i and i % columns == 0 else top
-            across = (
-                i % columns * canvas.width / columns,
-                (i % columns + 1) * canvas.width / columns,
-            )
-            title = f"TFLOP/s at depth {case[0]}{', causal' * case[1]}"
+            column, width = i % columns, canvas.width / columns
+            across = column * width, (column + 1) * width
+            title = f"TFLOP/s at depth {case[0]}{', causal' if case[1] else ''}"
             plot = Plot(canvas, x, Axis(title, y.ticks), None, 130, top, across)
             mine = [row for row in rows if (row["depth"], row["causal"]) == case]
             for key, (_, colour) in timed.items():
-                plot.series([(row["length"], row[key]) for row in mine], colour, dots=True)
+                plot.series([(row["length"], row[key]) for row in mine], colour)
 
     caption = "In bfloat16, with causal work counted as half."
     for key in ("a1", "a2") if "cudnn" in timed else ():
@@ -241,7 +236,7 @@ def attention_speed(results: Source = None) -> Figure:
             f" {key.upper()} has {min(shares):.0%} to {max(shares):.0%} of cuDNN's speed, with a "
             f"geometric mean of {statistics.geometric_mean(shares):.0%}."
         )
-    return chart(both_layouts(draw), found, ["attention"], caption, f"Line charts. {caption}")
+    return figure(both_layouts(draw), caption, f"Line charts. {caption}")
 
 
 def _draw_lanes(canvas: Canvas, panels: Mapping[str, Lanes]) -> tuple[float, float]:

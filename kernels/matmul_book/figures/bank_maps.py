@@ -6,10 +6,12 @@ import numpy as np
 
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
-from matmul_book.figures.figure import Control, Figure, live
+from matmul_book.figures.figure import Control, Figure, counted, live
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, CHUNK, SWIZZLES, describe, turns
 from matmul_book.layouts.tiles import TileLayout
+
+__all__ = ["bank_explorer", "banks", "panel_explorer"]
 
 _SWEEP = BANKS * BANK_BYTES
 _ELEMENTS = CHUNK // FLOAT16.itemsize
@@ -54,8 +56,8 @@ def banks(swizzle: int = 128, chunk: int = 0, cols: int = 64) -> Figure:
 
     taken = turns(read.ravel().tolist())
     caption = (
-        f"With {describe(layout.swizzle)}, reading chunk {chunk} of eight rows takes {taken} "
-        f'turn{"s" * (taken > 1)}. "r2 c5" is the 16-byte chunk 5 of row 2.'
+        f"With {describe(layout.swizzle)}, reading chunk {chunk} of eight rows takes "
+        f'{counted(taken, "turn")}. "r2 c5" is the 16-byte chunk 5 of row 2.'
     )
     alt = f"Map of a tile's chunks over the 32 banks. {caption}"
     return Figure(both_layouts(draw), caption, alt)
@@ -113,7 +115,7 @@ def _panels(chosen: int, swizzle: int) -> Figure:
         for row, piece in np.ndindex(layout.shape[0], chunks):
             number = row // 8 * chunks + piece
             x, y = corner(layout.offset(row, piece * _ELEMENTS))
-            label = f"{canvas.fit('r', '')}{row}" * (number == chosen)
+            label = f"{canvas.fit('r', '')}{row}" if number == chosen else ""
             canvas.box(x, y, width, 14, fill(number), ink.PAPER, label, 10, number)
         for offset in range(0, layout.nbytes, 4 * _SWEEP):
             x, y = corner(offset)

@@ -1,6 +1,5 @@
 """Blackwell's tensor memory, and the roles around it. Nothing here is drawn from a real card."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -9,8 +8,8 @@ import numpy as np
 
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
-from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.text import wrap
+from matmul_book.figures.figure import Control, Figure, counted, live
+from matmul_book.figures.shapes import wrap
 from matmul_book.figures.traces import events_by_actor
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.layouts.descriptors import InstructionDescriptor
@@ -26,6 +25,16 @@ from matmul_book.layouts.tensor_memory import (
 from matmul_book.ptx.part import require
 from matmul_book.running import simulate
 from matmul_book.simulator.trace import Event, Trace
+
+__all__ = [
+    "accumulator_turns",
+    "instruction_descriptor",
+    "roles",
+    "tensor_memory",
+    "tmem_epilogue_explorer",
+    "tmem_load",
+    "tmem_load_explorer",
+]
 
 _SHOWN_COLUMNS = 8  # of a load: the fewest that all four shapes can cover
 
@@ -60,9 +69,9 @@ def tensor_memory(n: int = 256, count: int = 2) -> Figure:
         canvas.height = canvas.legend(left, top + height + 18, key) + 14
 
     caption = (
-        f"Tensor memory is {LANES} lanes by {COLUMNS} columns of 4 bytes. Here {count} float32 "
-        f"tile{'s' * (count > 1)} of {LANES}×{n} take{'s' * (count == 1)} an allocation of "
-        f"{allocated} columns. Each warp of a warpgroup can read only its own lanes."
+        f"Tensor memory is {LANES} lanes by {COLUMNS} columns of 4 bytes. Here "
+        f"{counted(count, 'float32 tile')} of {LANES}×{n} {'takes' if count == 1 else 'take'} an "
+        f"allocation of {allocated} columns. Each warp of a warpgroup can read only its own lanes."
     )
     return Figure(both_layouts(draw), caption, caption)
 
@@ -246,7 +255,7 @@ def tmem_epilogue_explorer(version: str | Version = "b4") -> Figure:
 
     def frame(step: int) -> Figure:
         caption = f"Step {step} of the epilogue. {moments[step].caption}"
-        draw: Callable[[Canvas], None] = partial(_draw_moment, moments[step], names, homes)
+        draw = partial(_draw_moment, moments[step], names, homes)
         return Figure(both_layouts(draw), caption, f"Four levels of memory. {caption}")
 
     return live(frame, Control("step", range(len(moments)), 0))

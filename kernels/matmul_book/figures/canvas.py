@@ -12,12 +12,26 @@ from itertools import pairwise
 from typing import TypeVar
 
 from matmul_book.figures.palette import INK, MUTED, PAPER, in_dark, ink_on
-from matmul_book.figures.shapes import Box, Dot, Path, Point, Shape, Text, number, printable
-from matmul_book.figures.text import FONT, LEADING, label_lines, text_width, wrap
+from matmul_book.figures.shapes import (
+    FONT,
+    LEADING,
+    Box,
+    Dot,
+    Path,
+    Point,
+    Shape,
+    Text,
+    label_lines,
+    number,
+    printable,
+    text_width,
+    wrap,
+)
 
 WIDTH, NARROW_WIDTH = 720, 350
 MARGIN = 6
 _KEY, _KEY_GAP, _KEY_ROW = 17, 18, 19  # in a legend: a swatch's room, the gap after, a row
+_MATRIX_GAP = 12
 
 T = TypeVar("T")
 
@@ -161,7 +175,7 @@ class Canvas:
     def svg(self, themed: bool = False) -> str:
         """A `themed` picture turns dark with the page that shows it, except in print."""
         size = f'width="{number(self.width)}" height="{number(self.height)}"'
-        scheme = ' class="mb-svg" style="color-scheme:light dark"' * themed
+        scheme = ' class="mb-svg" style="color-scheme:light dark"' if themed else ""
         style = f"<style>{dark_theme(self.shapes)}</style>" if themed else ""
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="{FONT}" '
@@ -203,3 +217,43 @@ def dark_theme(shapes: Sequence[Shape]) -> str:
         if in_dark(colour) != colour
     )
     return f"@media screen{{{''.join(rules)}}}"
+
+
+class Product:
+    """Three matrices with their `names`, placed so that A and B meet C along the side they share.
+
+    A unit of `shape` is as long as `tallest` and the canvas's width allow. It sets the height.
+    """
+
+    def __init__(
+        self,
+        canvas: Canvas,
+        shape: tuple[float, float, float],
+        names: tuple[str, str, str],
+        tallest: float = 330,
+    ) -> None:
+        m, n, k = shape
+        room = canvas.fit(500, canvas.width - 2 * MARGIN - _MATRIX_GAP)
+        self.scale = scale = min(tallest / (m + k), room / (n + k))
+        left, top = (canvas.width - (n + k) * scale - _MATRIX_GAP) / 2, canvas.fit(12, 26)
+        inner, lower = left + k * scale + _MATRIX_GAP, top + k * scale + _MATRIX_GAP
+        right, bottom = inner + n * scale, lower + m * scale
+        self.corners = {"A": (left, lower), "B": (inner, top), "C": (inner, lower)}
+        self.sizes = {"A": (m, k), "B": (k, n), "C": (m, n)}
+        if canvas.narrow:
+            canvas.text(right, top - 12, names[1], 13, "end")
+            canvas.text(min(left, 50), bottom + 14, names[0], 13)
+            canvas.text(max(right, canvas.width - 50), bottom + 14, names[2], 13, "end")
+        else:
+            canvas.text(left - 10, (lower + bottom) / 2, names[0], 13, "end")
+            canvas.text(right + 10, top + k * scale / 2, names[1], 13)
+            canvas.text(right + 10, (lower + bottom) / 2, names[2], 13)
+        canvas.height = bottom + canvas.fit(14, 28)
+
+    def area(
+        self, matrix: str, row: float, col: float, rows: float, cols: float
+    ) -> tuple[float, float, float, float]:
+        """The x, y, width and height of a piece of "A", "B" or "C", cut off at its edge."""
+        (x, y), (height, width), scale = self.corners[matrix], self.sizes[matrix], self.scale
+        rows, cols = min(rows, height - row), min(cols, width - col)
+        return x + col * scale, y + row * scale, cols * scale, rows * scale

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
-from matmul_book.figures.figure import Control, Figure, live
+from matmul_book.figures.figure import Control, Figure, counted, live
 from matmul_book.figures.palette import Colour
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work, work_tiles_of
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
+
+__all__ = ["overlapping_launches", "ping_pong", "split_k", "stream_k", "wave_explorer", "waves"]
 
 _TOP, _TALL = 40, 190
 _MOST_WAVES = 40
@@ -53,7 +55,7 @@ def waves(shape: Shape, choice: Choice, longest: float | None = None) -> Figure:
         canvas.height = bottom + 36
 
     caption = (
-        f"{name_shape(shape)} in tiles of {choice}: {jobs} tiles, {count} wave{'s' * (count > 1)}. "
+        f"{name_shape(shape)} in tiles of {choice}: {jobs} tiles, {counted(count, 'wave')}. "
         f"Useful work fills {1 / (count * each):.0%} of the tensor cores' time."
     )
     return Figure(both_layouts(draw), caption, f"Tiles stacked on each multiprocessor. {caption}")

@@ -4,11 +4,13 @@ from matmul_book.benchmark.results import name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.lifelines import Step, lifelines
-from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import bars
+from matmul_book.figures.measured import Source, study
+from matmul_book.figures.plot import bars, in_words
+from matmul_book.figures.traces import Step, lifelines
 from matmul_book.ptx.part import require
 from matmul_book.simulator.trace import Event, Trace
+
+__all__ = ["between_blocks", "multicast", "speed_by_cluster"]
 
 _SHARES = ink.ORANGE, ink.PINK, ink.SKY, ink.YELLOW
 
@@ -98,7 +100,7 @@ def between_blocks(trace: Trace, barrier: str) -> Figure:
         )
     steps = list(map(_step, events))
     caption = f"{barrier} in a simulated run, from the top."
-    caption += " An arrow is an arrival at a peer." * any(step.to for step in steps)
+    caption += " An arrow is an arrival at a peer." if any(step.to for step in steps) else ""
     told = "; ".join(f"{step.actor}: {step.words}" for step in steps)
     canvas = lifelines([f"block {block}" for block in blocks], steps)
     return Figure(canvas, caption, f"{caption} {told}.")
@@ -115,8 +117,7 @@ def _step(event: Event) -> Step:
 
 def speed_by_cluster(results: Source = None) -> Figure:
     """V6 with and without sharing, for two sizes of tile."""
-    found = opened(results)
-    rows = found.study("cluster_sizes")
+    rows, figure = study(results, "cluster_sizes")
     lines = [
         (
             f"{row['tile_m']}×{row['tile_n']} tiles, "
@@ -128,5 +129,4 @@ def speed_by_cluster(results: Source = None) -> Figure:
         for row in rows
     ]
     caption = f"V6 at {name_shape(tuple(rows[0]['shape']))}: TFLOP/s, and share of cuBLAS."
-    alt = "Bar chart. " + "; ".join(f"{line[0]}: {line[3]}" for line in lines)
-    return chart(bars(lines), found, ["cluster_sizes"], caption, alt)
+    return figure(bars(lines), caption, f"Bar chart. {in_words(lines)}")

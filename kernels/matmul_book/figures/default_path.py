@@ -1,15 +1,14 @@
-"""Recorded results of the default path: the suite, its profile, each idea, and the model's fit."""
+"""Recorded results of the default path: the suite, layers, each idea, and the model's fit."""
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
 from matmul_book.benchmark.cases import stored_choice
 from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
-    CUBLAS,
     SUITE_SHAPES,
     TRITON,
     UNALIGNED_SHAPES,
@@ -19,15 +18,16 @@ from matmul_book.benchmark.results import (
     name_shape,
 )
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import MARGIN, NARROW_WIDTH, Canvas, both_layouts
+from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.measured import Source, chart, opened
 from matmul_book.figures.plot import Axis, Plot
-from matmul_book.figures.shapes import Point
-from matmul_book.figures.text import text_width, wrap
+from matmul_book.figures.shapes import Point, text_width
 from matmul_book.general.choosing import choose
 from matmul_book.general.cost import predict
 from matmul_book.general.work import Work
+
+__all__ = ["layer_sweep", "leads", "predictions", "suite"]
 
 _ROW = 24
 _SHARES = [0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.4]
@@ -128,7 +128,6 @@ def suite(b_order: str = "C", results: Source = None) -> Figure:
                 canvas.box(x + 5, y - 7, 44, 14, ink.PAPER)
                 canvas.text(x + 7, y, f"← {ratio:.2f}", 11, fill=ink.MUTED)
 
-    canvas = both_layouts(draw)
     worst = min(ours, key=ours.__getitem__)
     caption = (
         f"Share of cuBLAS in short bursts, with {name_order(b_order)}. The geometric mean is "
@@ -141,7 +140,9 @@ def suite(b_order: str = "C", results: Source = None) -> Figure:
         )
         + "."
     )
-    return chart(canvas, found, [SUITE], caption, "Dot chart, a row for each shape. " + caption)
+    return chart(
+        both_layouts(draw), found, [SUITE], caption, "Dot chart, a row for each shape. " + caption
+    )
 
 
 def layer_sweep(results: Source = None) -> Figure:
@@ -202,63 +203,6 @@ def leads(results: Source = None) -> Figure:
     return chart(canvas, found, ["leads"], caption, f"Dot chart of gains. {alt}.")
 
 
-def profile(results: Source = None, *, shapes: Sequence[Shape] = SUITE_SHAPES) -> Figure:
-    """What Nsight Compute counts on shapes of the suite, for the default path and cuBLAS."""
-    if not shapes or not set(shapes) <= set(SUITE_SHAPES):
-        raise ValueError(f"choose shapes from the suite, {SUITE_SHAPES}, not {shapes!r}")
-    found = opened(results)
-    rows = {(tuple(x["shape"]), x["contender"]): x for x in found.study("profile")}
-    if not rows:
-        canvas = Canvas(40, NARROW_WIDTH)
-        canvas.text(20, 20, "The counters were not measured.", 13)
-        return Figure(canvas, "To read them, `record` needs Nsight Compute.", "Not measured.")
-    shapes = sorted(shapes, key=lambda shape: -rows[shape, TUNED]["tensor_cores"])
-    clocks = [row["ghz"] for row in rows.values()]
-    slowest, fastest = math.floor(10 * min(clocks)) / 10, math.floor(10 * max(clocks) + 1) / 10
-    panels = {
-        "tensor_cores": ("tensor cores busy", [0, 0.5, 1], "{:.0%}"),
-        "l2": ("L2 busy", [0, 0.5, 1], "{:.0%}"),
-        "dram": ("DRAM busy", [0, 0.5, 1], "{:.0%}"),
-        "ghz": ("clock, GHz", [slowest, fastest], "{:.1f}"),
-    }
-
-    def draw(canvas: Canvas) -> None:
-        abreast, start, gap, size, pitch = canvas.fit((4, 152, 36, 12, _ROW), (2, 132, 34, 11, 18))
-        width = (canvas.right - 10 - start + gap) / abreast - gap
-        canvas.legend(
-            canvas.fit(start, MARGIN), 16, {"the default path": ink.BLUE, CUBLAS: ink.GREY}
-        )
-        for i, (key, (heading, ticks, label)) in enumerate(panels.items()):
-            axis, left = Axis(heading, ticks), start + (width + gap) * (i % abreast)
-            top = canvas.fit(62, 70) + (pitch * len(shapes) + 66) * (i // abreast)
-            bottom, lines = top + pitch * len(shapes), wrap(heading, width + 24, 12, bold=True)
-            canvas.lines(
-                left + width / 2, top - 4 - 7.5 * len(lines), lines, 12, "middle", bold=True
-            )
-            places = {left + width * axis.share(tick): label.format(tick) for tick in ticks}
-            for x in places:
-                canvas.line([(x, top), (x, bottom)], ink.FAINT)
-            canvas.ticks(bottom + 12, places, canvas.fit(11, 10))
-            for row, shape in enumerate(shapes):
-                y = top + pitch * (row + 0.5)
-                if left == start:
-                    canvas.text(left - 10, y, name_shape(shape), size, "end")
-                canvas.line([(left, y), (left + width, y)], ink.FAINT)
-                for name, colour, radius in (CUBLAS, ink.GREY, 5.5), (TUNED, ink.BLUE, 3.5):
-                    canvas.dot(left + width * axis.share(rows[shape, name][key]), y, colour, radius)
-            canvas.height = bottom + 28
-
-    canvas = both_layouts(draw)
-    busiest, idlest = rows[shapes[0], TUNED], rows[shapes[-1], TUNED]
-    caption = (
-        "Nsight Compute's counters for one call with B row-major, alone and from an empty L2. At "
-        f"{name_shape(shapes[0])} our tensor cores are busy {busiest['tensor_cores']:.0%} of the "
-        f"time, at {busiest['ghz']:.2f} GHz; at {name_shape(shapes[-1])}, "
-        f"{idlest['tensor_cores']:.0%} at {idlest['ghz']:.2f} GHz."
-    )
-    return chart(canvas, found, ["profile"], caption, "Dot chart, a row for each shape. " + caption)
-
-
 def _timings(found: Results) -> list[tuple[dict[str, Any], float, float]]:
     """Each row of the study, with its predicted and its measured microseconds."""
     return [
@@ -315,7 +259,6 @@ def predictions(results: Source = None) -> Figure:
                 canvas.text(column, line, f"{share:.2f}", 12, "end")
             canvas.height = max(canvas.height, line + 16)
 
-    canvas = both_layouts(draw)
     error = statistics.median(abs(guess / time - 1) for _, guess, time in timings)
     caption = (
         f"{len(timings)} settings on {len(picks)} shapes that the model was not fitted to; its "
@@ -324,5 +267,9 @@ def predictions(results: Source = None) -> Figure:
         f"mean is {statistics.geometric_mean(x for _, x in picks.values()):.2f} of cuBLAS."
     )
     return chart(
-        canvas, found, ["choices"], caption, "Scatter chart on logarithmic axes. " + caption
+        both_layouts(draw),
+        found,
+        ["choices"],
+        caption,
+        "Scatter chart on logarithmic axes. " + caption,
     )

@@ -4,18 +4,22 @@ from itertools import product
 
 import numpy as np
 
+from matmul_book.benchmark.results import CUBLAS
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.plot import bars
-from matmul_book.figures.text import wrap
+from matmul_book.figures.measured import Source, study
+from matmul_book.figures.plot import Axis, bars, line_chart
+from matmul_book.figures.shapes import wrap
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.layouts.fragments import accumulator_position
-from matmul_book.layouts.hardware import HOPPER, WARP
+from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, SECTOR_BYTES, WARP
 from matmul_book.running import simulate
 
-_SECTOR, _LINE = 32, 128  # bytes: the least that L2 moves, and a cache line
+__all__ = ["direct_store", "epilogue_flow", "gain_by_k", "shared_memory"]
+
+_SECTOR, _LINE = SECTOR_BYTES, LINE_BYTES
 
 
 def direct_store(register: int = 0) -> Figure:
@@ -85,21 +89,20 @@ def epilogue_flow(version: str | Version = "v4") -> Figure:
             canvas.box(x - side / 2, 128, side, 44, ink.CYCLE[j], label=name, size=size)
         for i, name in enumerate(route):
             j, x = buffers.index(name), left + (i + 0.5) * width
-            middle, fill = (
-                left + (j + 0.5) * room + (x - left - span / 2) / 8,
-                ink.tint(ink.CYCLE[j]),
-            )
+            middle = left + (j + 0.5) * room + (x - left - span / 2) / 8
+            fill = ink.tint(ink.CYCLE[j])
             for y in 16, 240:
                 canvas.box(x - width / 2, y, width, 44, fill, ink.PAPER, f"slice {i}", size)
             canvas.arrow((x, 62), (middle, 126), ink.CYCLE[j])
             canvas.arrow((middle, 174), (x, 238), ink.CYCLE[j])
 
-    canvas = both_layouts(draw)
     caption = (
         f"One warpgroup's accumulator leaves in {len(route)} slices, through {len(buffers)} "
         "buffers in turn: the threads fill one while TMA drains another."
     )
-    return Figure(canvas, caption, f"Data flow from registers to global memory. {caption}")
+    return Figure(
+        both_layouts(draw), caption, f"Data flow from registers to global memory. {caption}"
+    )
 
 
 def shared_memory(version: str | Version = "v4") -> Figure:
@@ -115,6 +118,26 @@ def shared_memory(version: str | Version = "v4") -> Figure:
     caption = (
         f"How {chosen.name.upper()} spends its {HOPPER.shared_bytes:,} bytes of shared memory. A "
         f"whole tile of C would take {tile:,}, and A, B and the barriers leave "
-        f"{'only ' * (beside < tile)}{beside:,}."
+        f"{'only ' if beside < tile else ''}{beside:,}."
     )
     return Figure(canvas, caption, f"{caption} " + "; ".join(f"{r[0]}: {r[1]:,}" for r in rows))
+
+
+def gain_by_k(results: Source = None) -> Figure:
+    """V3 and V4 against K."""
+    rows, figure = study(results, "epilogue")
+    depths = sorted({row["shape"][2] for row in rows})
+    speeds = {v: [r["tflops"] for r in rows if r["version"] == v] for v in ("v3", "v4")}
+    speeds[CUBLAS] = [r["cublas"] for r in rows if r["version"] == "v4"]
+    colours = {CUBLAS: ink.GREY, "v3": ink.ORANGE, "v4": ink.BLUE}
+    canvas = line_chart(
+        Axis("K", depths, log=True),
+        Axis.up_to("TFLOP/s", max(row["cublas"] for row in rows)),
+        {name: (list(zip(depths, speeds[name], strict=True)), colours[name]) for name in colours},
+    )
+    first, last = (speeds["v4"][i] / speeds["v3"][i] - 1 for i in (0, -1))
+    caption = (
+        f"With M = N = {rows[0]['shape'][0]}, V4 is {first:.0%} faster than V3 at K = {depths[0]} "
+        f"and {last:.0%} faster at K = {depths[-1]}."
+    )
+    return figure(canvas, caption, "Line chart of speed against K. " + caption)

@@ -10,6 +10,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from matmul_book.benchmark.files import write_whole
 from matmul_book.figures.canvas import WIDTH, Canvas, dark_theme
 from matmul_book.figures.shapes import Shape, printable
 
@@ -49,8 +50,7 @@ class Figure:
         if suffix not in (".svg", ".png"):
             raise ValueError(f"a figure is saved as .svg or .png, not {str(path)!r}")
         data = self.canvas.svg().encode() if suffix == ".svg" else self.canvas.png()
-        with open(path, "xb") as file:
-            file.write(data)
+        write_whole(Path(path), data, replace=False)
 
     def _repr_html_(self) -> str:
         """The still picture, which a script replaces where the figure is live and scripts run."""
@@ -59,7 +59,7 @@ class Figure:
             f'<source media="(max-width:{least + _PAGE_MARGINS}px)" srcset="{_address(layout)}">'
             for layout in self.canvas.layouts[1:]
         )
-        kinds = "mb-figure" + " mb-measured" * self.measured
+        kinds = "mb-figure mb-measured" if self.measured else "mb-figure"
         parts = [
             f'<figure class="{kinds}"{results_attribute(self.sources)} style="margin:0.5em 0">',
             f'<div class="mb-picture" data-narrow-below="{least}"><picture>{narrow}',
@@ -134,3 +134,8 @@ def _runs(shapes: Sequence[Shape], pool: dict[Shape, int]) -> list[int]:
         else:
             runs += [index, index + 1]
     return runs
+
+
+def counted(count: int, noun: str) -> str:
+    """For a caption: "1 warp", or "2 warps"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

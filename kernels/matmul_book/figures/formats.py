@@ -10,8 +10,8 @@ from matmul_book.benchmark.results import CUBLAS, name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import Axis, Plot, bars
+from matmul_book.figures.measured import Source, study
+from matmul_book.figures.plot import Axis, Plot, bars, in_words
 from matmul_book.layouts.dtypes import (
     BFLOAT16,
     E4M3,
@@ -24,6 +24,16 @@ from matmul_book.layouts.dtypes import (
     round_to_fp8,
     round_to_tf32,
 )
+
+__all__ = [
+    "byte_values",
+    "format_bits",
+    "format_explorer",
+    "fp8_sum_error",
+    "number_formats",
+    "scaling_speed",
+    "speed_against_error",
+]
 
 _FLOATS = {
     "float64": FLOAT64,
@@ -130,8 +140,7 @@ def _decades(title: str, values: list[float], step: int = 1) -> Axis:
 
 def speed_against_error(results: Source = None) -> Figure:
     """`gemm` in each format: how fast it is, and how far from the unrounded numbers' product."""
-    found = opened(results)
-    rows = found.study("number_formats")
+    rows, figure = study(results, "number_formats")
     least = float(np.finfo(np.float64).eps)
     errors = [max(row["error"], least) for row in rows]
     top = 1.05 * max(max(row["tflops"], row["cublas"]) for row in rows)
@@ -149,7 +158,6 @@ def speed_against_error(results: Source = None) -> Figure:
         for point, name in names:
             plot.label(point, name)
 
-    canvas = both_layouts(draw)
     shape = name_shape(tuple(rows[0]["shape"]))
     caption = (
         f"Normal random numbers at {shape}, with B stored (N, K). The error is gemm's, against the "
@@ -158,13 +166,12 @@ def speed_against_error(results: Source = None) -> Figure:
     alt = "Scatter chart of speed against error. " + "; ".join(
         f"{row['format']}: {row['tflops']:.0f}, error {row['error']:.1g}" for row in rows
     )
-    return chart(canvas, found, ["number_formats"], caption, alt)
+    return figure(both_layouts(draw), caption, alt)
 
 
 def fp8_sum_error(results: Source = None) -> Figure:
     """The error of summing alone, against K, with and without promotion."""
-    found = opened(results)
-    rows = found.study("fp8_sums")
+    rows, figure = study(results, "fp8_sums")
     ways = {
         "cublas_fast": ("cuBLAS, not promoted", ink.RED),
         "cublas": ("cuBLAS, promoted", ink.GREY),
@@ -183,20 +190,18 @@ def fp8_sum_error(results: Source = None) -> Figure:
             else:
                 plot.series(series[way], colour)
 
-    canvas = both_layouts(draw)
     last = rows[-1]
     caption = (
         f"Positive e4m3 numbers, with a float32 result. At K = {last['k']:,}, sums that stay in "
         f"the tensor cores are out by {last['cublas_fast']:.0%}, gemm's by {last['gemm']:.2%}, "
         f"and cuBLAS's promoted ones by {last['cublas']:.2%}."
     )
-    return chart(canvas, found, ["fp8_sums"], caption, "Line chart of error against K. " + caption)
+    return figure(both_layouts(draw), caption, "Line chart of error against K. " + caption)
 
 
 def scaling_speed(results: Source = None) -> Figure:
     """A product with a scale for each row of A and column of B, three ways."""
-    found = opened(results)
-    (row,) = found.study("scales")
+    (row,), figure = study(results, "scales")
     speeds = [
         ("gemm, no scales", row["product_alone"], ink.SKY),
         ("gemm, scaled inside", row["tflops"], ink.BLUE),
@@ -208,5 +213,34 @@ def scaling_speed(results: Source = None) -> Figure:
         f"e4m3 at {name_shape(tuple(row['shape']))}, with a scale for each row of A and column of "
         "B, and a bfloat16 result. Scaling afterwards takes two of PyTorch's multiplications."
     )
-    alt = "Bar chart. " + "; ".join(f"{name}: {words}" for name, *_, words in rows)
-    return chart(bars(rows), found, ["scales"], caption, alt)
+    return figure(bars(rows), caption, f"Bar chart. {in_words(rows)}")
+
+
+def number_formats() -> Figure:
+    """The bits of the four formats that the chapters use."""
+    single, half, brain = map(_finfo, (FLOAT32, FLOAT16, BFLOAT16))
+    formats = {
+        "float32": (single.nexp, single.nmant),
+        "tf32": (single.nexp, half.nmant),
+        "float16": (half.nexp, half.nmant),
+        "bfloat16": (brain.nexp, brain.nmant),
+    }
+    key = {"sign": ink.GREY, "exponent: range": ink.ORANGE, "fraction: precision": ink.BLUE}
+
+    def draw(canvas: Canvas) -> None:
+        start, cell = canvas.fit((100, 18.0), (72, 8.5))
+        top = canvas.legend(start, 16, key) + 20
+        for i, (name, (exponent, fraction)) in enumerate(formats.items()):
+            y, left = top + 34 * i, start + (8 - exponent) * cell
+            canvas.text(start - 9, y + 12, name, 13, "end")
+            for bits, colour in zip((1, exponent, fraction), key.values(), strict=True):
+                label = f"{bits} bits" if bits > 1 else ""
+                canvas.box(left, y, bits * cell, 24, colour, ink.PAPER, label)
+                left += bits * cell
+        canvas.height = top + 34 * len(formats) + 4
+
+    caption = (
+        "Each exponent bit squares the range, and each fraction bit halves the rounding error."
+    )
+    alt = "; ".join(f"{n}: {e} exponent and {f} fraction bits" for n, (e, f) in formats.items())
+    return Figure(both_layouts(draw), caption, alt)

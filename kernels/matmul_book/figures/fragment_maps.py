@@ -1,18 +1,25 @@
-"""Which thread holds which element, and what the number formats keep."""
+"""Which thread and which register hold each element."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.text import LEADING, text_width, wrap
+from matmul_book.figures.shapes import LEADING, text_width, wrap
 from matmul_book.layouts.fragments import matrix_source, stmatrix_position
 from matmul_book.layouts.hardware import WARP
 from matmul_book.layouts.warp_fragments import MMA_C, FragmentLayout
+
+__all__ = [
+    "fragment_explorer",
+    "fragments",
+    "ldmatrix_explorer",
+    "register_explorer",
+    "stmatrix_explorer",
+]
 
 _GUTTER = 22  # left of a matrix, for the numbers of its rows
 _MOST_COLUMNS = 16  # of a matrix that has its registers listed beside it
@@ -30,7 +37,8 @@ def fragments(*layouts: FragmentLayout, thread: int = 5) -> Figure:
     facts = []
     for layout in layouts:
         held = [str(tuple(map(int, layout.position(thread, i)))) for i in range(layout.count)]
-        facts.append(f"{', '.join(held[:8])}{' and so on' * (len(held) > 8)} of {layout.name}")
+        more = " and so on" if len(held) > 8 else ""
+        facts.append(f"{', '.join(held[:8])}{more} of {layout.name}")
     canvas = both_layouts(lambda canvas: _draw_fragments(canvas, layouts, thread, threads))
     box = (
         "Each box shows its lane."
@@ -74,11 +82,9 @@ def _draw_fragments(
                 fill = ink.INK if owner == thread else ink.tint(ink.CYCLE[team % 8], 0.32)
                 place = left + col * span * width, top + row * height, span * width, height
                 canvas.box(*place, fill, ink.PAPER, owner, 11 if height > 11 else 10, int(owner))
-            for row in range(0, layout.shape[0], 4 if layout.shape[0] <= 16 else 8):
-                canvas.text(left - 4, top + (row + 0.5) * height, row, 10, "end", ink.MUTED)
-            columns = range(0, layout.shape[1], 4)
-            canvas.ticks(top - 9, {left + (col + 0.5) * width: str(col) for col in columns}, 10)
-            canvas.height = max(canvas.height, top + layout.shape[0] * height + 8)
+            rows, cols = layout.shape
+            _number_sides(canvas, left, top, width, height, range(rows), cols)
+            canvas.height = max(canvas.height, top + rows * height + 8)
             left += side + gutter
 
 
@@ -137,7 +143,7 @@ def _registers(layout: FragmentLayout, packed: int, lane: int, warp: int) -> Fig
 def _number_sides(
     canvas: Canvas, left: float, top: float, width: float, height: float, rows: range, cols: int
 ) -> None:
-    for i in range(0, len(rows), 4):
+    for i in range(0, len(rows), 4 if len(rows) <= 16 else 8):
         canvas.text(left - 4, top + (i + 0.5) * height, rows[i], 10, "end", ink.MUTED)
     canvas.ticks(top - 9, {left + (col + 0.5) * width: str(col) for col in range(0, cols, 4)}, 10)
 
@@ -219,35 +225,5 @@ def _matrix_move(lane: int, matrices: int, transposed: bool, store: bool) -> Fig
             f"{'come from' if store else 'go to'} lanes {', '.join(map(str, sorted(users)))}."
         )
     caption = f"One 16×{cols} tile, drawn twice, with a colour for each 8×8 matrix. {named}"
-    name = ("stmatrix" if store else "ldmatrix") + f".x{matrices}" + ".trans" * transposed
+    name = f"{'stmatrix' if store else 'ldmatrix'}.x{matrices}{'.trans' if transposed else ''}"
     return Figure(both_layouts(draw), caption, f"{name}. {caption} It {verb} {', '.join(pairs)}.")
-
-
-def number_formats() -> Figure:
-    """The bits of the four formats that the chapters use."""
-    finfo: Any = ml_dtypes.finfo
-    single, half, brain = map(finfo, (np.float32, np.float16, ml_dtypes.bfloat16))
-    formats = {
-        "float32": (single.nexp, single.nmant),
-        "tf32": (single.nexp, half.nmant),
-        "float16": (half.nexp, half.nmant),
-        "bfloat16": (brain.nexp, brain.nmant),
-    }
-    key = {"sign": ink.GREY, "exponent: range": ink.ORANGE, "fraction: precision": ink.BLUE}
-
-    def draw(canvas: Canvas) -> None:
-        start, cell = canvas.fit((100, 18.0), (72, 8.5))
-        top = canvas.legend(start, 16, key) + 20
-        for i, (name, (exponent, fraction)) in enumerate(formats.items()):
-            y, left = top + 34 * i, start + (8 - exponent) * cell
-            canvas.text(start - 9, y + 12, name, 13, "end")
-            for bits, colour in zip((1, exponent, fraction), key.values(), strict=True):
-                canvas.box(left, y, bits * cell, 24, colour, ink.PAPER, f"{bits} bits" * (bits > 1))
-                left += bits * cell
-        canvas.height = top + 34 * len(formats) + 4
-
-    caption = (
-        "Each exponent bit squares the range, and each fraction bit halves the rounding error."
-    )
-    alt = "; ".join(f"{n}: {e} exponent and {f} fraction bits" for n, (e, f) in formats.items())
-    return Figure(both_layouts(draw), caption, alt)

@@ -9,9 +9,18 @@ from matmul_book.benchmark.results import CUBLAS, Shape, name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import Axis, Plot, bars
+from matmul_book.figures.measured import Source, chart, opened, study
+from matmul_book.figures.plot import Axis, Plot, bars, in_words
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
+
+__all__ = [
+    "batch_speed",
+    "batch_waves",
+    "fusion_speed",
+    "fusion_traffic",
+    "model_prompts",
+    "model_speed",
+]
 
 _WAYS = {
     "two_kernels": ("PyTorch, two kernels", ink.ORANGE),
@@ -133,8 +142,7 @@ def batch_waves(count: int = 8, tiles: int = 32, multiprocessors: int = 132) -> 
 
 def fusion_speed(results: Source = None) -> Figure:
     """Bias and GELU against K: in two kernels, fused by cuBLASLt, and fused by `gemm`."""
-    found = opened(results)
-    rows = found.study("fusion")
+    rows, figure = study(results, "fusion")
     depths = [row["shape"][2] for row in rows]
     y = Axis.up_to("TFLOP/s", max(row[key] for row in rows for key in (*_WAYS, "product_alone")))
 
@@ -145,14 +153,13 @@ def fusion_speed(results: Source = None) -> Figure:
         for key, (_, colour) in _WAYS.items():
             plot.series([(row["shape"][2], row[key]) for row in rows], colour)
 
-    canvas = both_layouts(draw)
     gains = (f"{row['tflops'] / row['two_kernels']:.2f} at K = {row['shape'][2]}" for row in rows)
     caption = (
         f"Bias and GELU (or ReLU, where it says so) in bfloat16, with M = N = "
         f"{rows[0]['shape'][0]}. The dashed line is gemm with neither. "
         f"The fused gemm's speed over the two kernels' is {', '.join(gains)}."
     )
-    return chart(canvas, found, ["fusion"], caption, "Line chart of speed against K. " + caption)
+    return figure(both_layouts(draw), caption, "Line chart of speed against K. " + caption)
 
 
 def batch_speed(results: Source = None) -> Figure:
@@ -169,14 +176,13 @@ def batch_speed(results: Source = None) -> Figure:
     ]
     rows = [(*row, f"{row[1]:.0f} TFLOP/s") for row in speeds]
     caption = f"Products of {name_shape(shape)} in bfloat16, with B stored (N, K)."
-    alt = "Bar chart. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
-    return chart(bars(rows), found, ["batch"], caption, alt)
+    return chart(bars(rows), found, ["batch"], caption, f"Bar chart. {in_words(rows)}")
 
 
 def model_prompts(results: Source = None) -> Figure:
     """A Llama-shaped model on prompts of many lengths, none of which it has had before."""
-    found = opened(results)
-    runs = {row["contender"]: row for row in found.study("model")}
+    timed, figure = study(results, "model")
+    runs = {row["contender"]: row for row in timed}
     x = Axis("prompts so far", [0, 10, 20, 30, 40])
     totals = {
         name: [0, *accumulate(1e3 * x for x in runs[name]["new_prompts"])] for name in _MODELS
@@ -197,13 +203,13 @@ def model_prompts(results: Source = None) -> Figure:
         f"{totals['pytorch'][-1]:.0f} ms with PyTorch's. The dashed line is PyTorch on the same "
         f"prompts a second time. Compiling came first, and took {runs['ours']['precompile']:.0f} s."
     )
-    return chart(both_layouts(draw), found, ["model"], caption, f"Line chart. {caption}")
+    return figure(both_layouts(draw), caption, f"Line chart. {caption}")
 
 
 def model_speed(results: Source = None) -> Figure:
     """The same model once it is warm: the time with our layers, over the time with PyTorch's."""
-    found = opened(results)
-    runs, rows, facts = {row["contender"]: row for row in found.study("model")}, [], []
+    timed, figure = study(results, "model")
+    runs, rows, facts = {row["contender"]: row for row in timed}, [], []
     for key, label in _JOBS.items():
         theirs, ours = (1e3 * float(np.mean(runs[name][key])) for name in _MODELS)
         rows += [(label, 1.0, _MODELS["pytorch"][1], f"{theirs:.2f} ms")]
@@ -216,4 +222,4 @@ def model_speed(results: Source = None) -> Figure:
         f"{first['ours']} with ours after {runs['ours']['precompile_backward']:.0f} s more of "
         "compiling."
     )
-    return chart(bars(rows), found, ["model"], caption, f"Bar chart. {'; '.join(facts)}.")
+    return figure(bars(rows), caption, f"Bar chart. {'; '.join(facts)}.")

@@ -1,15 +1,30 @@
-"""The GPU itself: its parts, what a warp's request moves, and its memories' measured speeds."""
+"""The GPU itself: its parts, what a warp's request moves, and its measured limits."""
 
 from matmul_book.benchmark.results import Rows
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
-from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import Axis, Plot, bars, line_chart
+from matmul_book.figures.figure import Control, Figure, counted, live
+from matmul_book.figures.measured import Source, chart, opened, study
+from matmul_book.figures.plot import Axis, Plot, bars, in_words, line_chart
+from matmul_book.ladder.versions import VERSIONS, configure
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.layouts.cards import DATA_SHEETS, SCHEDULERS
 from matmul_book.layouts.hardware import REGISTERS_PER_SM, SECTOR_BYTES, WARP
 from matmul_book.simulator.requests import in_sectors
+
+__all__ = [
+    "bandwidths",
+    "divergence",
+    "latencies",
+    "multiprocessor",
+    "roofline",
+    "scheduler",
+    "scheduler_explorer",
+    "sector_explorer",
+    "sectors",
+    "speed_by_stride",
+    "speed_by_warps",
+]
 
 _WORD = 4
 _WORDS_IN_A_SECTOR = SECTOR_BYTES // _WORD
@@ -17,6 +32,7 @@ _STRIDES = (1, 2, 4, 8)
 _WORK, _WAIT, _SLOTS = 2, 10, 36  # in the sketch of a scheduler
 _MEMORY, _UNIT = ink.tint(ink.BLUE, 0.35), ink.tint(ink.GREEN, 0.4)
 _INSIDE = {"L1": 2**15, "L2": 2**22, "DRAM": 2**29}  # sizes of array that each level serves
+_SHEETS = {"NVIDIA H200": DATA_SHEETS["H200"], "NVIDIA H100 80GB HBM3": DATA_SHEETS["H100"]}
 
 
 def multiprocessor() -> Figure:
@@ -83,7 +99,7 @@ def sectors(stride: int = 1, start: int = 0) -> Figure:
             canvas.box(x, y, side, 20, fill, ink.PAPER, lanes.get(word, ""), 11)
         canvas.height = y + 30
 
-    index = f"{start} + " * bool(start) + f"{stride} * " * (stride > 1) + "lane"
+    index = (f"{start} + " if start else "") + (f"{stride} * lane" if stride > 1 else "lane")
     caption = (
         f"Reading g_x[{index}] moves {taken} sectors, and {fewest / taken:.0%} of their bytes "
         "are wanted. Each square is a float32, and each group of eight is a sector."
@@ -128,7 +144,7 @@ def scheduler(warps: int = 2) -> Figure:
         canvas.height = top + 20 * 9 + 16
 
     caption = (
-        f"With {warps} warp{'s' * (warps > 1)}, the scheduler is busy {_WORK * warps / period:.0%} "
+        f"With {counted(warps, 'warp')}, the scheduler is busy {_WORK * warps / period:.0%} "
         "of the time, which runs from left to right. This is a sketch: a real wait is far longer."
     )
     return Figure(both_layouts(draw), caption, f"Chart of what each warp is doing. {caption}")
@@ -141,12 +157,9 @@ def scheduler_explorer() -> Figure:
 
 def latencies(results: Source = None) -> Figure:
     """Cycles for a load, against the size of the array that it is from."""
-    found = opened(results)
-    (shared,), rows = (
-        [row for row in found.study("latencies") if row["memory"] == memory]
-        for memory in ("shared", "global")
-    )
-    cycles = {row["bytes"]: row["cycles"] for row in rows}
+    rows, figure = study(results, "latencies")
+    (shared,) = (row for row in rows if row["memory"] == "shared")
+    cycles = {row["bytes"]: row["cycles"] for row in rows if row["memory"] == "global"}
     x = Axis("size of the array, in MB", [0.01, 0.1, 1, 10, 100, 1000], log=True)
     y = Axis.up_to("cycles for one load", max(cycles.values()))
 
@@ -161,7 +174,7 @@ def latencies(results: Source = None) -> Figure:
         f"One thread follows a chain of indices round an array. A hop takes {shared['cycles']:.0f} "
         f"cycles from shared memory, {levels}, with the arithmetic for its address."
     )
-    return chart(both_layouts(draw), found, ["latencies"], caption, f"A staircase. {caption}")
+    return figure(both_layouts(draw), caption, f"A staircase. {caption}")
 
 
 def _rates(rows: Rows, memory: str, along: str, **fixed: int) -> dict[int, float]:
@@ -173,32 +186,30 @@ def _rates(rows: Rows, memory: str, along: str, **fixed: int) -> dict[int, float
 
 def bandwidths(results: Source = None) -> Figure:
     """How fast the whole card can read each memory."""
-    found = opened(results)
+    timed, figure = study(results, "bandwidths")
     names = {"shared": "shared memory", "L2": "L2", "DRAM": "DRAM"}
-    rates = {name: _rates(found.study("bandwidths"), x, "stride")[1] for x, name in names.items()}
+    rates = {name: _rates(timed, x, "stride")[1] for x, name in names.items()}
     rows = [(name, rate, ink.BLUE, f"{rate:.1f} TB/s") for name, rate in rates.items()]
     caption = "All the multiprocessors together, in a plain Numba kernel that sums float32s."
-    alt = "Bar chart. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
-    return chart(bars(rows), found, ["bandwidths"], caption, alt)
+    return figure(bars(rows), caption, f"Bar chart. {in_words(rows)}")
 
 
 def speed_by_stride(results: Source = None) -> Figure:
     """What a stride between neighbouring lanes costs, in DRAM and in shared memory."""
-    found, lines, facts = opened(results), {}, []
+    (rows, figure), lines, facts = study(results, "bandwidths"), {}, []
     for memory, name, colour in ("DRAM", "DRAM", ink.BLUE), ("shared", "shared memory", ink.ORANGE):
-        rates = _rates(found.study("bandwidths"), memory, "stride")
+        rates = _rates(rows, memory, "stride")
         lines[name] = [(stride, rate / rates[1]) for stride, rate in rates.items()], colour
         facts.append(f"{name} gives {rates[8] / rates[1]:.0%}")
     x = Axis("stride between lanes, in float32s", sorted(rates), log=True)
     canvas = line_chart(x, Axis("share of the speed at stride 1", [0, 0.25, 0.5, 0.75, 1]), lines)
     caption = f"Wanted bytes a second. At a stride of 8, {' and '.join(facts)} of its best."
-    return chart(canvas, found, ["bandwidths"], caption, f"Two falling lines. {caption}")
+    return figure(canvas, caption, f"Two falling lines. {caption}")
 
 
 def speed_by_warps(results: Source = None) -> Figure:
     """DRAM's bandwidth against the warps on each multiprocessor, and the loads in each thread."""
-    found, lines, facts = opened(results), {}, []
-    rows = found.study("bandwidths")
+    (rows, figure), lines, facts = study(results, "bandwidths"), {}, []
     counts = sorted({row["in_flight"] for row in rows})
     for count, colour in zip(counts, (ink.ORANGE, ink.BLUE), strict=True):
         rates, name = _rates(rows, "DRAM", "warps", in_flight=count), f"{count} at a time"
@@ -207,17 +218,77 @@ def speed_by_warps(results: Source = None) -> Figure:
     x = Axis("warps on each multiprocessor", sorted(rates), log=True)
     canvas = line_chart(x, Axis.up_to("TB/s from DRAM", max(rates.values())), lines)
     caption = f"Each thread starts some loads, and then waits for them: {'; '.join(facts)}."
-    return chart(canvas, found, ["bandwidths"], caption, f"Two rising lines. {caption}")
+    return figure(canvas, caption, f"Two rising lines. {caption}")
 
 
 def divergence(results: Source = None) -> Figure:
     """The same work, with a branch that falls between warps and with one that falls inside them."""
-    found = opened(results)
-    took = {row["together"]: row["seconds"] for row in found.study("divergence")}
+    timed, figure = study(results, "divergence")
+    took = {row["together"]: row["seconds"] for row in timed}
     rows = [
         (f"x // {n} % 2", t, ink.BLUE if n == WARP else ink.RED, f"{t / took[WARP]:.2f} × the time")
         for n, t in took.items()
     ]
     caption = "Thread x takes one of two equally long loops, chosen by this expression."
-    alt = "Bar chart. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
-    return chart(bars(rows), found, ["divergence"], caption, alt)
+    return figure(bars(rows), caption, f"Bar chart. {in_words(rows)}")
+
+
+def roofline(upto: str = "v0_tiled", results: Source = None) -> Figure:
+    """Speed against operations a byte, under the roofs of the card's data sheet.
+
+    For a card that has none here, the roofs are what a copy and cuBLAS reach, and say so.
+    """
+    found, names = opened(results), list(VERSIONS)
+    (reached,), timed = found.study("ceilings"), found.on((4096, 4096, 4096))
+    shown = [name for name in names[: names.index(configure(upto).name) + 1] if name in timed]
+    roofs, whose = reached, "cuBLAS on "
+    source = "what a large copy and cuBLAS reach, which is less than the hardware's peaks"
+    if sheet := _SHEETS.get(found.card):
+        roofs = {"tb_per_s": sheet.tb_per_s, "float32": sheet.float32}
+        roofs, whose = roofs | {"bfloat16": sheet.tensor_cores}, ""
+        copy, product = (reached[x] / roofs[x] for x in ("tb_per_s", "bfloat16"))
+        source = (
+            f"from NVIDIA's data sheet. A large copy reaches {copy:.0%} of the slope, and cuBLAS "
+            f"{product:.0%} of the top"
+        )
+    bandwidth = roofs["tb_per_s"]
+    knee = roofs["bfloat16"] / bandwidth
+    x = Axis(
+        "operations for each byte that a block asks for", [0.25, 1, 4, 16, 64, 256, 1024], True
+    )
+    y = Axis("TFLOP/s", [0.5, 1, 10, 100, 1000], True)
+    flat = {
+        f"{whose}tensor cores: {roofs['bfloat16']:.0f}": (roofs["bfloat16"], ink.GREEN),
+        f"{whose}float32 units: {roofs['float32']:.0f}": (roofs["float32"], ink.ORANGE),
+    }
+    slope = f"DRAM: {bandwidth:.1f} TB/s"
+    legend = {words: colour for words, (_, colour) in flat.items()} | {slope: ink.BLUE}
+
+    def draw(canvas: Canvas) -> None:
+        plot = Plot(canvas, x, y, canvas.fit(None, legend), height=canvas.fit(268, 240))
+        for words, (speed, colour) in flat.items():
+            plot.series([(speed / bandwidth, speed), (1024, speed)], colour, dots=False)
+            if not canvas.narrow:
+                canvas.text(plot.right, plot.at(1024, speed)[1] + 14, words, 12, "end")
+        plot.series([(0.25, bandwidth / 4), (knee, roofs["bfloat16"])], ink.BLUE, dots=False)
+        if not canvas.narrow:
+            left, level = plot.at(3, 3 * bandwidth)
+            canvas.text(left - 6, level - 12, slope, 12, "end")
+        points = {}
+        for name in shown:
+            m, n = (1, 1) if name == "v0" else VERSIONS[name].cfg.tile_shape[:2]
+            # A step does 2mn operations for each 2(m + n) bytes.
+            points[name] = plot.at(m * n / (m + n), timed[name].median())
+            canvas.dot(*points[name], ink.INK)
+        for name, point in points.items():
+            if name in ("v1", upto) or not VERSIONS[name].uses_tensor_cores:
+                plot.label(point, name)
+
+    caption = (
+        f"Memory alone cannot feed the tensor cores below {knee:.0f} operations a byte; a kernel "
+        f"above the slope gets its bytes from a cache. The roofs are {source}. Each dot is a "
+        "kernel at 4096³."
+    )
+    return chart(
+        both_layouts(draw), found, shown, caption, "Roofline chart on logarithmic axes. " + caption
+    )

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import Canvas, both_layouts
+from matmul_book.figures.canvas import Canvas, Product, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.product import Product
+from matmul_book.figures.measured import SHARE, Source, study
+from matmul_book.figures.plot import Axis, Plot
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.parts import Launch, Raster
 from matmul_book.simulator.run import run_blocks
+
+__all__ = ["order_explorer", "speed_by_group", "tile_order"]
 
 _MOST_NUMBERED = 400
 
@@ -84,3 +88,37 @@ def order_explorer(rows: int = 8, cols: int = 8) -> Figure:
         Control("group", range(1, rows + 1), ceil_div(rows, 2)),
         Control("wave", waves, max(1, rows * cols // 4)),
     )
+
+
+def speed_by_group(shape: Shape = (16384, 16384, 8192), results: Source = None) -> Figure:
+    """V3's speed, and the bytes that it reads from DRAM, against its group width."""
+    timed, figure = study(results, "groups")
+    rows = [row for row in timed if tuple(row["shape"]) == tuple(shape)]
+    if not rows:
+        raise ValueError(f"group widths were not measured at {name_shape(shape)}")
+    x = Axis("group (rows of tiles)", [row["group"] for row in rows], log=True)
+    speeds = [(row["group"], row["tflops"] / row["cublas"]) for row in rows]
+    best = max(speed for _, speed in speeds)
+    caption = (
+        f"V3 at {name_shape(shape)}. Row order (left end) gives {speeds[0][1]:.2f} of cuBLAS, "
+        f"V2's column order (right end) {speeds[-1][1]:.2f}, and the best group {best:.2f}."
+    )
+    counted = all(row["dram_bytes"] for row in rows)
+    if counted:
+        caption += f" A and B together are {2 * (shape[0] + shape[1]) * shape[2] / 1e9:.2g} GB."
+
+    def draw(canvas: Canvas) -> None:
+        height, half = canvas.fit(200, 140), canvas.width / 2
+        first, second = canvas.fit(((0, half), (half, canvas.width)), (None, None))
+        Plot(canvas, x, SHARE, height=height, across=first).series(speeds, ink.BLUE)
+        top = canvas.fit(0, canvas.height)
+        if counted:
+            read = [(row["group"], row["dram_bytes"] / 1e9) for row in rows]
+            y = Axis.up_to("GB read from DRAM", max(gb for _, gb in read))
+            Plot(canvas, x, y, height=height, top=top, across=second).series(read, ink.RED)
+        else:
+            place = canvas.fit((1.5 * half, 140), (half, top + 12))
+            canvas.text(*place, "DRAM traffic was not measured", 13, "middle", ink.MUTED)
+            canvas.height += canvas.fit(0, 28)
+
+    return figure(both_layouts(draw), caption, "Speed and traffic against group. " + caption)

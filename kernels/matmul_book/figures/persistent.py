@@ -6,13 +6,15 @@ from typing import Any
 from matmul_book.benchmark.results import name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts, legend_width
-from matmul_book.figures.figure import Figure
+from matmul_book.figures.figure import Figure, counted
 from matmul_book.figures.measured import Source, chart, opened
 from matmul_book.figures.order import tiles_in_order
 from matmul_book.figures.plot import Axis, Plot
 from matmul_book.figures.timeline import draw_timelines, recorded_rows
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
+
+__all__ = ["handovers", "share_by_k", "tile_owners"]
 
 _MOST_TILES = 400
 _COLOURS = {"v4": ink.ORANGE, "v5": ink.BLUE, "v6": ink.GREEN}
@@ -56,10 +58,9 @@ def tile_owners(version: str | Version, rows: int, cols: int) -> Figure:
     last = sum(min(size, rows - row * size) for row, _ in final)
     caption = (
         f"{rows * cols} tiles of C on {blocks} blocks; the number in a tile is its block. They "
-        f"take {rounds} round{'s' * (rounds > 1)}, and the last has tiles for {last} of the blocks."
-        + " A frame is one cluster's stack."
-        * (size > 1)
+        f"take {counted(rounds, 'round')}, and the last has tiles for {last} of the blocks."
     )
+    caption += " A frame is one cluster's stack." if size > 1 else ""
     return Figure(both_layouts(draw), caption, f"A grid of {rows}×{cols} tiles. {caption}")
 
 
@@ -115,12 +116,15 @@ def share_by_k(*versions: str, results: Source = None) -> Figure:
         for name, points in shares.items():
             plot.series(points, _COLOURS[name])
 
-    canvas = both_layouts(draw)
     facts = [f"{name.upper()} {p[0][1]:.2f} and {p[-1][1]:.2f}" for name, p in shares.items()]
     caption = (
         f"Short bursts with M = N = {rows[0]['shape'][0]}; the scale does not start at zero. At "
         f"K = {depths[0]} and {depths[-1]}: {'; '.join(facts)}."
     )
     return chart(
-        canvas, found, ["persistence"], caption, "Line chart of speed against K. " + caption
+        both_layouts(draw),
+        found,
+        ["persistence"],
+        caption,
+        "Line chart of speed against K. " + caption,
     )

@@ -7,8 +7,7 @@ from itertools import pairwise
 
 from matmul_book.figures.canvas import MARGIN, WIDTH, Canvas, both_layouts, legend_width
 from matmul_book.figures.palette import FAINT, INK, MUTED, tint
-from matmul_book.figures.shapes import Dot, Path, Point, Text
-from matmul_book.figures.text import LEADING, text_width, wrap
+from matmul_book.figures.shapes import LEADING, Dot, Path, Point, Text, text_width, wrap
 
 Bar = tuple[str, float, str, str]  # label, value, colour, note
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -184,3 +183,8 @@ def _bars_below(canvas: Canvas, rows: Sequence[Bar]) -> None:
         canvas.box(MARGIN, y + 10, _length(share, room), 13, colour)
         y += 40
     canvas.height = y - 8
+
+
+def in_words(rows: Sequence[Bar]) -> str:
+    """For those who cannot see the bars."""
+    return "; ".join(f"{label}: {note}" for label, *_, note in rows)

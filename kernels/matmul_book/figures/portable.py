@@ -7,11 +7,10 @@ import numpy as np
 from matmul_book.benchmark.results import BARE, CUBLAS, FED, name_shape
 from matmul_book.benchmark.tables import title
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import Canvas, both_layouts
+from matmul_book.figures.canvas import Canvas, Product, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.measured import Source, chart, opened
-from matmul_book.figures.plot import bars
-from matmul_book.figures.product import Product
+from matmul_book.figures.measured import Source, study
+from matmul_book.figures.plot import bars, in_words
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.layouts.dtypes import FLOAT16
@@ -20,6 +19,8 @@ from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.layouts.warp_plan import BAND, copy_passes, warp_mma_for
 from matmul_book.parts import CopyRingTiling, WarpTiling
+
+__all__ = ["copy_schedule", "copy_shares", "mma_ceiling", "warp_work"]
 
 _PORTABLE = ("p1", "p2", "p3")
 
@@ -51,7 +52,7 @@ def _warp_work(cfg: WarpTiling, warp: int, index: int) -> Figure:
         canvas.box(*area("B", 0, 0, k, n), ink.tint(ink.B, 0.2))
         for other in range(cfg.warps.warps):
             place = area("C", *cfg.warps.corner(other), cfg.warp_m, cfg.warp_n)
-            label = f"warp {other}" * (other != warp)
+            label = "" if other == warp else f"warp {other}"
             canvas.box(*place, ink.tint(ink.C, 0.2), ink.PAPER, label, 13, other)
         for row in rows:
             canvas.box(*area("A", row, depth, side, side), ink.A, ink.PAPER)
@@ -149,24 +150,22 @@ def mma_ceiling(path: str | None = None, results: Source = None) -> Figure:
 
     `path` is "sm_80" or "sm_75" for those cards' code, run on the card that was measured.
     """
-    found = opened(results)
-    study = found.study("mma_ceiling")
-    paths = list(dict.fromkeys(row["path"] for row in study))
+    timed, figure = study(results, "mma_ceiling")
+    paths = list(dict.fromkeys(row["path"] for row in timed))
     if path not in (None, *paths):
         raise ValueError(f"these results have the paths {', '.join(paths)}, not {path!r}")
-    speeds = {row["kernel"]: row["tflops"] for row in study if row["path"] == (path or paths[0])}
-    speeds[CUBLAS] = study[0]["cublas"]
+    speeds = {row["kernel"]: row["tflops"] for row in timed if row["path"] == (path or paths[0])}
+    speeds[CUBLAS] = timed[0]["cublas"]
     names = {name: (title(name), ink.BLUE) for name in _PORTABLE}
     names |= {FED: ("loop of ldmatrix and mma.sync", ink.GREEN)}
     names |= {BARE: ("loop of mma.sync alone", ink.GREEN), CUBLAS: (CUBLAS, ink.GREY)}
     rows = []
     for name, (words, colour) in names.items():
-        share = f" ({speeds[name] / speeds[CUBLAS]:.0%})" * (name != CUBLAS)
+        share = "" if name == CUBLAS else f" ({speeds[name] / speeds[CUBLAS]:.0%})"
         rows.append((words, speeds[name], colour, f"{speeds[name]:.0f}{share}"))
-    code = f", with the instructions and tiles of {path}" * (path not in (None, paths[0]))
+    code = "" if path in (None, paths[0]) else f", with the instructions and tiles of {path}"
     caption = (
-        f"TFLOP/s, and share of cuBLAS, at {name_shape(tuple(study[0]['shape']))} in float16"
+        f"TFLOP/s, and share of cuBLAS, at {name_shape(tuple(timed[0]['shape']))} in float16"
         f"{code}. P3 reaches {speeds['p3'] / speeds[BARE]:.0%} of the speed of mma.sync alone."
     )
-    alt = "Bar chart of TFLOP/s. " + "; ".join(f"{row[0]}: {row[3]}" for row in rows)
-    return chart(bars(rows), found, ["mma_ceiling"], caption, alt)
+    return figure(bars(rows), caption, f"Bar chart of TFLOP/s. {in_words(rows)}")

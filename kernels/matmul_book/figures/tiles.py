@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts, legend_width
+from matmul_book.figures.canvas import MARGIN, Canvas, Product, both_layouts, legend_width
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.product import Product
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.descriptors import TCGEN05_BIT, Descriptor
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
@@ -17,6 +16,8 @@ from matmul_book.layouts.mma_plan import WGMMA_M, plan_mma
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts import TensorMap
 from matmul_book.ptx.part import require
+
+__all__ = ["block_work", "box", "descriptor", "descriptor_explorer", "mma_steps"]
 
 Three = tuple[int, int, int]
 
@@ -119,7 +120,7 @@ def box(tensor_map: TensorMap, row: int, col: int) -> Figure:
         canvas.box(*area(row, col, height, width), stroke=ink.INK)
         canvas.legend((canvas.width - legend_width(key)) / 2, 16, key)
 
-    rest = ", and the rest become zeros" * (inside != (height, width))
+    rest = ", and the rest become zeros" if inside != (height, width) else ""
     caption = (
         f"The {height}×{width} tile at ({row}, {col}) of a {rows}×{cols} matrix. "
         f"{inside[0] * inside[1]:,} elements are copied{rest}."

@@ -1,17 +1,21 @@
-"""Pictures of a simulated run. They show one legal order of events, and nothing about time."""
+"""The ring of stages, and a simulated run's events: in one legal order, and with no times."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
+from matmul_book.benchmark.results import name_shape
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import Canvas, both_layouts
-from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.lifelines import Step, lifelines
-from matmul_book.figures.plot import bars
-from matmul_book.figures.text import text_width
+from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
+from matmul_book.figures.figure import Control, Figure, counted, live
+from matmul_book.figures.measured import SHARE, Source, study
+from matmul_book.figures.plot import Axis, bars, line_chart
+from matmul_book.figures.shapes import LEADING, text_width, wrap
 from matmul_book.ptx.part import require
 from matmul_book.simulator.trace import EMPTY, FULL, IN_USE, LOADING, Event, Stage, Trace
+
+__all__ = ["ring", "ring_explorer", "sequence", "speed_by_stages", "traffic"]
 
 _STATES = {EMPTY: ink.FAINT, LOADING: ink.LOAD, FULL: ink.BLUE, IN_USE: ink.MULTIPLY}
 _CHANGES = {
@@ -45,6 +49,7 @@ _WORDS = {
     "commit": "commit to {}",
     "tcgen05.ld": "a warp reads {}",
 }
+_WIDEST, _NARROWEST = 242, 108  # a box; each has a row to itself, so it may overhang its column
 
 
 def ring(trace: Trace, moment: int | None = None, name: str = "pipe", block: int = 0) -> Figure:
@@ -169,9 +174,7 @@ def events_by_actor(
         words = _WORDS[event.kind].format(event.target)
         who = None if words == "syncthreads" else actor(event)  # the whole block's doing
         steps.append(Step(who, words, ink.tint(colour, 0.4 if "done" in event.kind else 0.25)))
-    caption = (
-        f"{len(events)} event{'s' * (len(events) > 1)} of a simulated run, in order from the top."
-    )
+    caption = f"{counted(len(events), 'event')} of a simulated run, in order from the top."
     told = "; ".join(step.words for step in steps)
     return Figure(lifelines(actors, steps), caption, f"{caption} {told}.")
 
@@ -188,3 +191,59 @@ def traffic(traces: dict[str, Trace]) -> Figure:
     ]
     caption = "Bytes read from each kind of memory, counted by the simulator."
     return Figure(bars(rows), caption, f"{caption} " + "; ".join(f"{r[0]} {r[3]}" for r in rows))
+
+
+class Step(NamedTuple):
+    actor: str | None  # None for what all of them do together
+    words: str
+    fill: str
+    to: str | None = None  # the actor that an arrow leads to
+
+
+def lifelines(actors: Sequence[str], steps: Sequence[Step]) -> Canvas:
+    """A sequence diagram: a column for each actor, and a row for each event, from the top."""
+    return both_layouts(lambda canvas: _draw_lifelines(canvas, actors, steps))
+
+
+def _draw_lifelines(canvas: Canvas, actors: Sequence[str], steps: Sequence[Step]) -> None:
+    column = min(canvas.width / 2, (canvas.width - 2 * MARGIN) / len(actors))
+    left, size = (canvas.width - column * len(actors)) / 2, canvas.fit(12, 11)
+    middles = {actor: left + (i + 0.5) * column for i, actor in enumerate(actors)}
+    top = 14 + max(
+        canvas.paragraph(x, 16, actor, column - 3, size + 1, "middle", bold=True)
+        for actor, x in middles.items()
+    )
+    behind, y = len(canvas.shapes), top + 6
+    for step in steps:
+        x, width = canvas.width / 2, column * len(actors) - 6
+        if step.actor is not None:
+            width = max(_NARROWEST, min(_WIDEST, column - 6))
+            x = min(max(middles[step.actor], width / 2 + 2), canvas.width - width / 2 - 2)
+        lines = wrap(step.words, width - 4, size)
+        height = 19 + (len(lines) - 1) * size * LEADING
+        canvas.box(x - width / 2, y, width, height, step.fill)
+        canvas.lines(x, y + height / 2, lines, size, "middle")
+        if step.to in middles:
+            edge = x + (width if middles[step.to] > x else -width) / 2
+            canvas.arrow((edge, y + height / 2), (middles[step.to], y + height / 2), ink.MUTED)
+        y += height + 3
+    in_front, canvas.shapes = canvas.shapes[behind:], canvas.shapes[:behind]
+    for x in middles.values():
+        canvas.line([(x, top), (x, y + 4)], ink.FAINT, 2)
+    canvas.shapes += in_front
+    canvas.height = y + 10
+
+
+def speed_by_stages(results: Source = None) -> Figure:
+    """V2's speed against the length of its ring."""
+    rows, figure = study(results, "stages")
+    x = Axis("stages", range(1, 1 + max(row["stages"] for row in rows)))
+    lines, bests = {}, []
+    for width, colour in (256, ink.BLUE), (128, ink.ORANGE):
+        points = [(r["stages"], r["tflops"] / r["cublas"]) for r in rows if r["tile_n"] == width]
+        lines[f"128×{width} tiles"] = points, colour
+        stages, best = max(points, key=lambda point: point[1])
+        bests.append(f"128×{width} goes from {points[0][1]:.2f} to {best:.2f} at {stages} stages")
+    canvas = line_chart(x, SHARE, lines)
+    caption = f"V2 at {name_shape(tuple(rows[0]['shape']))}: {', and '.join(bests)}."
+    return figure(canvas, caption, "Line chart of speed against stages. " + caption)
