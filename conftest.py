@@ -3,6 +3,7 @@
 import gc
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,14 +27,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    scratch = tempfile.TemporaryDirectory()
+    config.add_cleanup(scratch.cleanup)
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the variable
-        folder = config.getoption("kernel_cache")
-        if not folder:
-            scratch = tempfile.TemporaryDirectory()
-            config.add_cleanup(scratch.cleanup)
-            folder = scratch.name
-        os.environ[cache.VARIABLE] = folder
+        folder = config.getoption("kernel_cache") or Path(scratch.name, "kernels")
+        os.environ[cache.VARIABLE] = os.path.abspath(folder)
     if config.getoption("nbval", False):
+        import nbval.kernel
+
+        if os.name == "posix":  # sockets in a folder of its own, so there are no ports to race for
+            sockets = {"transport": "ipc", "ip": str(Path(scratch.name, "kernel"))}
+            nbval.kernel.KernelManager = partial(nbval.kernel.KernelManager, **sockets)
         config.option.nbval_sanitize_with = str(Path(__file__).parent / "notebooks/sanitize.cfg")
         os.environ["TQDM_DISABLE"] = "1"  # a slow machine's progress bar is no difference
         if cards := config.getoption("cards"):

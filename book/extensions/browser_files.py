@@ -99,11 +99,22 @@ def _own_python() -> bytes:
     return data.getvalue()
 
 
+def for_readers(wheel: Path) -> bytes:
+    """The package's wheel, less what only a checkout uses."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(wheel) as whole, zipfile.ZipFile(data, "w") as archive:
+        for entry in whole.infolist():
+            if not entry.filename.startswith("matmul_book/authoring/"):
+                archive.writestr(entry, whole.read(entry))
+    return data.getvalue()
+
+
 def _runtime(fetched: Path, own_wheel: Path) -> Iterator[tuple[str, bytes]]:
     """What the worker downloads. It unpacks each wheel into site-packages."""
     pyodide = (fetched / "node_modules" / "pyodide" / name for name in _PYODIDE)
-    for path in *pyodide, *sorted(fetched.glob("compiled/*")), own_wheel:
+    for path in *pyodide, *sorted(fetched.glob("compiled/*")):
         yield path.name, path.read_bytes()
+    yield own_wheel.name, for_readers(own_wheel)
     yield "in_browser.whl", _own_python()
 
 

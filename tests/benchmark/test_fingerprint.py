@@ -34,7 +34,7 @@ def test_the_committed_fingerprints_are_the_codes(name):
 
 
 def test_none_is_left_over():
-    assert list(PRESENT["fingerprints"]) == list(NAMES)
+    assert set(PRESENT["fingerprints"]) == set(NAMES)
 
 
 SAMPLE = ["v0", "power", "false_gain", "host_time"]  # power runs V4; the others, the tuned kernel

@@ -9,11 +9,8 @@ import copy
 import json
 import os
 import re
-import subprocess
-import sys
 import tempfile
 import threading
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,10 +25,8 @@ from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import VERSIONS
 
 _CELL_SECONDS = 600
-_STAGGER_SECONDS = 1.0  # Jupyter picks a kernel's ports a moment before the kernel binds them
-_LOST_A_PORT = ("Address already in use", "Kernel died before replying")
 _WAKE = "__import__('matmul_book.benchmark.timing').benchmark.timing.wake()"
-_starting, _vouching = threading.Lock(), threading.Lock()
+_vouching = threading.Lock()
 
 
 class Card:
@@ -222,20 +217,3 @@ def _outputs(notebook: Any) -> str:
     """All of them, less what depends on the machine: where the kernels ran, and PNG files."""
     text = json.dumps([cell.get("outputs") for cell in notebook.cells], sort_keys=True)
     return re.sub(r'Kernels run on: [^\\"]*|"image/png": "[^"]*"', "", text)
-
-
-def validate(path: Path, *options: str) -> None:
-    """Run nbval on one notebook of a checkout, and raise with its report if an output differs."""
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--nbval", *options]
-    for _ in range(2):
-        with _starting:
-            time.sleep(_STAGGER_SECONDS)
-        done = subprocess.run(
-            [*command, str(path)], cwd=path.parent.parent, capture_output=True, text=True
-        )
-        report = done.stdout + done.stderr
-        if not done.returncode:
-            return
-        if not any(words in report for words in _LOST_A_PORT):
-            break
-    raise RuntimeError(report)

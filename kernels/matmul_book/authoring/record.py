@@ -14,7 +14,7 @@ from pathlib import Path
 
 from matmul_book.authoring import readme, workers
 from matmul_book.authoring.fingerprints import digest_of
-from matmul_book.authoring.notebooks import Card, chapters, execute, refresh, validate
+from matmul_book.authoring.notebooks import Card, chapters, execute, refresh
 from matmul_book.authoring.studies import STUDIES, measure
 from matmul_book.authoring.workers import Task
 from matmul_book.benchmark import bench, tables
@@ -76,11 +76,10 @@ def record(steps: Sequence[str] | None = None, studies: Sequence[str] | None = N
     checks: dict[str, Callable[[], object]] = {}  # these time nothing and save nothing
     if "tests" in steps:
         checks["GPU tests"] = partial(_test, root, "tests", "-m", "gpu", "--slow")
-    for path in notebooks:
-        if "nbval" in steps:
-            checks[f"nbval of {path.name}"] = partial(validate, path, _warm_cache())
-        for arch in OLDER_CARDS if "older-cards" in steps else ():
-            checks[f"{path.name} as {arch}"] = partial(_run_as, arch, path)
+    if "nbval" in steps:
+        checks["nbval"] = partial(_test, root, "--nbval", "--dist=loadscope", *map(str, notebooks))
+    for path, arch in product(notebooks, OLDER_CARDS) if "older-cards" in steps else ():
+        checks[f"{path.name} as {arch}"] = partial(_run_as, arch, path)
     if tasks:
         checks["the book's claims about its results"] = partial(_test, root, "tests/recorded")
     run.side_by_side(checks)
@@ -96,13 +95,9 @@ def _run_as(arch: str, path: Path) -> None:
     execute(read_notebook(path), path.parent, variables={ARCH_VARIABLE: arch})
 
 
-def _warm_cache() -> str:
-    return f"--kernel-cache={cache.folder().absolute()}"
-
-
 def _test(root: Path, *which: str) -> None:
-    command = [sys.executable, "-m", "pytest", "-q", *which, _warm_cache()]
-    command += ["-n", str(min(12, workers.cores())), "--dist=loadgroup", "--tb=short"]
+    command = [sys.executable, "-m", "pytest", "-q", f"--kernel-cache={cache.folder().absolute()}"]
+    command += ["-n", str(min(12, workers.cores())), "--dist=loadgroup", "--tb=short", *which]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     print(done.stdout + done.stderr, flush=True)
     if done.returncode:

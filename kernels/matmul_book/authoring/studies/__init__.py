@@ -8,7 +8,6 @@ from matmul_book.authoring.studies import (
     ladder,
     layers,
     machine,
-    persistent,
     portable,
 )
 from matmul_book.authoring.studies.study import Study
@@ -17,7 +16,7 @@ from matmul_book.benchmark.results import Rows
 
 STUDIES = {
     name: value
-    for module in (machine, ladder, gemm, layers, calls, persistent, choices, portable, attention)
+    for module in (machine, ladder, gemm, layers, calls, choices, portable, attention)
     for name, value in vars(module).items()
     if isinstance(value, Study)
 }

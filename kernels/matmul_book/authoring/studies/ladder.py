@@ -1,12 +1,15 @@
-"""The experiments behind the charts of V0 to V4. All use bfloat16, row-major."""
+"""The experiments behind the charts of V0 to V6. All use bfloat16, row-major."""
 
 import itertools
+import os
 import statistics
 import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 from matmul_book.authoring import counters
 from matmul_book.authoring.studies.study import Study, bursts, study, sweep, timeline_study
@@ -27,6 +30,7 @@ from matmul_book.benchmark.timing import (
 from matmul_book.dispatch.gemm.api import matmul
 from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.errors import Unavailable
+from matmul_book.gpu.compiler.cache import VARIABLE as CACHE_VARIABLE
 from matmul_book.ladder.editing import sources_of, with_sources
 from matmul_book.ladder.versions import configure
 
@@ -81,14 +85,12 @@ def groups(cases: list[Case]) -> Rows:
     return [row | {"dram_bytes": count} for row, count in zip(rows, counts, strict=True)]
 
 
-def _depths() -> list[Case]:
-    shapes = [(8192, 8192, 2**i) for i in range(8, 14)]
-    return [
-        Case(name, shape, labels={"version": name}) for shape in shapes for name in ("v3", "v4")
-    ]
+def _against_k(versions: Sequence[str], depths: Sequence[int]) -> Study:
+    pairs = list(itertools.product(depths, versions))
+    return Study(lambda: [Case(x, (8192, 8192, k), labels={"version": x}) for k, x in pairs], sweep)
 
 
-epilogue = Study(_depths, sweep)
+epilogue = _against_k(("v3", "v4"), [2**i for i in range(8, 14)])
 
 
 def _twins() -> list[Any]:
@@ -135,7 +137,8 @@ def warm_up(cases: list[Case]) -> Rows:
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    took = {"first call": on_the_host(True)}
+    with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, {CACHE_VARIABLE: empty}):
+        took = {"first call": on_the_host(True)}
     took["host clock, no wait"] = statistics.median(on_the_host(False) for _ in range(15))
     took["host clock"] = statistics.median(on_the_host(True) for _ in range(15))
     graph = capture(partial(matmul, version=fresh), [(a, b, c)])
@@ -181,3 +184,15 @@ def _card_state() -> dict[str, float]:
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     busiest = max(tuple(map(float, line.split(","))) for line in lines)
     return dict(zip(("watts", "limit_watts", "mhz"), busiest, strict=True))
+
+
+def _cluster_sizes() -> list[Case]:
+    """V6 with its own tiles, and with smaller ones, which ask L2 for more."""
+    tiles = {"tile_m": 128, "tile_n": 256}, {"tile_m": 128, "tile_n": 128, "stages": 6}
+    settings = [tile | {"cluster": size} for tile, size in itertools.product(tiles, (1, 2))]
+    return [Case(configure("v6", **x), (4096, 4096, 4096), labels=x) for x in settings]
+
+
+handovers = timeline_study(("v4", "v5"), (4096, 4096, 512), tiles=3)
+persistence = _against_k(("v4", "v5", "v6"), (256, 512, 1024, 2048, 8192))
+cluster_sizes = Study(_cluster_sizes, sweep)

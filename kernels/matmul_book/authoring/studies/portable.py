@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numba import cuda
@@ -117,12 +118,8 @@ def _time_loop(name: str) -> float:
 
 def _as(arch: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Do `work` with the GPU standing in for a card of that architecture."""
-    before = os.environ.get(ARCH_VARIABLE, "")
-    os.environ[ARCH_VARIABLE] = arch
-    try:
+    with patch.dict(os.environ, {ARCH_VARIABLE: arch}):
         return work(*args, **kwargs)
-    finally:
-        os.environ[ARCH_VARIABLE] = before
 
 
 def _planned_afresh(version: str, a: Any, b: Any, out: Any) -> None:
