@@ -64,5 +64,6 @@ parts:
       - file: book/reference/results
       - file: book/reference/glossary
       - file: book/reference/troubleshooting
+      - file: CHANGELOG
       - file: book/reference/contributing
       - file: book/reference/further_reading

@@ -15,14 +15,7 @@ import matmul_book as mb
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-_TOP_FILES = (
-    "_config.yml",
-    "_toc.yml",
-    "conftest.py",
-    "pyproject.toml",
-    "README.md",
-    "requirements.txt",
-)
+_TOP_FILES = "*.md", "*.yml", "conftest.py", "pyproject.toml", "requirements.txt"
 HALVES = [np.float16, mb.bfloat16]
 PLAIN = ["v0", "v0_tiled", "v0_registers"]
 HOPPER = ["v1", "v2", "v3", "v4"]
@@ -62,8 +55,8 @@ def small(version, **parameters):
 def copy_of_the_book(folder):
     for name in "book", "notebooks", "kernels":
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in _TOP_FILES:
-        shutil.copy(ROOT / name, folder)
+    for path in (x for pattern in _TOP_FILES for x in ROOT.glob(pattern)):
+        shutil.copy(path, folder)
     return folder
 
 

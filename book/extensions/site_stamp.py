@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Any
 
 _FOLDERS = "book", "kernels", "notebooks"
-_FILES = "_config.yml", "_toc.yml", "pyproject.toml", "README.md", "requirements.txt"
+_FILES = (
+    "_config.yml",
+    "_toc.yml",
+    "pyproject.toml",
+    "README.md",
+    "CHANGELOG.md",
+    "requirements.txt",
+)
 _NOT_SOURCES = {"__pycache__", ".ipynb_checkpoints", "node_modules"}
 
 

@@ -37,8 +37,8 @@ def test_none_is_left_over():
     assert set(PRESENT["fingerprints"]) == set(NAMES)
 
 
-SAMPLE = ["v0", "power", "false_gain", "host_time"]  # power runs V4; the others, the tuned kernel
-TUNED = ["false_gain", "host_time"]
+SAMPLE = ["v0", "power", "batch", "host_time"]  # power runs V4; the others, the tuned kernel
+TUNED = ["batch", "host_time"]
 
 
 @pytest.mark.parametrize(
