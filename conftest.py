@@ -29,9 +29,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     scratch = tempfile.TemporaryDirectory()
     config.add_cleanup(scratch.cleanup)
-    if not hasattr(config, "workerinput"):  # xdist's workers inherit the variable
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit the variables
         folder = config.getoption("kernel_cache") or Path(scratch.name, "kernels")
         os.environ[cache.VARIABLE] = os.path.abspath(folder)
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle ones spin on other workers' cores
     if config.getoption("nbval", False):
         import nbval.kernel
 
