@@ -14,6 +14,7 @@ from matmul_book.gpu import probe
 def problem_with(monkeypatch, load):
     monkeypatch.setattr(probe, "ctypes", SimpleNamespace(**vars(ctypes) | {"CDLL": load}))
     monkeypatch.setattr(cuda, "implementation", "Built-in", raising=False)  # no numba-cuda
+    monkeypatch.setattr(probe, "find_ptxas", probe.find_ptxas.__wrapped__)
     return pickle.loads(pickle.dumps(probe._driver_problem.__wrapped__()))
 
 

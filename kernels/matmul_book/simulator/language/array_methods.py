@@ -11,6 +11,8 @@ import numpy as np
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
+    BF16,
+    F16,
     F64,
     I64,
     INTEGERS,
@@ -20,11 +22,13 @@ from matmul_book.simulator.language.number_types import (
     Indexed,
     ScalarType,
     cast_to,
+    kind_of,
     type_name,
 )
 from matmul_book.simulator.language.operators import OPERATORS
 
 _NEED_NEW_MEMORY = "copy", "astype", "flatten", "cumsum", "cumprod", "nonzero", "clip", "take"
+_LACKING = {F16: ("argmin", "argmax"), BF16: ("sum", "prod", "mean", "var", "std")}  # in Numba
 
 
 def _fold(symbol: str, start: int, kind: ScalarType, values: list[Any]) -> Any:
@@ -60,7 +64,6 @@ REDUCTIONS: dict[str, Callable[[ScalarType, list[Any]], Any]] = {
 
 class ArrayMethods(Indexed):
     data: Array
-    shape: tuple[int, ...]
 
     def _like(self, view: Array) -> Self:
         """The array of the same kind for a view of this one's data."""
@@ -74,6 +77,9 @@ class ArrayMethods(Indexed):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        refuse(TypeError, f"the array {self.name} is neither true nor false", "test an element")
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
@@ -90,7 +96,7 @@ class ArrayMethods(Indexed):
             raise AttributeError(name)
         if name in (self.dtype.names or ()):
             return self._like(self.data[name])
-        if name in ("T", "real") or (name == "imag" and self.dtype.kind == "c"):
+        if name in ("T", "real", "imag") and (name == "T" or self.dtype.kind == "c"):
             return self._like(getattr(self.data, name))
         if name in ("nbytes", "flags"):
             return getattr(self.data, name)
@@ -116,18 +122,23 @@ class ArrayMethods(Indexed):
         )
 
     def _another_view(self, name: str, *args: Any) -> Self:
+        if name in ("reshape", "ravel") and not self.data.flags.c_contiguous:
+            self._refuse_new_array(name)
+        if name == "transpose" and args:
+            refuse(NotImplementedError, "in a kernel, transpose takes no axes", "write .T")
         try:
             view = getattr(self.data, name)(*args)
         except (TypeError, ValueError) as error:
             problem = f"{self.name}.{name} fails: {str(error).rstrip('.')}"
             refuse(type(error), problem, f"its shape is {self.shape}, of {self.dtype}")
-        if view.size and not np.may_share_memory(view, self.data):
-            self._refuse_new_array(name)
         return self._like(view)
 
     def _reduce(self, name: str, *args: Any, **options: Any) -> Any:
         if args or options:
             self._refuse_new_array(name)
+        if name in _LACKING.get(OF_DTYPE[self.dtype], ()):
+            problem = f"a kernel has no `{name}` for an array of {self.dtype}"
+            refuse(NotImplementedError, problem, "write it as a loop")
         return REDUCTIONS[name](OF_DTYPE[self.dtype], list(self.flat))
 
     def item(self) -> Any:
@@ -149,6 +160,9 @@ class ArrayMethods(Indexed):
 
     def _reader(self, source: Any) -> Callable[[tuple[int, ...]], Any]:
         if isinstance(source, tuple) and self.shape == (len(source),):
+            if len({*map(kind_of, source)}) > 1:
+                problem = f"a slice of {self.name} is given values of different types"
+                refuse(TypeError, problem, "give them all one type, as in (1.0, 0.5)")
             return lambda at: source[at[0]]
         if isinstance(source, ArrayMethods):
             sides = zip(source.shape[::-1], self.shape[::-1], strict=False)
@@ -220,4 +234,7 @@ def copy_record(source: Any, target: Record) -> None:
         problem = f"{type_name(source)} cannot be stored as a record of {target._array.name}"
         refuse(TypeError, problem, "set its fields one by one")
     for name in names:
-        target[name] = source[name]
+        if isinstance(value := source[name], ArrayMethods):
+            target[name].set_each(lambda x: x, value)
+        else:
+            target[name] = value

@@ -20,13 +20,18 @@ from matmul_book.simulator.language.number_types import (
     OF_DTYPE,
     ScalarType,
     cast_to,
+    kind_of,
     type_name,
 )
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.hazards import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
-from matmul_book.simulator.source import here
+from matmul_book.simulator.source import Site, here, name_of
 
+WHOLE_INDEX = (
+    "divide with // and not /, or convert with int(). A variable that is a float on any path is "
+    "one on all of them"
+)
 _WMMA_ALIGNMENT = 32
 _PYTHON_KINDS = frozenset({*INTEGERS, F64, bool})
 
@@ -47,12 +52,16 @@ class LocalArray(ArrayMethods):
         self._plain = self._kind in _PYTHON_KINDS
 
     @staticmethod
-    def uninitialised(name: str, shape: tuple[int, ...], dtype: DType) -> "LocalArray":
-        """An array whose elements must be written before they are read."""
+    def declared(site: Site, shape: tuple[int, ...], dtype: DType) -> "LocalArray":
+        """A declaration is one piece of memory, however often its thread comes to it."""
+        thread, name = running(), name_of(site)
+        key, arrays = (thread.index, site, shape, dtype), thread.block.arrays
         data = np.full(math.prod(shape) * dtype.itemsize, 0xFF, np.uint8).view(dtype).reshape(shape)
-        if not running().block.checks:
-            return LocalArray(name, data)
-        return _WatchedArray(name, data, data, bytearray(data.nbytes))
+        if not thread.block.checks:
+            return LocalArray(name, arrays.setdefault(key, data))
+        arrays.get(key, bytearray()).clear()  # which tells the earlier array that it is replaced
+        arrays[key] = bytearray(data.nbytes)
+        return _WatchedArray(name, data, data, arrays[key])
 
     def __getitem__(self, index: Any) -> Any:
         index = index if type(index) is tuple else (index,)
@@ -70,6 +79,9 @@ class LocalArray(ArrayMethods):
         if not self._is_element(index):
             index = self.checked(index)
             if not self._is_element(index):
+                if isinstance(value, LocalArray):  # Numba would copy it first, to new memory
+                    problem = f"a kernel cannot assign the array {value.name} to a slice"
+                    refuse(NotImplementedError, problem, "copy the elements in a `for` loop")
                 self[index].set_each(lambda x: x, value)
                 return
         if self._records:
@@ -94,11 +106,11 @@ class LocalArray(ArrayMethods):
         if _is_field(index) and index[0] in (self.dtype.names or ()):
             return index
         index = tuple(map(self._index_part, index))
-        sides = [i for i in index if i is not None and i is not ...]
+        sides = [i for i in index if i is not ...]
         if len(sides) > self.ndim:
             self.out_of_bounds(index)
         if ... in index:
-            before = index.index(...) - index[: index.index(...)].count(None)
+            before = index.index(...)
             sides[before:before] = [slice(None)] * (self.ndim - len(sides))
         for i, size in zip(sides, self.shape, strict=False):
             if type(i) is int and not -size <= i < size:
@@ -107,16 +119,14 @@ class LocalArray(ArrayMethods):
 
     def _index_part(self, part: Any) -> Any:
         if type(part) is slice:
-            return slice(*map(self._index_part, (part.start, part.stop, part.step)))
-        if part is None or part is ...:
+            ends = part.start, part.stop, part.step
+            return slice(*(None if x is None else self._index_part(x) for x in ends))
+        if part is ...:
             return part
-        if not isinstance(part, int | np.integer | np.bool_):
-            refuse(
-                TypeError,
-                f"an index of {self.name} must be an integer, not {type_name(part)}",
-                "divide with // and not /, or convert with int(). A variable that is a float on "
-                "any path is one on all of them",
-            )
+        if kind_of(part) not in INTEGERS:
+            problem = f"an index of {self.name} must be an integer, not {type_name(part)}"
+            fix = WHOLE_INDEX if kind_of(part) else "give an integer or a slice for each dimension"
+            refuse(TypeError, problem, fix)
         return int(part)
 
     def _like(self, view: Array) -> Self:
@@ -148,6 +158,15 @@ class _WatchedArray(LocalArray):
         return type(self)(self.name, view, self._whole, self._written)
 
     def note(self, index: tuple[int, ...], kind: str) -> None:
+        if not self._written:
+            thread = running()
+            thread.block.fail(
+                BadAccess,
+                f"{self.name} is used as an earlier turn of the loop left it, but on a GPU its "
+                "declaration gives the same memory in every turn",
+                [(thread.name, here())],
+                "declare two arrays before the loop, and swap them at the end of each turn",
+            )
         start = self._offset
         for i, size, stride in zip(index, self.shape, self.strides):  # noqa: B905 (hot)
             start += int(i) % size * stride
@@ -264,10 +283,6 @@ class SharedArray(LocalArray):
         super().__init__(buffer.name, data)
         self._buffer = buffer
         self._offset = address_of(data) - address_of(buffer.bytes)
-
-    @classmethod
-    def of(cls, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> "SharedArray":
-        return cls(buffer, buffer.bytes.view(dtype)[: math.prod(shape)].reshape(shape))
 
     def address_of(self, *index: int) -> int:
         return self._buffer.start + self._offset + int(np.dot(index, self.strides))

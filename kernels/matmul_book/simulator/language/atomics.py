@@ -34,6 +34,8 @@ class _Atomic:
                 f"write cuda.atomic.{self.name}(array, index, {', '.join(self.operands)})",
             )
         array, index, *operands = args
+        if type(index) is tuple and len(index) == 1:
+            refuse(TypeError, "an atomic cannot take a tuple of one index", "pass the index alone")
         index = index if type(index) is tuple else (index,)
         self._require_element(array, index)
         index = array.checked(index)

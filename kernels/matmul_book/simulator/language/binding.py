@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
@@ -17,9 +18,10 @@ from numba import cuda
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.part import is_part
 from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction, names_in
-from matmul_book.simulator.diagnosis import refuse, refusing
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.bytecode import listing_of, rewritten
 from matmul_book.simulator.language.declared_arrays import ConstantArray
+from matmul_book.simulator.language.faults import Fault
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.language.inference import Inference, Inferred
 from matmul_book.simulator.language.numba_api import Cuda, stand_in
@@ -28,8 +30,17 @@ from matmul_book.simulator.language.numpy_functions import NUMPY_FUNCTIONS
 from matmul_book.simulator.language.signatures import Signature, dtype_named, signatures_of, suited
 from matmul_book.simulator.language.value_types import Constant, Type, constant, type_of
 
-_LIBRARIES = "math", "cmath", "numpy", "random"  # of which a kernel has only what is in our tables
-_NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", *sys.stdlib_module_names}  # a kernel has only what our tables have of these
+_NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes"}
+# Numba compiles these, and they mean what they do in Python.
+_AS_THEY_ARE = {len, enumerate, zip, iter, next, isinstance, type, tuple, slice, ord}
+_AS_THEY_ARE |= {np.dtype, np.finfo, np.iinfo, np.ndindex}
+_INSTEAD = {
+    reversed: "count down with range(n - 1, -1, -1)",
+    **dict.fromkeys((any, all, map, filter, itertools.product), "write a `for` loop"),
+    np.absolute: "call abs",
+    **{x: f"call math.{y.__name__}" for x, y in FOR_NUMBERS.items() if y.__module__ == "math"},
+}
 
 
 class _Module:
@@ -171,20 +182,24 @@ class Binder:
                 return self.bind(value)
         if found := FUNCTIONS.get(value) or NUMPY_FUNCTIONS.get(value):
             return found
-        if isinstance(value, type) or is_part(value):
+        is_error = isinstance(value, type) and issubclass(value, Exception)
+        if value in _AS_THEY_ARE or is_error or is_part(value):
             return value
-        home = "numpy" if isinstance(value, np.ufunc) else str(getattr(value, "__module__", ""))
+        home = getattr(value, "__module__", None) or type(value).__module__
         if (library := home.split(".")[0]) in _LIBRARIES:
             fix = "work on single numbers, with operators and the functions of `math` that CUDA has"
-            return refusing(f"a kernel cannot call {library}'s `{name}`", fix)
+            problem = f"a kernel cannot call {library}'s `{name}`".replace("builtins", "Python")
+            return Fault(problem, _INSTEAD.get(value, fix))
+        if isinstance(value, type):
+            return value
         if isinstance(value, FunctionType) and library not in _NOT_THE_READERS:
             if listing_of(value.__code__).is_empty:
                 fix = "write it as a device function: the simulator has none of Numba's overloads"
-                return refusing(f"the simulator cannot call {name}, which has no body", fix)
+                return Fault(f"the simulator cannot call {name}, which has no body", fix)
             return self.bind(value)  # the compiler too takes it for a device function
         if isinstance(value, FunctionType) or library == "numba":
             what = f"{name}, a {type(value).__name__} from {library}"
-            return refusing(f"the simulator cannot call {what}", "write it as a device function")
+            return Fault(f"the simulator cannot call {what}", "write it as a device function")
         return value
 
     def bind(self, function: FunctionType, signatures: Sequence[Signature] = ()) -> _Function:
@@ -203,20 +218,17 @@ def bind_kernel(kernel: Any, given: tuple[Any, ...]) -> tuple[Callable[..., None
     function = Binder().bind(kernel.py_func, signatures_of(kernel))
     args = tuple(function.converted(_held(given))[0])
     types = tuple(Constant(x) if is_dataclass(x) else type_of(x) for x in args)
-    for declaration, site in function.infer(types).run_time_shapes:
-        refuse(
-            TypeError,
-            f"the shape of a {declaration} must be a constant, and this one is only known when "
-            "the kernel runs",
-            "use a number, a global, or a field of a frozen dataclass",
-            site,
-        )
+    if fault := function.infer(types).fault:
+        fault()
     return function.version_for(types), args
 
 
 @lru_cache(maxsize=64)
 def _bound(given: UserFunction) -> Callable[..., Any]:
-    return Binder(FOR_NUMBERS).bind(given.function)
+    function = Binder(FOR_NUMBERS).bind(given.function)
+    if fault := function.infer_call([None], {}).fault:
+        fault()
+    return function
 
 
 def apply_user_function(given: UserFunction, value: Any, dtype: DType) -> Any:

@@ -14,9 +14,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from bytecode import BinaryOp, Bytecode
-from bytecode.instr import DUAL_ARG_OPCODES_SINGLE_OPS, Instr, Label, TryBegin
+from bytecode.instr import DUAL_ARG_OPCODES_SINGLE_OPS, Instr, Label
 
-from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.loops import WhileLoop, for_loop
 from matmul_book.simulator.language.number_types import (
     DTYPES,
@@ -49,8 +48,6 @@ _BINARY |= {f"INPLACE_{name}": f"{symbol}=" for name, symbol in _BINARY.items()}
 _COMPARISONS = {"LT": "<", "LE": "<=", "EQ": "==", "NE": "!=", "GT": ">", "GE": ">="}
 _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
 _SLOW_STEP = 50  # the operations that indexing or a call counts as, towards a loop's limit
-_CONTAINERS = {"LIST": "list", "SET": "set", "MAP": "dict", "CONST_KEY_MAP": "dict"}
-_STARRED = {"CALL_FUNCTION_EX", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE"}
 
 _Steps = list[Any]  # names of instructions, with their arguments
 
@@ -97,6 +94,11 @@ class Listing:
         steps = [x for x in self.steps if isinstance(x, Instr) and x.name not in ("RESUME", "NOP")]
         return len(steps) == 2 and steps[0].name == "LOAD_CONST" and steps[0].arg is None
 
+    def uses(self, *names: str) -> bool:
+        """Whether it has one of these instructions or intrinsics."""
+        steps = [x for x in self.steps if isinstance(x, Instr)]
+        return any(x.name in names or getattr(x.arg, "name", "") in names for x in steps)
+
     def assemble(self, steps: list[Any]) -> CodeType:
         """The code of the same function with these steps. Each keeps its line and columns."""
         changed = self._original.copy()
@@ -132,10 +134,6 @@ def _call(function: Callable[..., Any], count: int) -> _Steps:
     return [("LOAD_CONST", function), *swaps, *calls]
 
 
-def _run(action: Callable[[None], Any]) -> _Steps:
-    return [("LOAD_CONST", None), *_call(action, 1), ("POP_TOP",)]
-
-
 @cache
 def _widener(kind: Any) -> Callable[[Any], Any]:
     """It never narrows, since some of the paths may bring types that inference does not know."""
@@ -158,17 +156,7 @@ def _as_numpy(value: Any) -> Any:
     return DTYPES[kind].type(value) if (kind := kind_of(value)) else value
 
 
-def _refuse_container(name: str) -> Callable[[None], Any]:
-    return lambda _: refuse(
-        NotImplementedError, f"a kernel cannot make a {name}", "use a tuple or a cuda.local.array"
-    )
-
-
-def _refuse_try(_: None) -> None:
-    refuse(NotImplementedError, "a kernel cannot use `try` or `with`", "test with `if` beforehand")
-
-
-def _instead_of(step: Instr, starred: bool) -> _Steps:
+def _instead_of(step: Instr) -> _Steps:
     name, same = step.name, (step.name, step.arg)
     arg: Any = step.arg
     if found := operator_in(step):
@@ -177,8 +165,6 @@ def _instead_of(step: Instr, starred: bool) -> _Steps:
         return [(name, rewritten(listing_of(arg)) if type(arg) is CodeType else as_number(arg))]
     if name in ("LOAD_ATTR", "LOAD_METHOD") and arg in ("view", (True, "view")):
         return [*_call(_as_numpy, 1), same]
-    if not starred and (container := _CONTAINERS.get(name.removeprefix("BUILD_"))):
-        return [*_run(_refuse_container(container)), same]
     return [same]
 
 
@@ -228,10 +214,7 @@ def _watch_loop(steps: list[Any], top: int, ends: list[int], new: list[list[Any]
 @lru_cache(maxsize=256)
 def rewritten(listing: Listing, conversions: frozenset[Conversion] = frozenset()) -> CodeType:
     steps = listing.steps
-    starred = any(  # Python gathers `*args` in a list
-        {x.name, getattr(x.arg, "name", "")} & _STARRED for x in steps if isinstance(x, Instr)
-    )
-    new = [_located(_instead_of(x, starred), x) if isinstance(x, Instr) else [x] for x in steps]
+    new = [_located(_instead_of(x), x) if isinstance(x, Instr) else [x] for x in steps]
     for i, variable, kind in sorted(conversions, key=lambda x: x[:2]):
         widen = _call(_widener(kind), 1)
         if variable != TOP:
@@ -239,7 +222,18 @@ def rewritten(listing: Listing, conversions: frozenset[Conversion] = frozenset()
         new[i][:0] = _located(widen, next(x for x in steps[i:] if isinstance(x, Instr)))
     for top, ends in _loops(listing).items():
         _watch_loop(steps, top, ends, new)
-    if any(_name(x) == "PUSH_EXC_INFO" for x in steps):  # a handler would swallow diagnoses
-        i = next(i for i, x in enumerate(steps) if isinstance(x, TryBegin))
-        new[i][:0] = _located(_run(_refuse_try), next(x for x in steps[i:] if isinstance(x, Instr)))
     return listing.assemble([step for replacement in new for step in replacement])
+
+
+def with_operators(code: CodeType, operators: dict[str, Callable[[Any, Any], Any]]) -> CodeType:
+    """`code` with no other change than these functions in place of those operators."""
+    listing, steps = listing_of(code), []
+    for step in listing.steps:
+        symbol = ((_name(step) == "BINARY_OP" and operator_in(step)) or [""])[0].rstrip("=")
+        if symbol in operators:
+            steps += _located(_call(operators[symbol], 2), step)
+        elif _name(step) == "LOAD_CONST" and type(step.arg) is CodeType:
+            steps += _located([("LOAD_CONST", with_operators(step.arg, operators))], step)
+        else:
+            steps.append(step)
+    return listing.assemble(steps)

@@ -1,7 +1,8 @@
 """The arrays that a kernel declares: `cuda.shared.array`, `local.array` and `const.array_like`."""
 
 import math
-from typing import TYPE_CHECKING, Any
+import operator
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -9,12 +10,14 @@ from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import address_of
 from matmul_book.ptx.dynamic_shared import NO_BYTES, WITH_PARTS
+from matmul_book.ptx.machine import Array
 from matmul_book.simulator.diagnosis import not_simulated, refuse
 from matmul_book.simulator.language.arrays import LocalArray, SharedArray
+from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.machine.fibers import running
-from matmul_book.simulator.machine.hazards import READ
+from matmul_book.simulator.machine.hazards import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
-from matmul_book.simulator.source import here, name_of
+from matmul_book.simulator.source import Site, here, name_of
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.thread import Thread
@@ -39,6 +42,9 @@ def _checked(name: str, shape: Any, dtype: Any, alignment: Any) -> tuple[tuple[i
     if alignment is not None and (alignment < _POINTER_BYTES or alignment & (alignment - 1)):
         fix = f"give a power of two, from {_POINTER_BYTES} up"
         refuse(ValueError, f"a {name} cannot have the alignment {alignment}", fix)
+    if any(dtype is FUNCTIONS[x] for x in (bool, int, float, complex)):
+        fix = "name a type with its size, such as np.float32, np.int32 or np.bool_"
+        refuse(TypeError, f"a {name} cannot hold one of Python's own types", fix)
     try:
         return sides, np.dtype(dtype)
     except (TypeError, ValueError):
@@ -55,7 +61,7 @@ def _require_fits(memory: str, nbytes: int) -> None:
 def local_array(shape: Any, dtype: Any, alignment: int | None = None) -> LocalArray:
     shape, dtype = _checked("cuda.local.array", shape, dtype, alignment)
     _require_fits("local", math.prod(shape) * dtype.itemsize)
-    return LocalArray.uninitialised(name_of(here()), shape, dtype)
+    return LocalArray.declared(here(), shape, dtype)
 
 
 def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> SharedArray:
@@ -63,13 +69,18 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Shared
     thread = running()
     if shape == (0,):
         return _dynamic_array(thread, dtype)
-    arrays, nbytes = thread.block.arrays, math.prod(shape) * dtype.itemsize
-    _require_fits("shared", nbytes)
-    buffer = thread.buffer(nbytes, 1, alignment or dtype.alignment, dtype)
-    if buffer not in arrays:
-        buffer.shape, arrays[buffer] = shape, SharedArray.of(buffer, shape, dtype)
+    arrays, site = thread.block.arrays, here()
+    if site not in arrays:
+        _require_fits("shared", nbytes := math.prod(shape) * dtype.itemsize)
+        buffer = thread.buffer(nbytes, 1, alignment or dtype.alignment, dtype)
+        buffer.shape, writers = shape, arrays.setdefault(buffer, {})
         _require_fits("shared", sum(len(x.bytes) for x in arrays if isinstance(x, Buffer)))
-    array: SharedArray = arrays[buffer]
+        data = buffer.bytes.view(dtype).reshape(shape)
+        if len(site) > 1 and thread.block.checks:
+            arrays[site] = _OfOneCall(buffer, data, site, writers)
+        else:
+            arrays[site] = SharedArray(buffer, data)
+    array: SharedArray = arrays[site]
     if (array.shape, array.dtype) != (shape, dtype):
         refuse(
             TypeError,
@@ -77,6 +88,36 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Shared
             "the shape and type of a cuda.shared.array must be constants",
         )
     return array
+
+
+class _OfOneCall(SharedArray):
+    """A device function's shared array, as the call at `site` has it.
+
+    Numba lets two calls share it unless it inlines them, or their types or literals differ. So
+    here they race as if they shared it, and neither may read what the other wrote.
+    """
+
+    def __init__(self, buffer: Buffer, data: Array, site: Site, writers: dict[int, Site]) -> None:
+        super().__init__(buffer, data)
+        self._site, self._writers = site, writers
+
+    def _like(self, view: Array) -> Self:
+        return type(self)(self._buffer, view, self._site, self._writers)
+
+    def note(self, index: tuple[int, ...], kind: str) -> None:
+        super().note(index, kind)
+        address = self.address_of(*map(operator.mod, index, self.shape))
+        if kind != WRITE and (writer := self._writers.get(address, self._site)) != self._site:
+            thread = running()
+            thread.block.fail(
+                BadAccess,
+                f"{self.name} is read in one call of a device function and was written in "
+                "another, but on a GPU each call may have an array of its own",
+                [("the call that wrote it", writer), (thread.name, here())],
+                "declare the array in the kernel, and pass it to the function",
+            )
+        if kind != READ:
+            self._writers[address] = self._site
 
 
 def _dynamic_array(thread: "Thread", dtype: DType) -> SharedArray:

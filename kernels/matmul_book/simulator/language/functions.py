@@ -10,7 +10,6 @@ import numpy as np
 
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_types import (
-    BF16,
     C64,
     C128,
     COMPLEX,
@@ -152,6 +151,8 @@ def _extreme(original: Function) -> Function:
 
 
 def _int(value: Any) -> Any:
+    if isinstance(value, str):
+        return int(value)
     return value if kind_of(value) in SIGNED + UNSIGNED else cast_to(I64)(value)
 
 
@@ -211,7 +212,10 @@ def numba_range(*args: Any) -> Any:
 def _printed(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_printed, value))}{',' * (len(value) == 1)})"
-    return f"{float(value):f}" if kind_of(value) in (F16, BF16, *REAL) else str(value)
+    if not isinstance(value, int | str | np.bool_) and kind_of(value) not in (F16, *REAL):
+        fix = "print numbers one at a time, converted with float() if need be"
+        refuse(TypeError, f"a kernel cannot print {type_name(value)}", fix)
+    return f"{float(value):f}" if kind_of(value) in (F16, *REAL) else str(value)
 
 
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
@@ -235,11 +239,11 @@ FUNCTIONS: dict[Any, Any] = {
     min: _extreme(min),
     max: _extreme(max),
     sum: pure(lambda values, start=0: reduce(OPERATORS["+"], values, start)),
-    **{x: overloaded(x, {}) for x in (math.gcd, math.isqrt, math.prod)},  # of constants
+    **{x: pure(partial(x)) for x in (math.gcd, math.isqrt, math.prod)},  # of constants
     bool: NumberType(DTYPES[bool]),
     int: _BuiltinType(I64, _int),
     float: _BuiltinType(F64, _float),
     complex: _BuiltinType(C128, _complex),
     range: numba_range,
-    print: lambda *values, **options: print(*map(_printed, values), **options),
+    print: lambda *values: print(*map(_printed, values)),
 }

@@ -7,23 +7,35 @@ is a float64 even for threads that never took the 0. Running the function could 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
+from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode.instr import FreeVar, Instr, Label
+from bytecode.instr import FreeVar, Instr, Label, TryBegin
 
+from matmul_book.simulator.language import faults
 from matmul_book.simulator.language import value_types as types
-from matmul_book.simulator.language.bytecode import TOP, WHOLE, Conversion, Listing, operator_in
+from matmul_book.simulator.language.bytecode import (
+    TOP,
+    WHOLE,
+    Conversion,
+    Listing,
+    listing_of,
+    operator_in,
+)
+from matmul_book.simulator.language.faults import Fault
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.language.number_types import I64, cast_to, unify
 from matmul_book.simulator.language.operators import OPERATORS
 from matmul_book.simulator.language.value_types import Constant, Type, join, kind_in
-from matmul_book.simulator.source import Site, site_at
+from matmul_book.simulator.source import site_at
 
 # Numba rounds a float to a float, but our compiler works out constants as Python does: to an int.
 _ROUNDING = FUNCTIONS[math.ceil], FUNCTIONS[math.floor]
 
 # Instructions that leave the rest of the stack as it was, whatever they take from it.
 _NO_RESULT = "POP", "STORE", "JUMP", "DELETE", "END", "NOP", "NOT_TAKEN", "RESUME", "MAKE_CELL"
+# Where these are, a list may be only Python's way to gather `*args`.
+_STARRED = "CALL_FUNCTION_EX", "LIST_TO_TUPLE", "INTRINSIC_LIST_TO_TUPLE"
 _FALLING_IN = -1  # in place of the step that jumped to a label
 _NULL = Constant(object())  # what Python puts beside a function that is not a method
 
@@ -31,7 +43,7 @@ _NULL = Constant(object())  # what Python puts beside a function that is not a m
 class Inferred(NamedTuple):
     conversions: frozenset[Conversion] = frozenset()
     result: Type = None
-    run_time_shapes: tuple[tuple[str, Site], ...] = ()  # declarations whose shapes are not constant
+    fault: Fault | None = None  # the first thing that Numba would not compile
 
 
 class _State(NamedTuple):
@@ -68,7 +80,7 @@ class Inference:
         self._listing, self._outside, self._callee = listing, outside, callee
         self._arriving: dict[int, dict[int, _State]] = {}  # at each label, from each step
         self._returned: dict[int, Type] = {}
-        self._shapes: dict[int, tuple[tuple[str, Site], ...]] = {}
+        self._faults: dict[int, Fault | None] = {}
         self._whole: set[int] = set()
         self._pending: set[int] = set()
         self._keywords: tuple[str, ...] = ()
@@ -79,8 +91,15 @@ class Inference:
             self._pending.remove(start := min(self._pending))
             self._follow(start, reduce(_State.join, self._arriving[start].values()))
         result = reduce(join, self._returned.values() or [None])
-        shapes = tuple(x for step in sorted(self._shapes) for x in self._shapes[step])
-        return Inferred(frozenset(self._conversions()), result, shapes)
+        fault = next((x for _, x in sorted(self._faults.items()) if x), None)
+        return Inferred(frozenset(self._conversions()), result, fault)
+
+    def _note(self, i: int, fault: Fault | None) -> None:
+        """A later visit to a step, with wider types, overrules an earlier one."""
+        if fault and not fault.site:
+            line = next(x.lineno for x in self._listing.steps[i:] if getattr(x, "lineno", None))
+            fault = fault._replace(site=site_at(self._listing.code, line))
+        self._faults[i] = fault
 
     def _conversions(self) -> Iterator[Conversion]:
         yield from (Conversion(step, TOP, WHOLE) for step in self._whole)
@@ -109,8 +128,12 @@ class Inference:
         for i, step in enumerate(self._listing.steps[start:], start):
             if isinstance(step, Label) and i > start:
                 return self._arrive(_FALLING_IN, i, _State(variables, assigned, tuple(stack)))
+            if isinstance(step, TryBegin) and self._listing.uses("PUSH_EXC_INFO"):
+                self._note(i, faults.TRY)
             if not isinstance(step, Instr):
                 continue
+            if step.name != "BUILD_LIST" or not self._listing.uses(*_STARRED):
+                self._note(i, faults.in_step(step, stack, self._outside))
             arg: Any = step.arg
             if step.has_jump():
                 jumps = _jumps(step, stack)
@@ -140,6 +163,8 @@ class Inference:
         arg: Any = step.arg
         if name == "LOAD_CONST":
             stack.append(types.constant(arg))
+            if type(arg) is CodeType and not self._faults[i]:
+                self._note(i, Inference(listing_of(arg), self._outside, self._callee).run({}).fault)
         elif name == "LOAD_GLOBAL" or (name == "LOAD_DEREF" and isinstance(arg, FreeVar)):
             key = arg.name if name == "LOAD_DEREF" else arg[1]
             stack += [types.constant(self._outside[key]) if key in self._outside else None] * growth
@@ -183,17 +208,13 @@ class Inference:
     def _call(self, i: int, step: Instr, taken: Sequence[Type], keywords: Sequence[str]) -> Type:
         function, args = taken[taken[0] is _NULL], list(taken[2:])
         named = dict(zip(keywords, _take(args, len(keywords)), strict=True))
-        self._shapes.pop(i, None)
         self._whole.discard(i + 1)
         if not isinstance(function, Constant) or not callable(function.value):
             return None
         if inferred := self._callee(function.value, args, named):
-            self._shapes[i] = inferred.run_time_shapes
+            self._note(i, inferred.fault)
             return inferred.result
-        shape = args[0] if args else named.get("shape")
-        if function.value in types.DECLARATIONS and types.is_run_time_number(shape):
-            site = site_at(self._listing.code, step.lineno or 0)
-            self._shapes[i] = ((types.DECLARATIONS[function.value], site),)
+        self._note(i, faults.in_call(function.value, args, named))
         result = types.result_of(function.value, args, named)
         if function.value in _ROUNDING and isinstance(result, Constant):
             self._whole.add(i + 1)

@@ -16,7 +16,6 @@ from matmul_book.ptx.backend import current
 from matmul_book.simulator.diagnosis import not_simulated, refuse
 from matmul_book.simulator.language import declared_arrays, number_intrinsics, warp_intrinsics
 from matmul_book.simulator.language.atomics import ATOMICS
-from matmul_book.simulator.language.functions import unified
 from matmul_book.simulator.language.number_intrinsics import cast
 from matmul_book.simulator.language.number_types import I32
 from matmul_book.simulator.language.warp_intrinsics import counting_barrier, shuffle, vote
@@ -112,7 +111,7 @@ INTRINSICS: dict[str, Any] = {
     "brev": number_intrinsics.brev,
     "fma": number_intrinsics.fma,
     "cbrt": number_intrinsics.cbrt,
-    "selp": lambda test, a, b: unified(a, b)[not test],
+    "selp": number_intrinsics.selp,
     "literal_unroll": lambda values: values,
     **_under("fp16", number_intrinsics.FP16),
     **_under("libdevice", number_intrinsics.LIBDEVICE),

@@ -17,6 +17,7 @@ from matmul_book.simulator.trace import count_operations
 _Function = Callable[..., Any]
 _F16, _F32, _F64 = map(np.dtype, ("f2", "f4", "f8"))
 _I32, _I64, _U32, _U64 = map(np.dtype, ("i4", "i8", "u4", "u8"))
+_SELECTED = "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8"
 _caster = cache(NumberType)
 
 
@@ -26,10 +27,7 @@ def cast(value: Any, dtype: DType) -> Any:
 
 def _bits(value: Any) -> tuple[str, DType]:
     """An integer's bits, the highest first, and its type."""
-    dtype = dtype_of(value)
-    if dtype.kind not in "iub":
-        problem = f"only an integer has bits to count or reverse, not a {dtype}"
-        refuse(TypeError, problem, "convert it first, as uint32(x) does")
+    dtype = dtype_of(integer("counting or reversing bits", value))
     width = 8 * dtype.itemsize
     return f"{int(value) % 2**width:0{width}b}", dtype
 
@@ -55,6 +53,21 @@ def ffs(value: Any) -> Any:
 def brev(value: Any) -> Any:
     dtype = _U64 if _bits(value)[1].itemsize == 8 else _U32
     return cast(int(_bits(dtype.type(cast(value, dtype)))[0][::-1], 2), dtype)
+
+
+def selp(test: Any, a: Any, b: Any) -> Any:
+    if dtype_of(a) != dtype_of(b) or dtype_of(a).str[1:] not in _SELECTED:
+        problem = f"cuda.selp cannot choose between {dtype_of(a)} and {dtype_of(b)}"
+        refuse(TypeError, problem, "write `a if test else b`")
+    return a if test else b
+
+
+def integer(name: str, value: Any, kinds: str = "iub") -> Any:
+    """`value`, which Numba does not convert for `name`."""
+    if dtype_of(value).kind not in kinds:
+        fix = "convert it with int(), or compare it with 0"
+        refuse(TypeError, f"{name} needs an integer here, not a {dtype_of(value)}", fix)
+    return value
 
 
 def _fused_to_odd(a: float, b: float, c: float) -> float:

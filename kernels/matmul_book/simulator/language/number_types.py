@@ -32,6 +32,7 @@ class Indexed:
     name: str
     dtype: DType
     ndim: int
+    shape: tuple[int, ...]
 
 
 def _sized(name: str) -> ScalarType:

@@ -86,9 +86,10 @@ def _as_method(name: str) -> Function:
 # What a kernel gets in place of each function.
 NUMPY_FUNCTIONS: dict[Any, Function] = {
     **{getattr(np, name): _for_ufunc(getattr(np, name)) for name in _UFUNCS.split()},
-    **{getattr(np, x): _as_method(x) for x in (*REDUCTIONS, "transpose", "reshape", "ravel")},
+    **{getattr(np, x): _as_method(x) for x in (*REDUCTIONS, "ravel")},
     np.amin: _as_method("min"),
     np.amax: _as_method("max"),
+    np.size: lambda array: array.size,
     np.shape: lambda array: array.shape,
     np.ndenumerate: lambda array: ((at, array[at]) for at in np.ndindex(array.shape)),
 }

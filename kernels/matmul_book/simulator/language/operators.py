@@ -61,7 +61,8 @@ def _as_python_does(original: Function) -> Function:
     """For arguments that fit none of Numba's signatures for numbers: tuples, say, or mistakes."""
 
     def call(*args: Any) -> Any:
-        if not any(isinstance(x, Indexed) for x in args):
+        of_math = original.__module__ == "math" and all(map(kind_of, args))
+        if not of_math and not any(isinstance(x, Indexed) for x in args):
             with suppress(TypeError):
                 return original(*args)
         name = _SYMBOLS.get(original.__name__, original.__name__)
@@ -70,7 +71,7 @@ def _as_python_does(original: Function) -> Function:
             refuse(
                 NotImplementedError, problem, "loop over the elements, and work on one at a time"
             )
-        refuse(TypeError, problem, "convert the values to types that it takes")
+        refuse(TypeError, problem, "check their number, and convert them to types that it takes")
 
     return call
 

@@ -4,8 +4,9 @@ A value's type is the kind of a number, a tuple of types, one of the classes her
 it is not known. Nothing is known of what a part or most of `cuda` gives.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from matmul_book.simulator.language.operators import PURE
 
 Type = Any
 DECLARATIONS = {INTRINSICS[name]: f"cuda.{name}" for name in ("shared.array", "local.array")}
+GRIDS = INTRINSICS["grid"], INTRINSICS["gridsize"]
 
 
 class Constant:
@@ -49,6 +51,8 @@ class Constant:
 class ArrayOf:
     dtype: DType
     ndim: int
+    name: str = field(default="the array", compare=False)
+    shape: tuple[int, ...] | None = None  # of an array from outside the kernel, a constant
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,14 @@ class _Dim3(NamedTuple):
     z: Type = I32
 
 
-_CUDA_VARIABLES = dict.fromkeys(("threadIdx", "blockIdx", "blockDim", "gridDim"), _Dim3())
+DIM3 = _Dim3()
+_CUDA_VARIABLES = dict.fromkeys(("threadIdx", "blockIdx", "blockDim", "gridDim"), DIM3)
 
 
 def type_of(value: Any) -> Type:
     """Of a value that only a running kernel has."""
     if isinstance(value, Indexed):
-        return ArrayOf(value.dtype, value.ndim)
+        return ArrayOf(value.dtype, value.ndim, value.name)
     if type(value) is tuple:
         return tuple(map(type_of, value))
     return Constant(None) if value is None else kind_of(value)
@@ -77,8 +82,10 @@ def type_of(value: Any) -> Type:
 def constant(value: Any) -> Type:
     if type(value) is tuple:
         return tuple(map(constant, value))
-    if isinstance(value, Indexed | Part):
-        return type_of(value)
+    if isinstance(value, Indexed):
+        return replace(type_of(value), shape=value.shape)
+    if isinstance(value, Part):
+        return None
     return slice if type(value) is slice else Constant(value)
 
 
@@ -95,13 +102,17 @@ def join(first: Type, second: Type) -> Type:
         return unify((kind_in(first), kind_in(second)))
     if type(first) is tuple is type(second) and len(first) == len(second):
         return tuple(map(join, first, second))
+    if isinstance(first, ArrayOf) and isinstance(second, ArrayOf) and (first.shape or second.shape):
+        return join(replace(first, shape=None), replace(second, shape=None))
     return None
 
 
 def attribute(owner: Type, name: str) -> Type:
     if isinstance(owner, ArrayOf):
         sides = (I64,) * owner.ndim
-        found = {"shape": sides, "strides": sides, "size": I64, "T": owner}
+        found = {"shape": sides, "strides": sides, "size": I64, "T": replace(owner, shape=None)}
+        if owner.shape is not None:
+            found |= {"shape": constant(owner.shape), "size": Constant(math.prod(owner.shape))}
         return (found | {"ndim": Constant(owner.ndim), "dtype": Constant(owner.dtype)}).get(name)
     if isinstance(owner, _Dim3):
         return owner._asdict().get(name)
@@ -123,7 +134,7 @@ def element(owner: Type, index: Type) -> Type:
         if index is None and owner.ndim > 1:  # it may be a number or a tuple
             return None
         ndim = owner.ndim - sum(part is not slice for part in parts)
-        return ArrayOf(owner.dtype, ndim) if ndim > 0 else OF_DTYPE.get(owner.dtype)
+        return ArrayOf(owner.dtype, ndim, owner.name) if ndim > 0 else OF_DTYPE.get(owner.dtype)
     if type(owner) is not tuple or not kind_in(index):
         return None
     if isinstance(index, Constant) and index.value in range(-len(owner), len(owner)):
@@ -172,12 +183,14 @@ def result_of(function: Any, args: Sequence[Type], named: dict[str, Type]) -> Ty
     if function is numba_range:
         return IteratorOf(counter_kind(tuple(kind_in(x) or I64 for x in args)))
     if function is len:
+        if isinstance(first, Constant):
+            return result_of_pure(len, args)
         return Constant(len(first)) if type(first) is tuple else first and I64
     if function is enumerate:
         return IteratorOf((I64, item_of(first)))
     if function is zip:
         return IteratorOf(tuple(map(item_of, args)))
-    if function in (INTRINSICS["grid"], INTRINSICS["gridsize"]):
+    if function in GRIDS:
         return {Constant(1): I64, Constant(2): (I64,) * 2, Constant(3): (I64,) * 3}.get(first)
     if function in DECLARATIONS:
         given = args[1] if len(args) > 1 else named.get("dtype")

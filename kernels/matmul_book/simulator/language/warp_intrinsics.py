@@ -8,7 +8,7 @@ import numpy as np
 from matmul_book.errors import BadAccess, Deadlock
 from matmul_book.layouts.hardware import WARP
 from matmul_book.simulator.diagnosis import refuse
-from matmul_book.simulator.language.number_intrinsics import cast, dtype_of
+from matmul_book.simulator.language.number_intrinsics import cast, dtype_of, integer
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.source import Site, here, name_threads
 
@@ -131,7 +131,7 @@ def shuffle(name: str, source: Callable[[int, int], int]) -> Callable[..., Any]:
             refuse(TypeError, f"{name} cannot take a {dtype}", fix)
         values, thread = _Exchange.attend(name, mask, value), running()
         lane = thread.index % WARP
-        other = source(lane, int(operand) % WARP)
+        other = source(lane, int(integer(name, operand, "iu")) % WARP)
         if other in values or not (0 <= other < WARP and thread.block.checks):
             return values.get(other, value)
         return _Undefined(
@@ -143,8 +143,12 @@ def shuffle(name: str, source: Callable[[int, int], int]) -> Callable[..., Any]:
     return call
 
 
+def _truth(name: str, predicate: Any) -> bool:
+    return bool(predicate if type(predicate) is _Undefined else integer(name, predicate))
+
+
 def vote(name: str, verdict: Callable[[Values], Any]) -> Callable[..., Any]:
-    return lambda mask, predicate: verdict(_Exchange.attend(name, mask, bool(predicate)))
+    return lambda mask, predicate: verdict(_Exchange.attend(name, mask, _truth(name, predicate)))
 
 
 def ballot(values: Values) -> Any:
@@ -227,7 +231,7 @@ def counting_barrier(name: str, verdict: Callable[[list[bool]], int]) -> Callabl
         block = thread.block
         barrier = block.hardware_barrier(thread, 0, len(block.threads))
         votes = barrier.votes.setdefault(name, [])
-        votes.append(bool(cast(predicate, _INT32)))
+        votes.append(_truth(name, predicate) and bool(cast(predicate, _INT32)))
         syncthreads()
         if len(votes) < len(block.threads):
             block.fail(

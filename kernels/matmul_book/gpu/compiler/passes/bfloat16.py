@@ -16,22 +16,29 @@ from numba.cuda.extending import lower_builtin, lower_cast, models, register_mod
 from numba.cuda.np import numpy_support
 from numba.cuda.typeconv import Conversion
 
+from matmul_book.gpu.compiler.passes import mends  # noqa: F401
 from matmul_book.gpu.compiler.tracing.symbols import F32, I32
 from matmul_book.layouts.dtypes import BFLOAT16, DType
 
 compiling = ContextVar("compiling", default=False)
 
 _I16 = ir.IntType(16)
+_REAL = types.Float, types.Integer, types.Boolean
 
 
 class _BFloat16(types.Number):
     bitwidth = 16
 
+    def cast_python_value(self, value: Any) -> Any:
+        return float(value)
+
     def can_convert_to(self, context: Any, other: Any) -> Any:
-        return Conversion.safe if other in (types.float32, types.float64) else None
+        if other in (types.float32, types.float64):
+            return Conversion.safe
+        return Conversion.unsafe if isinstance(other, _REAL) else None
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        return Conversion.unsafe if isinstance(other, types.Float | types.Integer) else None
+        return Conversion.unsafe if isinstance(other, _REAL) else None
 
     def unify(self, context: Any, other: Any) -> Any:
         return context.unify_pairs(types.float32, other)
@@ -48,6 +55,7 @@ class _Model(models.PrimitiveModel):
 
 @lower_cast(_BFloat16, types.Float)
 @lower_cast(_BFloat16, types.Integer)
+@lower_cast(_BFloat16, types.Boolean)
 def _widen(context: Any, b: ir.IRBuilder, source: Any, target: Any, bits: ir.Value) -> ir.Value:
     value = b.bitcast(b.shl(b.zext(bits, I32), I32(16)), F32)
     return context.cast(b, value, types.float32, target)
@@ -55,6 +63,7 @@ def _widen(context: Any, b: ir.IRBuilder, source: Any, target: Any, bits: ir.Val
 
 @lower_cast(types.Float, _BFloat16)
 @lower_cast(types.Integer, _BFloat16)
+@lower_cast(types.Boolean, _BFloat16)
 def _round(context: Any, b: ir.IRBuilder, source: Any, target: Any, value: ir.Value) -> ir.Value:
     """To nearest, ties to even, in integers: GPUs before sm_80 have no instruction for it."""
     value = context.cast(b, value, source, types.float32)
@@ -62,6 +71,11 @@ def _round(context: Any, b: ir.IRBuilder, source: Any, target: Any, value: ir.Va
     odd = b.and_(b.lshr(bits, I32(16)), I32(1))
     rounded = b.trunc(b.lshr(b.add(bits, b.add(odd, I32(0x7FFF))), I32(16)), _I16)
     return b.select(b.fcmp_unordered("uno", value, value), _I16(0x7FFF), rounded)
+
+
+@lower_builtin(bool, _BFloat16)
+def _truth(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    return _widen(context, b, _bfloat16, types.boolean, *args)
 
 
 def _compare(sign: str, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
@@ -73,6 +87,15 @@ lower_builtin(operator.lt, _BFloat16, _BFloat16)(partial(_compare, "<"))
 lower_builtin(operator.gt, _BFloat16, _BFloat16)(partial(_compare, ">"))
 
 
+_numbas_unify = types.Number.unify
+
+
+def _unify(first: Any, context: Any, second: Any) -> Any:
+    """Numba's numbers ask NumPy, and so fail on a bfloat16. With None, ours is asked next."""
+    return None if second == _bfloat16 else _numbas_unify(first, context, second)
+
+
+types.Number.unify = _unify
 _numbas_array = cudaimpl._generic_array
 
 

@@ -1,17 +1,25 @@
-"""Lets a part's `if` or `x if test else y` test a run-time value, by a branch on the GPU."""
+"""Lets a part's `if` or `x if test else y` test a run-time value, by a branch on the GPU.
+
+It also gives the part a `max`, a `min` and a `math` that take such values.
+"""
 
 import ast
+import builtins
 import inspect
+import math
+import operator
 import textwrap
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from llvmlite import ir
 
-from matmul_book.gpu.compiler.tracing.functions import stand_ins
 from matmul_book.gpu.compiler.tracing.structure import Structure, flatten, leaf_types, rebuild
-from matmul_book.gpu.compiler.tracing.symbols import BOOL, I32, Symbol, builder, convert
+from matmul_book.gpu.compiler.tracing.symbols import BOOL, I32, Symbol, builder, choose, convert
+from matmul_book.layouts.dtypes import FLOAT32, FLOAT64
+from matmul_book.ptx.user_function import UserFunction, names_in
 
 # Both arms are traced when the test is a Symbol. Otherwise the statement runs as it was written.
 _TEMPLATE = """
@@ -186,9 +194,45 @@ def _rewritten_code(code: Any) -> Any:
     return next(c for c in module.co_consts if inspect.iscode(c) and c.co_name == code.co_name)
 
 
+def _extreme(usual: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **options: Any) -> Any:
+        items = tuple(args[0]) if len(args) == 1 else args
+        if options or not any(isinstance(x, Symbol) for x in items):
+            return usual(items, **options)
+        return reduce(lambda best, x: choose(beats(x, best), x, best), items)
+
+    return extreme
+
+
+def _by_numba(usual: Callable[..., Any]) -> Callable[..., Any]:
+    def function(x: Any, *more: Any) -> Any:
+        if more or not isinstance(x, Symbol):
+            return usual(x, *more)
+        return UserFunction.of(usual)(x, FLOAT64 if x.is_double else FLOAT32)
+
+    return function
+
+
+_MATH = {name: _by_numba(x) for name, x in vars(math).items() if type(x) is type(math.exp)}
+_BY_ID = {
+    id(max): _extreme(max, operator.gt),
+    id(min): _extreme(min, operator.lt),
+    id(math): SimpleNamespace(**vars(math) | _MATH),
+    **{id(getattr(math, name)): function for name, function in _MATH.items()},
+}
+_names_in = cache(names_in)
+
+
+def _stand_ins(function: Any) -> dict[str, Any]:
+    """What takes the place of each such global that `function` mentions."""
+    scope, usual = function.__globals__, vars(builtins)
+    meant = {name: id(scope.get(name, usual.get(name))) for name in _names_in(function.__code__)}
+    return {name: _BY_ID[key] for name, key in meant.items() if key in _BY_ID}
+
+
 def with_branches(function: Any) -> Callable[..., Any]:
     """`function`, with each `if` able to test a Symbol, and `max` and `math` to take one."""
-    code, others = _rewritten_code(function.__code__), stand_ins(function)
+    code, others = _rewritten_code(function.__code__), _stand_ins(function)
     if code is None and not others:
         return function
     scope, closure = function.__globals__ | others, None

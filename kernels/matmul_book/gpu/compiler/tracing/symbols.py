@@ -1,7 +1,9 @@
 """Stand-ins for the numbers that only the GPU will know. Arithmetic on them writes LLVM IR."""
 
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -161,6 +163,17 @@ class Symbol:
     def __neg__(self) -> Any:
         return self * -1
 
+    def __pos__(self) -> Any:
+        return self + 0 if self.value.type == BOOL else self
+
+    def __invert__(self) -> Any:
+        return self ^ -1
+
+    def __pow__(self, exponent: Any) -> Any:
+        if not isinstance(exponent, int) or exponent < 1:
+            raise TypeError("in a part, an exponent is a constant positive integer")
+        return reduce(operator.mul, [self] * exponent)
+
     def __abs__(self) -> Any:
         return choose(self <= 0, 0 - self, self)
 
@@ -180,12 +193,12 @@ class Symbol:
 
     def __float__(self, *_: Any) -> NoReturn:
         raise TypeError(
-            "in a part, a run-time value takes + - * / // % << >> & | ^ and comparisons, and "
+            "in a part, a run-time value takes + - * / // % ** << >> & | ^ ~ and comparisons, and "
             "abs, min, max and math's exp, log, sqrt and the like. "
             "Do other arithmetic in the kernel"
         )
 
-    __pow__ = __rpow__ = __round__ = __float__
+    __rpow__ = __round__ = __float__
 
     def __index__(self) -> NoReturn:
         raise NeedsConstant(
