@@ -34,6 +34,31 @@ _CAUSES = [
         "assign to it first, on every path that leads here",
     ),
     (
+        r"Untyped global name '(reversed)'|getitem\((range)_state",
+        "a kernel cannot turn a sequence round, or index a range",
+        "count down with range(n - 1, -1, -1)",
+    ),
+    (
+        r"global name '(?:any|all)'|<module 'itertools'|get_function_type|use of yield",
+        "a kernel has no generators, and no functions that take or make them",
+        "write a `for` loop",
+    ),
+    (
+        r"resolve_getattr'|>>> mod\((?:Literal\[str|unicode)|printing unimpl|print\(\) function",
+        "a kernel cannot make strings, and prints only numbers and plain text",
+        "give print the pieces one by one, as in print('i is', i), with float() round a bfloat16",
+    ),
+    (
+        r"^<ufunc '(\w+)'>",
+        "a kernel has no np.{0}, nor arithmetic on whole arrays",
+        "work on one element at a time, with operators, abs and `math`",
+    ),
+    (
+        r"getitem\(Tuple\([^\n]*, u?int\d+\)\n|(?:contains|getiter with parameters )\(Tuple\(",
+        "this tuple holds values of different types, so only a constant can choose among them",
+        "give them all one type, as in (1.0, 0.5)",
+    ),
+    (
         r"Untyped global name '(\w+)'.*?Numba type of <class '([\w.<>]+)'>",
         "`{0}` is a {1}, which a kernel cannot use in this way",
         f"do that on the host, and pass the result in: {_HAS}",
@@ -100,16 +125,16 @@ _CAUSES = [
     (
         r"(shared|local)\.array",
         "cuda.{0}.array needs a constant shape of integers, and a dtype such as np.float32",
-        f"for the shape, {_CONSTANT}",
+        f"for the shape, {_CONSTANT}. For the dtype, write np.float32 and not float",
     ),
     (r"Invalid use of getiter", "a loop needs something to go through", "write `in range(...)`"),
     (
-        r"NRT|dynamic memory|_ol_array_allocate|>>> (?:zeros|ones|empty|full|array|arange)\w*\(",
+        r"NRT|returning of array|dynamic memory|_ol_array_allocate|>>> (?:zeros|ones|empty|full|array|arange)\w*\(",
         "this would make a new array, and a kernel cannot allocate memory",
         _ROOM,
     ),
     (
-        r"[Uu]nsupported (?:op-?code|bytecode|constraint)|use of yield|f-strings|context manager",
+        r"[Uu]nsupported (?:op-?code|bytecode|constraint)|context manager|try_status|Illegal IR|build_set",
         "a kernel cannot use this piece of Python",
         f"write it with plain loops and `if`: {_HAS}",
     ),
@@ -129,6 +154,7 @@ _CAUSES = [
         "the number of names does not match what is unpacked",
         "give one name for each item: cuda.grid(n) has n, and a shape one for each dimension",
     ),
+    (r"^AssertionError$|[Kk]eyword arguments", "this call takes no keywords", "pass by position"),
     (r">>> (grid|gridsize)\(", "cuda.{0} takes a constant", "give it 1, 2 or 3"),
     (
         r">>> (\w+)\(|Function\((\w+)\) found",
