@@ -129,12 +129,14 @@ _CAUSES = [
     ),
     (r"Invalid use of getiter", "a loop needs something to go through", "write `in range(...)`"),
     (
-        r"NRT|returning of array|dynamic memory|_ol_array_allocate|>>> (?:zeros|ones|empty|full|array|arange)\w*\(",
+        r"NRT|returning of array|dynamic memory|_ol_array_allocate"
+        r"|>>> (?:zeros|ones|empty|full|array|arange)\w*\(",
         "this would make a new array, and a kernel cannot allocate memory",
         _ROOM,
     ),
     (
-        r"[Uu]nsupported (?:op-?code|bytecode|constraint)|context manager|try_status|Illegal IR|build_set",
+        r"[Uu]nsupported (?:op-?code|bytecode|constraint)"
+        r"|context manager|try_status|Illegal IR|build_set",
         "a kernel cannot use this piece of Python",
         f"write it with plain loops and `if`: {_HAS}",
     ),

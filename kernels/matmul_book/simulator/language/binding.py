@@ -35,6 +35,7 @@ _NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes"}
 # Numba compiles these, and they mean what they do in Python.
 _AS_THEY_ARE = {len, enumerate, zip, iter, next, isinstance, type, tuple, slice, ord}
 _AS_THEY_ARE |= {np.dtype, np.finfo, np.iinfo, np.ndindex}
+_AS_THEY_ARE |= {breakpoint}  # the one thing that only the simulator has
 _INSTEAD = {
     reversed: "count down with range(n - 1, -1, -1)",
     **dict.fromkeys((any, all, map, filter, itertools.product), "write a `for` loop"),
