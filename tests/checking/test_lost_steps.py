@@ -147,6 +147,37 @@ def test_batches_vectors_and_results_larger_than_the_sample():
             mb.check((lacking @ y.astype(float)).astype(F32), x, y)
 
 
+@pytest.mark.parametrize(("dtype", "draw", "times"), [(E4M3, "normal", 1), (F16, "positive", -1)])
+def test_a_step_lost_in_one_small_block_in_the_middle_of_a_batch(dtype, draw, times):
+    a, b = operands(draw, dtype, 3 * 48, 64, 32768)
+    a, block = a.reshape(3, 48, -1), np.s_[1, 32:48, 16:32]
+    reference = Reference(a, b)
+    result = reference.exact * (1 - 2.0**-15)  # as truncation leaves it
+    reference.check(result.astype(F32))
+    result[block] -= times * a[1, 32:48, 64:80].astype(float) @ b[64:80, 16:32].astype(float)
+    with pytest.raises(AssertionError, match=r"Each element is close.*k = 64 to 79"):
+        reference.check(result.astype(F32))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("dtype", "precision", "k"),
+    [
+        (F16, None, 2**17),
+        (BF16, None, 2**17),
+        (F32, "tf32", 2**17),
+        (E4M3, None, 64),
+        (E5M2, None, 64),
+    ],
+)
+def test_a_card_sums_whole_numbers_exactly_up_to_the_limit(dtype, precision, k):
+    a, b = (
+        np.random.default_rng(0).choice([1, 7, 8], (2, 64, k), p=[0.02, 0.49, 0.49]).astype(dtype)
+    )
+    result = mb.gemm(a, b.T, backend="gpu", precision=precision, out_dtype=F32)
+    assert mb.check(result, a, b.T, precision=precision).worst == 0
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("draw", ["normal", "positive"])
 @pytest.mark.parametrize(

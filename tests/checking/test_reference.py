@@ -60,6 +60,8 @@ def test_nan_infinity_zeros_and_a_lost_step(dtype):
         wrong[3, 4] = value
         with pytest.raises(AssertionError, match=rf"(?=.*{words}).*rows 3-3 and columns 4-4"):
             mb.check(wrong, a, b)
+    with pytest.raises(AssertionError, match=r"all NaN.*Did the kernel write it"):
+        mb.check(np.full_like(c, np.nan), a, b)
     with pytest.raises(AssertionError, match="all zeros"):
         mb.check(c * 0, a, b)
     with pytest.raises(AssertionError, match="elements are wrong"):
@@ -80,3 +82,25 @@ def test_wrong_shapes():
         mb.check(c.T, a, b)
     with pytest.raises(ValueError, match="must match"):
         mb.check(c, a, a)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "k"),
+    [(np.float16, None, 65536), (np.float32, "tf32", 8192), (mb.float8_e4m3fn, None, 2048)],
+)
+def test_sums_of_small_whole_numbers_must_be_exact(dtype, precision, k):
+    """Every step is alike, so no pattern gives a lost one away."""
+    a, c = np.ones((2, k), dtype), np.full((2, 2), k, np.float32)
+    assert mb.check(c, a, a.T, precision=precision).worst == 0
+    c[1, 0] -= 1
+    with pytest.raises(AssertionError, match="1 of 4 elements"):
+        mb.check(c, a, a.T, precision=precision)
+
+
+def test_whole_numbers_that_need_rounding_are_allowed_it():
+    a = np.full((2, 3000), 255, np.float32)
+    one_by_one = np.full((2, 2), np.cumsum(a[0] * a[0], dtype=np.float32)[-1])
+    assert one_by_one[0, 0] != 3000 * 255**2
+    mb.check(one_by_one, a, a.T)
+    one = np.ones((1, 1), np.float32)
+    mb.check(2048 * one, 2049 * one, one, precision="tf32")

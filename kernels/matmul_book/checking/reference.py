@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from matmul_book.checking.lost_steps import Suspect, likeliest_step
+from matmul_book.checking.lost_steps import Array, Suspect, likeliest_step
 from matmul_book.dispatch.gemm.request import is_tf32
 from matmul_book.dispatch.gemm.shapes import Shapes
 from matmul_book.dispatch.operands import Operand, take
@@ -27,8 +27,11 @@ from matmul_book.layouts.dtypes import (
 # it is a whole unit in the last place; in float64 the reference rounds as well.
 _SUM_ERRORS = {FLOAT32: (2.0**-23, 2.0**-149), FLOAT64: (2.0**-51, 2.0**-1073), INT32: (0.0, 0.0)}
 # As a share of a product. tf32 may truncate each of its two factors to 10 bits of fraction.
-_DROPPED = {"tf32": 2.0**-9, "fp8": 2.0**-8}
+_DROPPED_BY_TF32, _DROPPED_BY_FP8 = 2.0**-9, 2.0**-8
 _LEAST_NORMAL = 2.0**-126  # a smaller float32 loses as much to tf32 as this one does
+# Whole numbers are summed exactly, in any order, while their sizes add up to less than this.
+_EXACT_SUMS, _EXACT_FP8_SUMS = 2**23, 2**12
+_LARGEST_WHOLE_TF32 = 2**11
 _MOST_CHUNKS = 64
 _SHORTEST_CHUNK = 16
 _DEEP_K = 1024  # below this, a lost step is far outside an element's tolerance
@@ -51,12 +54,13 @@ def check(result: Any, a: Any, b: Any, *, precision: str | None = None) -> Check
 
     The reference is computed in float64. Each element has its own tolerance: half a step of the
     result's type, for the final rounding, plus the most that summing K products can lose, given
-    how large this element's running sum gets. Integers must be exact. fp8, and float32 with
-    `precision="tf32"`, are also allowed what the tensor cores drop from each product.
+    how large this element's running sum gets. fp8, and float32 with `precision="tf32"`, are also
+    allowed what the tensor cores drop from each product. Sums of integers must be exact, as must
+    those of whole numbers that are too small to need rounding.
 
     That worst case grows with K, until a whole step fits inside it. So from K = 1024 on, the
-    errors are also judged together, on a sample of 128 rows and columns from the first and last
-    product of a batch. They fail if they have the size and the pattern of a run of 8 to 512 values
+    errors are also judged together, on up to 128 rows and columns: once at random, and once where
+    they are largest. They fail if they have the size and the pattern of a run of 8 to 512 values
     of K, left out or added twice.
     """
     return Reference(a, b, precision).check(result)
@@ -70,13 +74,25 @@ def _limits(dtype: DType) -> tuple[float, float, float]:
     return float(limits.eps) / 2, float(limits.smallest_subnormal), float(limits.max)
 
 
-def _pick(x: Any, layer: int, rows: list[int] | None, cols: list[int] | None) -> Any:
-    """These rows and columns, or all, of the first (0) or last (-1) matrix of a batch, in NumPy."""
-    while x.ndim > 2:
-        x = x[layer]
-    x = x if rows is None else x[rows, :]
-    x = x if cols is None else x[:, cols]
+def _on_host(x: Any) -> Array:
     return x if isinstance(x, np.ndarray) else x.cpu().numpy()
+
+
+def _matrix(x: Any, batch_index: tuple[int, ...]) -> Any:
+    """The matrix that broadcasting gives to this product of a batch."""
+    index = batch_index[len(batch_index) + 2 - x.ndim :]
+    return x[tuple(i % size for i, size in zip(index, x.shape, strict=False))]
+
+
+def _largest(sums: Any) -> list[int]:
+    """The rows, or columns, whose squared errors add up to nearly the most."""
+    sums = _on_host(sums)
+    order = np.argsort(-sums)[:_SAMPLED]
+    return list(map(int, order[sums[order] >= sums.max() / 8]))
+
+
+def _are_whole(x: Any, largest: float) -> bool:
+    return bool(((x % 1 == 0) & (abs(x) <= largest)).all())
 
 
 class Reference:
@@ -91,8 +107,8 @@ class Reference:
         left, right = self._widen(first), self._widen(second)
         left = left[None] if shapes.a_is_vector else left
         right = right[:, None] if shapes.b_is_vector else right
-        tf32 = is_tf32(precision, dtype)
-        dropped = _DROPPED["tf32"] if tf32 else _DROPPED["fp8"] * (dtype in FLOAT8S)
+        tf32, in_float32 = is_tf32(precision, dtype), accumulator_dtype(dtype) == FLOAT32
+        dropped = _DROPPED_BY_TF32 if tf32 else _DROPPED_BY_FP8 if dtype in FLOAT8S else 0
         epsilon, tiny = _SUM_ERRORS[accumulator_dtype(dtype)]
         self.exact = left[..., :0] @ right[..., :0, :]
         self._slack = self.exact + k * tiny
@@ -109,18 +125,12 @@ class Reference:
                 if dropped:
                     self._slack += dropped * sizes
                 self.exact += x @ y
+            largest = _LARGEST_WHOLE_TF32 if tf32 else math.inf
+            if in_float32 and _are_whole(left, largest) and _are_whole(right, largest):
+                limit = _EXACT_FP8_SUMS if dtype in FLOAT8S else _EXACT_SUMS
+                self._slack[abs(left) @ abs(right) < limit] = k * tiny
         # Sums in int32 or float64 have no room in their tolerance for a step.
-        deep = k >= _DEEP_K and accumulator_dtype(dtype) == FLOAT32 and 0 not in self.shape
-        layers = [0, -1] if self.exact.ndim > 2 else [0]
-        rng = np.random.default_rng(0)
-        self._rows, self._cols = (
-            rng.choice(size, min(size, _SAMPLED), replace=False).tolist()
-            for size in self.exact.shape[-2:]
-        )
-        self._factors = {
-            layer: (_pick(left, layer, self._rows, None), _pick(right, layer, None, self._cols))
-            for layer in (layers if deep else [])
-        }
+        self._factors = (left, right) if k >= _DEEP_K and in_float32 else None
 
     def check(self, result: Any) -> Checked:
         operand = take("result", result)
@@ -143,8 +153,11 @@ class Reference:
             share[(got == exact) | overflowed | ((got != got) & (exact != exact))] = 0
             share[share != share] = np.inf
         worst = float(share.max())
-        if worst > 1 and not (got != 0).any():
-            raise AssertionError("result is all zeros, and a @ b is not. Did the kernel write it?")
+        for blank, others in ("zeros", got != 0), ("NaN", got == got):
+            if worst > 1 and not others.any():
+                raise AssertionError(
+                    f"result is all {blank}, and a @ b is not. Did the kernel write it?"
+                )
         if worst > 1:
             raise AssertionError(self._describe(got, share, tolerance, dtype))
         if (step := self.suspect(got, dtype)) and step.evidence > 1:
@@ -157,28 +170,40 @@ class Reference:
 
     def suspect(self, got: Any, dtype: DType) -> Suspect | None:
         """The step that is likeliest to be wrong in `got`, a result of `dtype` made float64."""
+        if self._factors is None:
+            return None
         half_step, smallest, _ = _limits(dtype)
-        suspects = []
-        for layer, (a, b) in self._factors.items():
-            found, exact, slack = (
-                _pick(x, layer, self._rows, self._cols) for x in (got, self.exact, self._slack)
+        with np.errstate(all="ignore"):
+            # What the final rounding can explain is no evidence.
+            error, rounding = got - self.exact, half_step * abs(got) + smallest / 2
+            error -= error.clip(-rounding, rounding)
+            shares = error / self._slack
+            shares[~(abs(shares) <= 1)] = 0  # infinities and NaNs
+        # Truncation takes a like share from every sum, and a fault in one block stands out from it.
+        squares = (shares - shares.mean()) ** 2
+        *batch, _, _ = map(int, np.unravel_index(int(squares.argmax()), squares.shape))
+        a, b, error, slack, squares = (
+            _matrix(x, tuple(batch)) for x in (*self._factors, error, self._slack, squares)
+        )
+        rng, worst_rows = np.random.default_rng(0), _largest(squares.sum(1))
+        anywhere = [rng.permutation(size)[:_SAMPLED].tolist() for size in squares.shape]
+        suspects = [
+            likeliest_step(
+                *map(_on_host, (a[rows], b[:, cols], error[rows][:, cols], slack[rows][:, cols]))
             )
-            with np.errstate(all="ignore"):
-                # What the final rounding can explain is no evidence.
-                error, rounding = found - exact, half_step * abs(found) + smallest / 2
-                error -= error.clip(-rounding, rounding)
-                suspects.append(likeliest_step(a, b, error, slack))
+            for rows, cols in (anywhere, (worst_rows, _largest(squares[worst_rows].sum(0))))
+        ]
         return max(filter(None, suspects), key=lambda step: step.evidence, default=None)
 
     def _describe(self, got: Any, share: Any, tolerance: Any, dtype: DType) -> str:
         wrong = share > 1
-        layers = wrong.reshape(-1, *wrong.shape[-2:]).any(0)
-        rows, cols = (np.flatnonzero(layers.any(axis).tolist()) for axis in (1, 0))
+        in_any = wrong.reshape(-1, *wrong.shape[-2:]).any(0)  # product of the batch
+        rows, cols = (np.flatnonzero(in_any.any(axis).tolist()) for axis in (1, 0))
         at, shown = (np.unravel_index(int(share.argmax()), x) for x in (share.shape, self.shape))
         nans = int((wrong & (got != got)).sum())
         return (
             f"{int(wrong.sum()):,} of {math.prod(self.shape):,} elements are wrong"
-            f"{f' ({nans:,} NaN)' * bool(nans)}, within rows {rows[0]}-{rows[-1]} and columns "
+            f"{f' ({nans:,} NaN)' if nans else ''}, within rows {rows[0]}-{rows[-1]} and columns "
             f"{cols[0]}-{cols[-1]}. The worst is result[{', '.join(map(str, shown))}] = "
             f"{float(got[at]):.6g}, "
             f"where a @ b is {float(self.exact[at]):.6g} and {dtype} allows "
