@@ -54,7 +54,8 @@ def _mark_exercises(app: Any, doctree: Any) -> None:
             raise ExtensionError(f"{page}: the exercise {title!r} never calls exercises.check")
         name = names[-1]
         seen[name] += 1
-        entry = {"id": f"{chapter}/{name}" + f"/{seen[name]}" * (seen[name] > 1), "title": title}
+        again = f"/{seen[name]}" if seen[name] > 1 else ""
+        entry = {"id": f"{chapter}/{name}{again}", "name": name, "title": title}
         obstacle = next((_OBSTACLES[tag] for tag in cell["classes"] if tag in _OBSTACLES), None)
         cell["classes"].append("mb-exercise")
         imports = without_advice(_source(cells[0]))

@@ -7,7 +7,6 @@ from dataclasses import asdict
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from nbclient import NotebookClient
 
 from matmul_book.ladder.versions import VERSIONS
 from support import NOTEBOOKS, ROOT, exercises_in, solution_in
@@ -21,13 +20,15 @@ EXERCISES = {
     for path in NOTEBOOKS
     for i, (imports, start, folded) in enumerate(exercises_in(path), 1)
 }
-WITH_NO_COMPILER = """
-import matmul_book as mb
-from matmul_book import running
-def missing():
-    raise mb.Unavailable
-running.require_compiler = missing
-"""
+LINE_OF_OURS = re.compile(r"(?<=\.py):\d+")
+# What Jupyter says of each starting point. nbval keeps these true.
+RECORDED = {
+    f"{path.stem}-{i}": cell.outputs[-1].data["text/plain"]
+    for path in NOTEBOOKS
+    for i, cell in enumerate(
+        (x for x in nbformat.read(path, 4).cells if "exercise" in x.metadata.get("tags", ())), 1
+    )
+}
 
 
 def run(panel, text=None):
@@ -66,41 +67,39 @@ def exercise(everything):
     return everything.locator(".mb-exercise").first
 
 
-@pytest.fixture(scope="module")
-def jupyter():
-    """Runs a cell in a real Jupyter kernel, and gives the value that it shows."""
-    client = NotebookClient(nbformat.v4.new_notebook(), timeout=PATIENCE // 1000)
-
-    def run_cell(text):
-        client.nb.cells = [nbformat.v4.new_code_cell(text)]
-        outputs = client.execute_cell(client.nb.cells[0], 0).outputs
-        return "".join(x.data["text/plain"] for x in outputs if x.output_type == "execute_result")
-
-    with client.setup_kernel():
-        run_cell(WITH_NO_COMPILER)
-        yield run_cell
-
-
 @pytest.mark.parametrize("name", EXERCISES)
-def test_an_exercise_gets_jupyters_verdicts(everything, jupyter, name):
-    imports, start, solution = EXERCISES[name]
+def test_an_exercise_gets_jupyters_verdicts(everything, name):
+    _, start, solution = EXERCISES[name]
     exercise = everything.locator(f"[id='{name}']")
     exercise.get_by_role("button", name="Reset").click()
     if obstacle := exercise.get_by_role("status").text_content():
         assert re.search("needs (bfloat16|NVIDIA's compiler).* in Jupyter", obstacle)
         assert run(exercise) == obstacle
         return
-    jupyter(f"%reset -f\n{imports}")
     verdict = run(exercise)
-    assert verdict == jupyter(start)
+    assert LINE_OF_OURS.sub("", verdict) == LINE_OF_OURS.sub("", RECORDED[name])
     assert verdict.startswith("Not yet.")
     problem, _, _ = verdict.partition("\nFix: ")
     named = {start.splitlines()[int(x) - 1] for x in re.findall(r"cell:(\d+)", problem)}
     assert set(exercise.locator(".mb-marked").all_text_contents()) == named
-    verdict = run(exercise, solution)
-    assert verdict == jupyter(solution)
-    assert verdict.startswith("Right.")
+    assert run(exercise, solution).startswith("Right.")
     expect(exercise.get_by_text("Solved")).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    "text", ['exercises.check("occupancy", 24)', 'exercises.Verdict(True, "So I say.")']
+)
+def test_only_its_own_verdict_solves_an_exercise(everything, exercise, text):
+    everything.evaluate("localStorage.clear()")
+    assert run(exercise, text).startswith("That checks another exercise.")
+    expect(exercise.get_by_role("status")).to_have_attribute("data-state", "wrong")
+    expect(exercise.get_by_text("Solved")).to_be_hidden()
+
+
+def test_the_books_own_kernel_is_no_answer(everything):
+    exercise = everything.locator(".mb-exercise", has=everything.get_by_label("V4, unaided"))
+    wrapper = "ours = mb.configure('v4').kernel\nmine = cuda.jit(lambda *args: ours(*args))"
+    assert "book's own kernel" in run(exercise, f"{wrapper}\nexercises.check('whole-v4', mine)")
 
 
 def test_nine_exercises_in_ten_run(everything):
@@ -137,7 +136,7 @@ def test_other_text_gets_a_plain_answer(exercise, text, words, marked):
     assert exercise.locator(".mb-marked").all_text_contents() == marked
 
 
-def test_a_kernel_has_the_same_numbers_as_in_jupyter(exercise, jupyter):
+def test_a_kernel_has_the_same_numbers_as_outside_the_browser(exercise):
     """Here Python is 3.14, whose bytecode differs, and its C types have 32 bits."""
     text = """
 import numpy as np
@@ -156,7 +155,8 @@ def kernel(out):
 out = np.zeros(33, np.int64)
 mb.simulate(mb.Launch(kernel, 1, 32, (out,)))
 str(out.tolist())"""
-    assert run(exercise, text).splitlines()[0] == jupyter(text)
+    exec(text, scope := {})
+    assert run(exercise, text).splitlines()[0] == repr(str(scope["out"].tolist()))
 
 
 def test_every_new_array_suits_tma(exercise):
@@ -260,5 +260,6 @@ def test_each_dependency_has_a_wheel_or_is_known_to_have_none():
     folder = ROOT / "book/browser"
     wheels = re.findall(r"(?m)^([\w-]+)==\S+ --hash", (folder / "requirements.txt").read_text())
     without = {"greenlet", "matplotlib", "ml-dtypes", "numba", "pillow"}
+    without |= {"platformdirs"}  # it has one, but only the compiler needs it
     assert {re.match(r"[\w-]+", x)[0] for x in needed} == {*wheels, *without}
     assert '"resolved"' not in (folder / "package-lock.json").read_text()

@@ -13,6 +13,17 @@ pytestmark = pytest.mark.xdist_group("site")
 CHAPTER = f"notebooks/{NOTEBOOKS[0].stem}.html"
 ID = "start_here/operations"
 KEY = f"matmul-book:answer:{ID}"
+BLOCKED = """void Object.defineProperty(window, 'localStorage', {
+  get() { throw new DOMException('', 'SecurityError') } })"""
+
+
+def refusal(error, when="true"):
+    """A script that makes storage refuse a `key`."""
+    return f"""{{ const set = Storage.prototype.setItem;
+      Storage.prototype.setItem = function (key, value) {{
+        if ({when}) throw new DOMException('', '{error}');
+        set.call(this, key, value);
+      }}; null }}"""
 
 
 def answer(text, solved=False, others=()):
@@ -110,6 +121,83 @@ def test_an_answer_survives_a_reload_and_a_reset(chapter):
     expect(others(chapter)).to_have_count(0)
 
 
+def press(page, name):
+    page.locator(".mb-others").evaluate_all("all => all.forEach(x => x.open = true)")
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def exported(page):
+    with page.expect_download() as download:
+        press(page, "Export answers")
+    return json.loads(download.value.path().read_text())["answers"]
+
+
+def test_a_delete_can_be_undone_even_after_a_reload(chapter):
+    store(chapter, '{"format":1,"text":"mine","solved":true,"others":["first","second"]}')
+    press(chapter, "Delete")
+    expect(chapter.get_by_role("button", name="Undo")).to_be_focused()
+    press(chapter, "Delete")
+    chapter.reload()
+    expect(others(chapter)).to_have_count(0)
+    press(chapter, "Undo")
+    press(chapter, "Undo")
+    expect(chapter.get_by_role("button", name="Undo")).to_have_count(0)
+    assert exported(chapter) == {ID: answer("mine", True, ["second", "first"])}
+
+
+def test_a_delete_that_could_not_be_undone_is_refused(chapter):
+    store(chapter, json.dumps({"format": 1} | answer("mine", others=["first"])))
+    chapter.evaluate(refusal("QuotaExceededError", "key.includes('deleted')"))
+    press(chapter, "Delete")
+    expect(chapter.get_by_role("alert")).to_contain_text("not deleted")
+    expect(others(chapter)).to_have_text(["first"])
+
+
+def test_typing_past_another_version_keeps_it(chapter):
+    store(chapter, json.dumps({"format": 1} | answer("x = ", others=["x = 6"])))
+    editor(chapter).press("End")
+    chapter.keyboard.type("60")
+    expect(others(chapter)).to_have_text(["x = 6"])
+
+
+@pytest.mark.parametrize(
+    "script", [refusal("QuotaExceededError"), BLOCKED], ids=["full", "blocked"]
+)
+def test_what_cannot_be_saved_survives_a_reset_and_is_exported(chapter, script):
+    chapter.evaluate(script)
+    editor(chapter).fill("first")
+    press(chapter, "Reset")
+    editor(chapter).fill("second")
+    expect(chapter.get_by_role("alert")).to_contain_text("not being saved")
+    assert exported(chapter) == {ID: answer("second", others=["first"])}
+    with chapter.expect_event("dialog") as dialog:
+        chapter.close(run_before_unload=True)
+    assert dialog.value.type == "beforeunload"
+    dialog.value.accept()
+
+
+def test_once_there_is_room_both_tabs_texts_are_saved(chapter):
+    chapter.evaluate(refusal("QuotaExceededError", "!window.room"))
+    editor(chapter).fill("unsaved")
+    second = chapter.context.new_page()
+    second.goto(chapter.url)
+    editor(second).fill("theirs")
+    expect(others(chapter)).to_have_text(["theirs"])
+    chapter.evaluate("window.room = true")
+    editor(chapter).fill("saved")
+    expect(chapter.get_by_role("alert")).to_have_text("")
+    assert json.loads(storage(chapter)[KEY]) == {"format": 1} | answer("saved", others=["theirs"])
+
+
+def test_the_playground_keeps_unsaved_text_when_the_version_changes(page, site):
+    page.goto(f"{site}book/playground.html")
+    page.evaluate(refusal("QuotaExceededError"))
+    page.locator(".mb-playground").get_by_role("textbox").fill("mine")
+    for version in "v1", "v2":
+        page.get_by_label("Version", exact=True).select_option(version)
+    expect(page.locator(".mb-playground").get_by_role("textbox")).to_have_text("mine")
+
+
 def test_a_second_tab_overwrites_nothing(chapter):
     second = chapter.context.new_page()
     second.goto(chapter.url)
@@ -182,12 +270,7 @@ def test_an_import_never_replaces_an_answer(chapter):
     ("script", "role", "words"),
     [
         ("delete WebAssembly.Suspending", "status", "stack switching"),
-        (
-            "Object.defineProperty(Storage.prototype, 'setItem', {value(key) {"
-            "if (key.includes('answer')) throw new DOMException('', 'SecurityError') }})",
-            "alert",
-            "not being saved",
-        ),
+        (BLOCKED, "alert", "does not let the site store anything"),
     ],
 )
 def test_a_browser_that_lacks_something_says_so(chapter, script, role, words):

@@ -29,17 +29,20 @@ def run_cell(text: str, scope: dict[str, Any]) -> Any:
     return None
 
 
-def run_exercise(imports: str, text: str) -> dict[str, Any]:
+def run_exercise(name: str, imports: str, text: str) -> dict[str, Any]:
+    """Only a verdict on the exercise of this name can solve it."""
     scope = {"__name__": "__main__"}
     with redirect_stdout(StringIO()):
         exec(imports, scope)
     value = run_cell(text, scope)
-    if isinstance(value, Verdict):
+    if isinstance(value, Verdict) and value.exercise == name:
         words, _, fix = repr(value).partition("\nFix: ")
         return {"passed": bool(value), "text": words, "fix": fix}
     shown = "" if value is None else f"{value!r}\n"
-    reminder = "Nothing was checked: for a verdict, end with the call of exercises.check."
-    return {"passed": False, "text": shown + reminder}
+    reminder = f'For a verdict on this exercise, end with exercises.check("{name}", your_answer).'
+    if isinstance(value, Verdict):
+        return {"passed": False, "text": f"That checks another exercise. {reminder}"}
+    return {"passed": False, "text": f"{shown}Nothing was checked. {reminder}"}
 
 
 def describe(error: BaseException) -> str:
@@ -51,5 +54,8 @@ def describe(error: BaseException) -> str:
         return f"{kind}: {error.msg}\n  cell:{error.lineno or 1}  {(error.text or '').strip()}"
     frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename.startswith(_CELL)]
     lines = dict.fromkeys(f"  cell:{frame.lineno}  {frame.line}" for frame in frames)
-    notes = [*getattr(error, "__notes__", ()), *[ADVICE] * isinstance(error, ImportError)]
+    notes = [
+        *getattr(error, "__notes__", ()),
+        *([ADVICE] if isinstance(error, ImportError) else []),
+    ]
     return "\n".join([f"{kind}: {error}", *list(lines)[-_MOST_LINES:], *notes])

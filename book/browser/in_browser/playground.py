@@ -85,7 +85,7 @@ def _drawing(
     """A run that a diagnosis stopped opens at its end. Any other opens at its start."""
     end, shown = ("last", steps[-_MOST_FRAMES:]) if stopped else ("first", steps[:_MOST_FRAMES])
     return {
-        "note": f"These are the {end} {_MOST_FRAMES} {step}s." * (len(shown) < len(steps)),
+        "note": f"These are the {end} {_MOST_FRAMES} {step}s." if shown != steps else "",
         "step": step,
         "start": len(shown) - 1 if stopped else 0,
         "frames": [_frame(draw(x)) for x in shown],

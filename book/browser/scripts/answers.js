@@ -4,6 +4,7 @@
 const FORMAT = 1;
 const BOOK = "matmul-book";
 const PREFIX = `${BOOK}:answer:`;
+const DELETED = `${BOOK}:deleted:`;
 const NEWER = "was saved by a newer edition of the book";
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
@@ -23,30 +24,97 @@ function parse(json) {
   }
 }
 
-// `text` is null while the exercise is at its starting point.
-export function read(id) {
-  const stored = localStorage.getItem(PREFIX + id);
-  const { format, ...answer } = parse(stored) ?? {};
-  if (format > FORMAT) throw new Error(`an answer here ${NEWER}, and is left as it is`);
-  if (format === FORMAT && isAnswer(answer)) return answer;
-  // What cannot be understood is kept as text, for the reader to salvage.
-  return { text: null, solved: false, others: stored === null ? [] : [stored] };
+// Answers that storage would not take, by id. They last as long as the page, and are exported too.
+// `stored` is what storage had at the time, to tell whether another tab has written since.
+const unsaved = new Map();
+
+addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
+
+// What storage has, and the `error` if it cannot be read. `text` is null at the starting point.
+function load(id) {
+  const answer = { text: null, solved: false, others: [] };
+  try {
+    const stored = localStorage.getItem(PREFIX + id);
+    const { format, ...found } = parse(stored) ?? {};
+    if (format > FORMAT) throw new Error(`an answer here ${NEWER}, and is left as it is`);
+    if (format === FORMAT && isAnswer(found)) return { stored, answer: found };
+    // What cannot be understood is kept as text, for the reader to salvage.
+    return { stored, answer: { ...answer, others: stored === null ? [] : [stored] } };
+  } catch (error) {
+    return { answer, error };
+  }
 }
 
-// `change` is given the answer as it is stored now, which another tab may just have written.
-export function update(id, change) {
-  const old = read(id);
-  const answer = { ...old, ...change(old) };
-  answer.others = [...new Set(answer.others)].filter((x) => x !== null && x !== answer.text);
+function write(id, answer) {
+  const { error } = load(id);
+  if (error) throw error;
   localStorage.setItem(PREFIX + id, JSON.stringify({ format: FORMAT, ...answer }));
 }
 
+const distinct = (texts) => [...new Set(texts)].filter(isText);
+
+function merged(ours, theirs) {
+  const text = ours.text ?? theirs.text;
+  const others = [...ours.others, ...theirs.others, theirs.text === text ? null : theirs.text];
+  return { ...ours, text, solved: ours.solved || theirs.solved, others: distinct(others) };
+}
+
+export function read(id) {
+  const [here, kept] = [load(id), unsaved.get(id)];
+  if (!kept) return here.answer;
+  return kept.stored === here.stored ? kept.answer : merged(kept.answer, here.answer);
+}
+
+// `change` is given the answer as it is now, which another tab may just have written.
+export function update(id, change) {
+  const old = read(id);
+  const answer = { ...old, ...change(old) };
+  answer.others = distinct(answer.others);
+  try {
+    write(id, answer);
+    unsaved.delete(id);
+  } catch (error) {
+    unsaved.set(id, { answer, error, stored: load(id).stored });
+  }
+}
+
+// Why this answer is not being saved, if it is not.
+export const trouble = (id) => unsaved.get(id)?.error ?? load(id).error;
+
 // Every answer by its id, and how many more there are that a newer edition saved.
 export function readAll() {
-  const keys = Object.keys(localStorage).filter((key) => key.startsWith(PREFIX));
-  const readable = keys.filter((key) => !(parse(localStorage.getItem(key))?.format > FORMAT));
-  const ids = readable.sort().map((key) => key.slice(PREFIX.length));
-  return { answers: new Map(ids.map((id) => [id, read(id)])), newer: keys.length - ids.length };
+  let keys = [];
+  try {
+    keys = Object.keys(localStorage).filter((key) => key.startsWith(PREFIX));
+  } catch (error) {
+    if (!unsaved.size) throw error;
+  }
+  const stored = keys.map((key) => key.slice(PREFIX.length));
+  const readable = stored.filter((id) => !load(id).error);
+  const ids = distinct([...readable, ...unsaved.keys()]).sort();
+  const newer = stored.length - readable.length;
+  return { answers: new Map(ids.map((id) => [id, read(id)])), newer };
+}
+
+// Deleted versions wait in sessionStorage, which outlasts a reload and has room of its own.
+export function deleted(id) {
+  try {
+    return JSON.parse(sessionStorage.getItem(DELETED + id)) ?? [];
+  } catch {
+    return [];
+  }
+}
+
+// It throws, and deletes nothing, if there would be no way back.
+export function deleteVersion(id, text) {
+  sessionStorage.setItem(DELETED + id, JSON.stringify([...deleted(id), text]));
+  update(id, ({ others }) => ({ others: others.filter((x) => x !== text) }));
+}
+
+export function undoDelete(id) {
+  const texts = deleted(id);
+  update(id, ({ others }) => ({ others: [...others, texts.pop()] }));
+  sessionStorage.setItem(DELETED + id, JSON.stringify(texts));
 }
 
 export function exported(answers) {
@@ -69,14 +137,9 @@ export function importFile(json) {
   try {
     for (const [id, theirs] of entries) {
       before.push([PREFIX + id, localStorage.getItem(PREFIX + id)]);
-      update(id, (ours) => {
-        differing += ours.text !== null && theirs.text !== null && ours.text !== theirs.text;
-        return {
-          text: ours.text ?? theirs.text,
-          solved: ours.solved || theirs.solved,
-          others: [...ours.others, ...theirs.others, theirs.text],
-        };
-      });
+      const ours = read(id);
+      differing += ours.text !== null && theirs.text !== null && ours.text !== theirs.text;
+      write(id, merged(ours, theirs));
     }
   } catch (error) {
     for (const [key, stored] of before.reverse()) {
@@ -85,6 +148,7 @@ export function importFile(json) {
     }
     throw error;
   }
+  for (const [id] of entries) unsaved.delete(id);
   dispatchEvent(new Event("mb-imported"));
   return { count: entries.length, differing };
 }

@@ -9,7 +9,7 @@ export class Draft {
     this.warning = element("p", { className: "mb-warning", role: "alert" });
     this.others = element("details", { className: "mb-others", hidden: true });
     addEventListener("mb-imported", () => this.text === null && this.open(this.id, this.start));
-    answers.watch(() => this.showOthers());
+    answers.watch(() => this.show());
   }
 
   // The text as it is stored: null for the starting point.
@@ -18,28 +18,26 @@ export class Draft {
   }
 
   open(id, start) {
-    Object.assign(this, { id, start, seen: null }); // `seen` is what this tab last read or wrote
-    this.attempt(() => (this.seen = answers.read(id).text));
+    // `seen` is the text that this tab last read or wrote.
+    Object.assign(this, { id, start, seen: answers.read(id).text });
     this.editor.open(this.seen ?? start);
-    this.showOthers();
+    this.show();
   }
 
   save() {
-    this.attempt(() => {
-      answers.update(this.id, ({ text, others }) => ({
-        text: this.text,
-        others: text === this.seen ? others : [...others, text], // another tab wrote that
-      }));
-      this.seen = this.text;
-    });
-    this.showOthers();
+    const seen = this.seen;
+    this.seen = this.text;
+    this.change(({ text, others }) => ({
+      text: this.text,
+      others: text === seen ? others : [...others, text], // another tab wrote that
+    }));
   }
 
-  // Puts `text` in the editor. What was there becomes one of the other versions.
+  // Puts `text` in the editor. What was there is first made one of the other versions.
   switchTo(text) {
-    const old = this.text;
+    this.change(({ others }) => ({ others: [...others, this.text] }));
     this.editor.replace(text);
-    this.change(({ others }) => ({ others: [...others, old] }));
+    this.change(({ others }) => ({ others: others.filter((x) => x !== text) }));
   }
 
   markSolved() {
@@ -48,41 +46,51 @@ export class Draft {
   }
 
   change(change) {
-    this.attempt(() => answers.update(this.id, change));
-    this.showOthers();
+    answers.update(this.id, change);
+    this.show();
   }
 
-  attempt(action) {
-    let warning = "";
+  delete(text) {
     try {
-      action();
+      answers.deleteVersion(this.id, text);
     } catch (error) {
-      warning = `Your text is not being saved: ${answers.explain(error)}. Copy it before you leave.`;
+      return this.warn(`It was not deleted, as there could be no Undo: ${answers.explain(error)}.`);
     }
-    if (warning !== this.warning.textContent) this.warning.textContent = warning;
+    this.show();
+    this.others.querySelector(".mb-undo button").focus();
   }
 
-  stored() {
-    try {
-      return answers.read(this.id);
-    } catch {
-      return { text: null, solved: false, others: [] }; // the warning says why
-    }
+  undoDelete() {
+    answers.undoDelete(this.id);
+    this.show();
+    this.others.querySelector("summary").focus();
   }
 
-  showOthers() {
-    const { text, others } = this.stored();
-    const texts = [...(text === this.seen ? [] : [text]), ...others].filter((x) => x !== null);
+  warn(words) {
+    if (words !== this.warning.textContent) this.warning.textContent = words;
+  }
+
+  show() {
+    const error = answers.trouble(this.id);
+    const advice = "Before you leave, press “Export answers” at the foot of this page.";
+    this.warn(error ? `Your text is not being saved: ${answers.explain(error)}. ${advice}` : "");
+
+    const { text, others } = answers.read(this.id);
+    const all = new Set([text === this.seen ? null : text, ...others]);
+    const texts = [...all].filter((x) => x !== null && x !== this.text);
     const version = (other) => {
-      const remove = () => this.change(({ others }) => ({ others: others.filter((x) => x !== other) }));
       const buttons = [button("Use this", () => (this.switchTo(other), this.editor.view.focus()))];
-      if (others.includes(other)) buttons.push(button("Delete", remove));
+      if (other !== text) buttons.push(button("Delete", () => this.delete(other)));
       return [element("pre", {}, other), element("div", { className: "mb-buttons" }, ...buttons)];
     };
-    this.others.hidden = !texts.length;
+    const deleted = answers.deleted(this.id).length;
+    const undo = element("div", { className: "mb-buttons mb-undo" });
+    undo.append(`You have deleted ${deleted} in this tab.`, button("Undo", () => this.undoDelete()));
+    this.others.hidden = !texts.length && !deleted;
     this.others.replaceChildren(
       element("summary", {}, `Your other versions (${texts.length})`),
       ...texts.flatMap(version),
+      deleted ? undo : "",
     );
   }
 }

@@ -5,11 +5,11 @@ import { dataOf, element } from "./dom.js";
 import { Panel } from "./panel.js";
 
 export function setUpExercise(root) {
-  const { id, title, imports, start, obstacle } = dataOf(root);
+  const { id, name, title, imports, start, obstacle } = dataOf(root);
   const panel = new Panel({
     label: `Your code for ${title}`,
     obstacle,
-    request: (text) => ({ task: "exercise", imports, text }),
+    request: (text) => ({ task: "exercise", name, imports, text }),
     onReply(reply) {
       if (reply?.passed) panel.draft.markSolved();
       refresh();
@@ -19,7 +19,7 @@ export function setUpExercise(root) {
   const recorded = root.querySelector(".cell_output"); // what the starting point gives
 
   function refresh() {
-    solved.hidden = !panel.draft.stored().solved;
+    solved.hidden = !answers.read(id).solved;
     const verdictComing = panel.status.dataset.state !== "note";
     if (recorded) recorded.hidden = verdictComing || panel.draft.text !== null;
   }
