@@ -57,6 +57,10 @@ class TooMuchShared(Refused, ValueError):
     pass
 
 
+class BadLine(Refused):
+    """ptxas refused one line. If the PTX has line numbers, `places` has its Python line."""
+
+
 def _refusal(log: str, ptx: str, arch: Architecture) -> Refused:
     """ptxas's first error. The rest usually follow from it."""
     found = re.search(r"(?:line (\d+); )?(?:error|fatal) *: (.*)", log)
@@ -77,7 +81,7 @@ def _refusal(log: str, ptx: str, arch: Architecture) -> Refused:
     files = dict(re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx))
     marks = re.findall(r"\.loc\s+(\d+) ([1-9]\d*) ", "\n".join(before))
     places = [(files[file], int(number)) for file, number in marks[-1:]]
-    return Refused(f"{cause}\nPTX: {line.strip()}", fix, places)
+    return BadLine(f"{cause}\nPTX: {line.strip()}", fix, places)
 
 
 def assemble(ptx: str, arch: Architecture, dynamic_shared: int) -> CompileReport:
@@ -85,6 +89,8 @@ def assemble(ptx: str, arch: Architecture, dynamic_shared: int) -> CompileReport
         Path(folder, "kernel.ptx").write_text(ptx)
         card = arch.assembled_for or arch
         command = [find_ptxas(), "-v", f"-arch={card}", "kernel.ptx", "-o", "kernel.cubin"]
+        if re.search(r"^\s*\.loc\s", ptx, re.MULTILINE):
+            command.append("--generate-line-info")
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         log = done.stdout + done.stderr
         if done.returncode:

@@ -1,10 +1,10 @@
 """A reader's own function of one number, as something that a part can call."""
 
-import hashlib
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -12,8 +12,11 @@ import numpy as np
 
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.backend import current
+from matmul_book.ptx.bytecode import names_in as names_in
+from matmul_book.ptx.origins import package_of
+from matmul_book.ptx.reach import Reach
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool_, np.dtype)
+_COPIED = (tuple, ModuleType, np.ndarray, np.generic, np.dtype, np.ufunc)
 _KNOWN_MODULES = ("math", "numpy", "numba", "builtins", "operator", "_operator")
 
 _AS_IN_MATH = "exp exp2 expm1 log log2 log10 log1p sqrt hypot fabs copysign floor ceil isnan isinf"
@@ -40,8 +43,9 @@ FOR_NUMBERS: dict[Any, Any] = {
 class UserFunction:
     """Numba compiles it, and the simulator calls it.
 
-    Two are equal when their code and all the values that it reads are, so a lambda that is made
-    afresh for each call is compiled once, and one whose constants change is compiled again.
+    It holds a copy of the function, with the values that it read when this was made. Two are equal
+    when their code and those values are, so a lambda that is made afresh for each call is compiled
+    once, and one whose constants change is compiled again.
     """
 
     function: FunctionType = field(compare=False, repr=False)
@@ -50,70 +54,57 @@ class UserFunction:
     @classmethod
     def of(cls, given: Callable[..., Any]) -> "UserFunction":
         function = getattr(given, "py_func", given)
-        if isinstance(given, np.ufunc) or getattr(given, "__self__", None) is math or given is abs:
-            function = lambda x: given(x)  # noqa: E731
-            function.__name__ = given.__name__
         if not isinstance(function, FunctionType):
-            raise TypeError(f"{given!r} is not a plain Python function, so it cannot be compiled")
-        code = function.__code__
-        optional = len(function.__defaults__ or ())
-        if not code.co_argcount - optional <= 1 <= code.co_argcount or code.co_kwonlyargcount:
-            raise TypeError(f"{function.__name__} must take one number, by position")
-        facts = "\n".join(_function_facts(function, set()))
-        return cls(function, hashlib.sha256(facts.encode()).hexdigest())
+            function = _in_python(given)
+        held, latest = _held_by(function), _latest(function.__code__)
+        for then, reach, made in latest:
+            if len(held) == len(then) and all(map(operator.is_, held, then)) and reach.is_current():
+                return made
+        _require_one_argument(function)
+        reach = Reach(function)
+        for name, value in reach.values:
+            if value is not function:
+                _require_usable(name, value)
+        made = cls(reach.frozen[0], reach.digest)
+        latest[:] = [(held, reach, made)]
+        return made
 
     def __call__(self, value: Any, dtype: DType) -> Any:
         """The function of a value of type `dtype`, converted back to that type."""
         return current.get().apply(self, value, dtype)
 
 
-def names_in(code: CodeType) -> set[str]:
-    """The globals and attributes that some code, or any function inside it, mentions."""
-    inner = (names_in(x) for x in code.co_consts if isinstance(x, CodeType))
-    return set(code.co_names).union(*inner)
+@lru_cache(maxsize=256)
+def _latest(code: CodeType) -> list[tuple[list[Any], Reach, UserFunction]]:
+    """Room for the last one made from this code, so that a warm call needs no walk."""
+    return []
 
 
-def _code_facts(code: CodeType) -> Iterator[str]:
-    yield repr((code.co_code, code.co_names, code.co_argcount, code.co_freevars))
-    for constant in code.co_consts:
-        yield from _code_facts(constant) if type(constant) is CodeType else [repr(constant)]
+def _held_by(function: FunctionType) -> list[Any]:
+    """What tells two functions with the same code apart."""
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [function.__globals__, *cells, *(function.__defaults__ or ())]
 
 
-def _function_facts(function: FunctionType, seen: set[Any]) -> Iterator[str]:
-    names = names_in(function.__code__)
-    yield from _code_facts(function.__code__)
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    read = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-    read |= {name: cell.cell_contents for name, cell in cells}
-    read["its default arguments"] = function.__defaults__
-    for name in sorted(read):
-        yield from _value_facts(name, read[name], names, seen)
-
-
-def _value_facts(name: str, value: Any, names: set[str], seen: set[Any]) -> Iterator[str]:
-    """Numba freezes what a function reads from outside, so all of that is part of its identity."""
-    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-    if isinstance(value, _PLAIN):
-        yield f"{name} {type(value)} {value!r}"
-    elif isinstance(value, np.ndarray):
-        yield f"{name} {value.dtype} {value.shape} {value.tobytes().hex()}"
-    elif isinstance(value, tuple):
-        yield f"{name} {getattr(value, '_fields', len(value))}"
-        for item in value:
-            yield from _value_facts(name, item, names, seen)
-    elif isinstance(inner := getattr(value, "py_func", None), FunctionType):
-        yield f"{name} {sorted(value.targetoptions.items())}"
-        if inner not in seen:
-            yield from _function_facts(inner, seen | {inner})
-    elif isinstance(value, np.ufunc) or (
-        str(home).split(".")[0] in _KNOWN_MODULES and not isinstance(value, list | dict | set)
+def _in_python(given: Any) -> Any:
+    if not (
+        isinstance(given, np.ufunc) or getattr(given, "__self__", None) is math or given is abs
     ):
-        yield f"{name} {home} {getattr(value, '__name__', value)}"
-    elif isinstance(value, ModuleType):
-        if value not in seen:
-            for used in sorted(names & vars(value).keys()):
-                yield from _value_facts(f"{name}.{used}", vars(value)[used], names, seen | {value})
-    else:
+        raise TypeError(f"{given!r} is not a plain Python function, so it cannot be compiled")
+    function = lambda x: given(x)  # noqa: E731
+    function.__name__ = given.__name__
+    return function
+
+
+def _require_one_argument(function: FunctionType) -> None:
+    code, optional = function.__code__, len(function.__defaults__ or ())
+    if not code.co_argcount - optional <= 1 <= code.co_argcount or code.co_kwonlyargcount:
+        raise TypeError(f"{function.__name__} must take one number, by position")
+
+
+def _require_usable(name: str, value: Any) -> None:
+    known = package_of(value) in _KNOWN_MODULES and not isinstance(value, list | dict | set)
+    if not (known or isinstance(value, _COPIED) or hasattr(value, "py_func")):
         raise TypeError(
             f"the function uses `{name}`, a {type(value).__name__}, which a GPU cannot: use "
             "numbers, tuples, NumPy arrays, `math`, and helpers marked @cuda.jit(device=True)"

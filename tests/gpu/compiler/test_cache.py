@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numba import cuda
 
 import matmul_book as mb
 from matmul_book.gpu.assemble import CompileReport
@@ -39,10 +38,11 @@ def launch_of(version, dtype=np.float16):
 
 
 def key(launch, arch=HOPPER, lineinfo=False):
-    from matmul_book.gpu.compiler.compile import _argument_type, cache_key
+    """None if the compilation is not for the disk."""
+    from matmul_book.gpu.compiler.compile import _job_of, _Task, cache_key
 
-    kinds = tuple(map(_argument_type, launch.args))
-    return cache_key.key_of(launch.kernel, kinds, launch.threads, arch, lineinfo)
+    task = _Task.of(_job_of(launch, arch, lineinfo))
+    return task.key if cache_key.is_shareable(task.reach) else None
 
 
 def python(program, source=ROOT / "kernels", **variables):
@@ -56,8 +56,10 @@ def test_the_tests_keep_away_from_the_users_cache(monkeypatch):
     monkeypatch.undo()
     in_tests = cache.folder()
     monkeypatch.delenv(cache.VARIABLE)
-    monkeypatch.setenv("XDG_CACHE_HOME", "relative, and so ignored")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     assert in_tests != cache.folder() == Path.home() / ".cache/matmul_book"
+    monkeypatch.setenv("XDG_CACHE_HOME", "/elsewhere")
+    assert cache.folder() == Path("/elsewhere/matmul_book")
 
 
 def test_an_entry_comes_back_whole():
@@ -148,25 +150,89 @@ def test_whatever_changes_the_code_changes_the_key(monkeypatch):
 
 
 @compiler
-def test_the_readers_code_is_never_kept(monkeypatch, folder):
-    @cuda.jit
-    def mine(x):
-        x[0] = 1
-
+def test_edited_versions_and_the_readers_classes_have_keys_of_their_own(monkeypatch):
     @dataclass(frozen=True)
     class MySquare(Square):
         pass
 
+    def edited(text):
+        return key(launch_of(mb.edit("v4", "pending=cfg.lag", text)))
+
     plain = launch_of("v0")
-    mb.compile_report(mb.Launch(mine, 1, 1, (np.zeros(1),)))
-    assert not folder.exists()
-    assert key(launch_of(mb.edit("v4", "pending=cfg.lag", "pending=0"))) is None
-    assert key(replace(plain, args=(*plain.args[:3], MySquare()))) is None
-    strange = Square()
-    vars(strange)["tile"] = object()
-    assert key(replace(plain, args=(*plain.args[:3], strange))) is None
+    keys = [key(launch_of("v4")), edited("pending=0"), edited("pending=1"), key(plain)]
+    keys += [key(replace(plain, args=(*plain.args[:3], MySquare())))]
+    assert edited("pending=0") == keys[1]
     monkeypatch.setattr(Pipeline, "release", lambda self, step: None)
-    assert key(launch_of("v4")) is None
+    keys += [key(launch_of("v4"))]
+    assert None not in keys
+    assert len(set(keys)) == len(keys)
+
+
+CELL = """
+from dataclasses import dataclass
+from typing import NamedTuple
+import enum, math, numpy as np, matmul_book as mb
+from numba import cuda, float32
+from matmul_book.parts import Part, part
+
+Mode = enum.IntEnum("Mode", "A B")
+TABLE, KINDS = np.arange(3.0), {"a", "b", "c"}
+
+class Pair(NamedTuple):
+    x: int = 1
+
+@dataclass(frozen=True)
+class Config:
+    size: int = 4
+
+class Box(Part):
+    def __init__(self, x):
+        self.x = x + len(KINDS) + Mode.B.value + Pair().x
+
+@cuda.jit
+def kernel(g_x, cfg):
+    g_x[cuda.grid(1)] = Box(cfg.size).x + float32(TABLE[1]) * math.pi
+
+launch = mb.Launch(kernel, 1, 1, (np.zeros(1), Config()))
+"""
+
+
+def cell(text, path="cell"):
+    exec(compile(text, path, "exec"), scope := {"__name__": "__main__"})
+    return scope["launch"]
+
+
+@compiler
+def test_a_kernel_from_a_cell_is_found_again_unless_its_lines_are_wanted(monkeypatch, folder):
+    from matmul_book.gpu.compiler import compile as compiling
+
+    first = mb.compile_report(cell(CELL))
+    assert [path.stem for path in folder.iterdir()] == [key(cell(CELL))]
+    assert key(cell(CELL.replace("Pair().x", "Pair(2).x"))) != key(cell(CELL))
+    places = [(CELL, "cell"), (CELL, "other"), ("\n" + CELL, "cell")]
+    assert len({key(cell(*place), lineinfo=True) for place in places}) == 3
+    monkeypatch.setattr(compiling, "_by_values", {})
+    monkeypatch.delattr(compiling, "_compile")
+    assert mb.compile_report(cell("\n" + CELL, "other")) == first
+
+
+@compiler
+def test_what_cannot_be_named_is_compiled_and_not_kept(folder):
+    text = CELL.replace("len(KINDS)", "os.getpid()").replace("enum, math", "enum, os, math")
+    mb.compile_report(cell(text))
+    assert not folder.exists()
+
+
+@compiler
+def test_a_readers_overload_keeps_their_kernels_off_the_disk(monkeypatch):
+    from numba.cuda.extending import overload
+    from numba.cuda.typing.templates import builtin_registry
+
+    for name in "functions", "globals":
+        monkeypatch.setattr(builtin_registry, name, [*getattr(builtin_registry, name)])
+    overload(lambda: None)(lambda: lambda: 1)
+    assert key(cell(CELL)) is None
+    assert key(launch_of("v4")) is not None
 
 
 @compiler
@@ -185,19 +251,23 @@ def test_all_of_gemms_kernels_are_kept_and_told_apart(monkeypatch):
     assert len(set(keys)) == len(keys) == 12
 
 
-COMPILE = """
+COMPILE = (
+    CELL.replace("{", "{{").replace("}", "}}")
+    + """
 import hashlib, matmul_book as mb
 from matmul_book.gpu.compiler import compile
 {}
 print(hashlib.sha256(mb.compile_report("v1").cubin).hexdigest())
+mb.compile_report(launch)
 """
+)
 
 
 @compiler
 def test_a_new_process_starts_no_compiler_unless_the_entry_is_damaged(folder):
     with ThreadPoolExecutor(2) as pool:
         (first,) = set(pool.map(python, [COMPILE.format("")] * 2))
-    (path,) = folder.iterdir()
+    path, _ = sorted(folder.iterdir(), key=os.path.getsize, reverse=True)
     whole = path.read_bytes()
     no_tools = "import subprocess; compile._compile = subprocess.Popen = None"
     assert python(COMPILE.format(no_tools), PYTHONHASHSEED="7") == first
@@ -215,5 +285,9 @@ def test_an_edit_of_the_package_retires_its_entries(tmp_path, folder):
     python(COMPILE.format(edit), copy)
     assert not folder.exists()  # the files changed under a running process
     python(COMPILE.format(""), copy)
-    (path,) = folder.iterdir()
-    assert path.stem != key(launch_of("v1", mb.bfloat16))
+    kept = {path.stem for path in folder.iterdir()}
+    assert len(kept) == 2
+    assert key(launch_of("v1", mb.bfloat16)) not in kept
+    with (copy / "matmul_book/figures/palette.py").open("a") as figure:
+        figure.write("# A comment.")
+    python(COMPILE.format("compile._compile = None"), copy)

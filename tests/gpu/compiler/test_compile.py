@@ -57,3 +57,12 @@ def test_tuples_are_spread_over_the_parameters_that_the_ptx_declares():
 def test_a_kernel_takes_tuples(backend):
     mb.run(launch := launch_with_tuples(), backend=backend)
     assert launch.args[0][1][0] == 7
+
+
+def test_a_profiler_sees_a_name_and_on_request_the_lines(monkeypatch):
+    plain = mb.compile_report("v0")
+    monkeypatch.setenv("MATMUL_BOOK_LINEINFO", "1")
+    with_lines = mb.compile_report("v0")
+    assert ".entry v0_plain_entry(" in plain.ptx
+    assert b"v0_plain.py" in with_lines.cubin
+    assert b"v0_plain.py" not in plain.cubin

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk: one file each, written whole or not at all, and checked when read."""
+"""Kernels and tuning picks on disk: each written whole or not at all, and checked when read."""
 
 import contextlib
 import hashlib
@@ -32,12 +32,30 @@ def folder() -> Path:
     """The folder that MATMUL_BOOK_CACHE names, or else one in the user's cache folder."""
     if chosen := os.environ.get(VARIABLE):
         return Path(chosen).expanduser()
-    usual = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME", "")
-    return (Path(usual) if os.path.isabs(usual) else Path.home() / ".cache") / "matmul_book"
+    import platformdirs  # the browser has none, and compiles nothing
+
+    return platformdirs.user_cache_path("matmul_book", appauthor=False, opinion=False)
 
 
 def load(key: str) -> Compiled | None:
-    """The entry under `key`, unless it is missing or damaged."""
+    if (data := load_bytes(key)) is None:
+        return None
+    text, _, cubin = data.partition(b"\n")
+    fields = json.loads(text)
+    report = fields["report"] | {
+        key: tuple(fields["report"][key]) for key in ("warnings", "options")
+    }
+    return Compiled(fields["entry"], fields["dynamic_shared"], CompileReport(**report, cubin=cubin))
+
+
+def store(key: str, compiled: Compiled) -> None:
+    fields = asdict(compiled)
+    cubin = fields["report"].pop("cubin")
+    store_bytes(key, json.dumps(fields).encode() + b"\n" + cubin)
+
+
+def load_bytes(key: str) -> bytes | None:
+    """The entry under `key`, which is a SHA-256 in hexadecimal, unless it is missing or damaged."""
     try:
         path = folder() / f"{key}.kernel"
         data = path.read_bytes()
@@ -48,20 +66,12 @@ def load(key: str) -> Compiled | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # the entries used longest ago are the first to go
-    text, _, cubin = zlib.decompress(body).partition(b"\n")
-    fields = json.loads(text)
-    report = fields["report"] | {
-        key: tuple(fields["report"][key]) for key in ("warnings", "options")
-    }
-    return Compiled(fields["entry"], fields["dynamic_shared"], CompileReport(**report, cubin=cubin))
+    return zlib.decompress(body)
 
 
-def store(key: str, compiled: Compiled) -> None:
-    """Keep `compiled` under `key`. A folder that cannot be written is reported once."""
-    fields = asdict(compiled)
-    cubin = fields["report"].pop("cubin")
-    body = zlib.compress(json.dumps(fields).encode() + b"\n" + cubin, 1)
-    place = "the home folder"
+def store_bytes(key: str, data: bytes) -> None:
+    """Keep `data` under `key`. A folder that cannot be written is reported once."""
+    body, place = zlib.compress(data, 1), "the home folder"
     try:
         place = str(home := folder())
         home.mkdir(0o700, parents=True, exist_ok=True)

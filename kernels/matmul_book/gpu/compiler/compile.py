@@ -1,43 +1,44 @@
 """From a launch to machine code. It needs no GPU."""
 
-import gc
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Token
-from multiprocessing import get_context
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.cuda import cgutils, compiler, dispatcher, types
-from numba.cuda.compiler import CUDACompiler, _compile_pyfunc_with_fixup
+from numba.cuda.compiler import _compile_pyfunc_with_fixup
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.typing.typeof import typeof
+from tqdm import tqdm
 
 from matmul_book.errors import Unavailable
-from matmul_book.gpu.assemble import SMALLER, Refused, TooMuchShared, assemble
+from matmul_book.gpu.assemble import SMALLER, BadLine, Refused, TooMuchShared, assemble
 from matmul_book.gpu.compiler import cache, cache_key
 from matmul_book.gpu.compiler.cache import Compiled
 from matmul_book.gpu.compiler.explain import explain
 from matmul_book.gpu.compiler.passes import bfloat16, device_functions, float16
 from matmul_book.gpu.compiler.passes.bfloat16 import numba_scalar
-from matmul_book.gpu.compiler.passes.pipeline import FoldingCompiler
-from matmul_book.gpu.compiler.snapshot import Snapshot
+from matmul_book.gpu.compiler.passes.folding import FoldingCompiler
 from matmul_book.gpu.compiler.tracing import lower
 from matmul_book.gpu.compiler.tracing.emit import Emitter
-from matmul_book.gpu.compiler.tracing.structure import TENSOR_MAP, fixed_in, flatten
+from matmul_book.gpu.compiler.tracing.structure import TENSOR_MAP, as_tuples, flatten
 from matmul_book.gpu.compiler.tracing.symbols import I32, NUMBERS
+from matmul_book.gpu.compiler.workers import side_by_side
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import dense_order
 from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.reach import Reach
 
-__all__ = ["Compiled", "compile_all", "compile_launch"]
+__all__ = ["Compiled", "compile_all", "compile_launch", "reach_of"]
 
+LINEINFO = "MATMUL_BOOK_LINEINFO"
 _NEWER_DIALECT = 100  # from this compute capability on, NVVM reads a newer LLVM IR
 # Functions that NVVM, libdevice, Numba and the driver supply.
 _PROVIDED = ("llvm.", "__nv_", "___numba_atomic_", "vprintf", "malloc", "free")
@@ -51,70 +52,92 @@ class _Job(NamedTuple):
     lineinfo: bool
 
 
-_latest: dict[_Job, tuple[Snapshot, Compiled]] = {}
-_by_values: dict[tuple[_Job, Hashable], Compiled] = {}
-_waiting: list[_Job] = []  # forked workers inherit it, as a job cannot be pickled
+class _Task(NamedTuple):
+    """A job with the values that it reads at one moment. Its kernel is the frozen copy."""
+
+    job: _Job
+    reach: Reach
+    key: str
+
+    @classmethod
+    def of(cls, job: _Job) -> "_Task":
+        reach = Reach(job.kernel, tuple(map(_as_tuples, job.kinds)), *job[2:])
+        return cls(
+            job._replace(kernel=reach.frozen[0]), reach, cache_key.key_of(reach, job.lineinfo)
+        )
+
+    def is_current(self) -> bool:
+        return self.reach.is_current() and self.reach.is_unpatched()
+
+
+_latest: dict[_Job, tuple[_Task, Compiled]] = {}
+_by_values: dict[str, tuple[_Task, Compiled]] = {}  # a task keeps alive what its key has the id of
 
 
 def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -> Compiled:
-    """Compile for these arguments' types, and the present values of the kernel's globals.
+    """Compile for these arguments' types, and the present values of all that the kernel reads.
 
-    Each combination is compiled once in a process. The package's own kernels are also kept on
-    disk, for the next process.
+    Each combination is compiled once in a process, and kept on disk for the next.
     """
-    compiled = _find(_job_of(launch, arch, lineinfo), _load_or_compile)
+    _, compiled = _find(_job_of(launch, arch, lineinfo))
     if isinstance(compiled, Exception):  # raised here, its traceback has no frame of Numba's
         raise compiled
     return compiled
 
 
-def compile_all(
-    launches: Sequence[Launch], arch: Architecture, each: Callable[[int, int], None]
-) -> list[Launch]:
-    """Compile side by side. `each(done, total)` reports. Returns one launch of each kernel.
+def reach_of(launch: Launch, arch: Architecture) -> Reach:
+    """What `compile_launch` has read for this launch. Its result holds while that is current."""
+    return _find(_job_of(launch, arch, False))[0].reach
 
-    The workers are forked, so they have the caller's own functions, and none imports its script.
-    What fails in one is left for `compile_launch` to explain.
+
+def compile_all(
+    launches: Sequence[Launch], arch: Architecture, progress: object = False
+) -> list[Launch]:
+    """Compile side by side. Returns one launch of each kernel.
+
+    What fails is left for `compile_launch` to explain.
     """
     distinct = {_job_of(launch, arch, False): launch for launch in launches}
-    _waiting[:] = (job for job in distinct if not _find(job, _load))
-    if _waiting:
-        each(0, len(_waiting))
-        count = min(len(_waiting), len(os.sched_getaffinity(0)))
-        # A worker must not collect the caller's garbage, which may own memory on the GPU.
-        with ProcessPoolExecutor(count, get_context("fork"), gc.freeze) as pool:
-            jobs = {pool.submit(_in_a_worker, i): job for i, job in enumerate(_waiting)}
-            for done, future in enumerate(as_completed(jobs), 1):
-                _find(jobs[future], lambda _, future=future: future.result())
-                each(done, len(jobs))
+    tasks = {task.key: task for task in map(_Task.of, distinct)}
+    waiting = [x for x in tasks.values() if x.key not in _by_values and not _keep(x, _load(x))]
+    done = side_by_side(_in_a_worker, waiting)
+    if progress and waiting:
+        done = tqdm(done, "compiling", len(waiting), unit="kernel")
+    for task, compiled in done:
+        _keep(task, compiled)
     return list(distinct.values())
 
 
-def _in_a_worker(index: int) -> Compiled | None:
-    compiled = _load_or_compile(_waiting[index])
-    return None if isinstance(compiled, Exception) else compiled
+def _in_a_worker(task: _Task) -> Compiled | None:
+    compiled = _load_or_compile(task)
+    return compiled if isinstance(compiled, Compiled) and task.is_current() else None
 
 
 def _job_of(launch: Launch, arch: Architecture, lineinfo: bool) -> _Job:
+    asked = launch.kernel.targetoptions.get("lineinfo") or os.environ.get(LINEINFO, "0") not in "0"
     kinds = tuple(map(_argument_type, launch.args))
-    return _Job(launch.kernel, kinds, launch.threads, arch, lineinfo)
+    return _Job(launch.kernel, kinds, launch.threads, arch, bool(lineinfo or asked))
 
 
-def _find(job: _Job, make: Callable[..., Any]) -> Any:
-    """This process's own compilation, or else what `make` gives: one, an error, or None."""
+def _find(job: _Job) -> tuple[_Task, Compiled | Exception]:
     if (latest := _latest.get(job)) and latest[0].is_current():
-        return latest[1]
-    snapshot = Snapshot([job.kernel, *(x for kind in job.kinds for x in _fixed_in(kind))])
-    compiled = _by_values.get((job, snapshot.values)) or make(job)
-    if isinstance(compiled, Compiled):
-        _by_values[job, snapshot.values] = compiled
-        _latest[job] = snapshot, compiled
-    return compiled
+        return latest
+    task = _Task.of(job)
+    compiled = _by_values[task.key][1] if task.key in _by_values else _load_or_compile(task)
+    if isinstance(compiled, Compiled) and task.is_current():
+        _keep(task, compiled)
+        _latest[job] = task, compiled
+    return task, compiled
 
 
-def _load(job: _Job) -> Compiled | None:
-    key = cache_key.key_of(*job)
-    return cache.load(key) if key else None
+def _keep(task: _Task, compiled: Compiled | None) -> bool:
+    if compiled:
+        _by_values.setdefault(task.key, (task, compiled))
+    return compiled is not None
+
+
+def _load(task: _Task) -> Compiled | None:
+    return cache.load(task.key) if cache_key.is_shareable(task.reach) else None
 
 
 def _argument_type(value: Any) -> Any:
@@ -132,36 +155,34 @@ def _argument_type(value: Any) -> Any:
     )
 
 
-def _fixed_in(kind: Any) -> list[Any]:
+def _as_tuples(kind: Any) -> Any:
+    """A type of Numba's, with the classes and constants in it laid open."""
     if isinstance(kind, types.BaseTuple):
-        return [x for item in kind for x in _fixed_in(item)]
-    return fixed_in(kind.structure) if isinstance(kind, lower.Staged) else []
+        return "tuple", *map(_as_tuples, kind)
+    return as_tuples(kind.structure) if isinstance(kind, lower.Staged) else kind.name
 
 
-def _load_or_compile(job: _Job) -> Compiled | Exception:
-    key = cache_key.key_of(*job)
-    if key and (found := cache.load(key)):
+def _load_or_compile(task: _Task) -> Compiled | Exception:
+    if found := _load(task):
         return found
-    if not key:
-        lower.forget_result_types()  # the reader's parts may read globals that have changed
-    compiled = _compile_or_explain(job)
-    if key and isinstance(compiled, Compiled) and cache_key.source_is_unchanged():
-        cache.store(key, compiled)
+    compiled = _compile_or_explain(task.job)
+    # Parts and objects are not in the frozen copy, and another thread may have changed them.
+    as_keyed = task.is_current() and cache_key.source_is_unchanged()
+    if isinstance(compiled, Compiled) and as_keyed and cache_key.is_shareable(task.reach):
+        cache.store(task.key, compiled)
     return compiled
 
 
 def _compile_or_explain(job: _Job) -> Compiled | Exception:
-    """Most kernels suit Numba as they are. The rest take the slower way, which folds constants."""
     function = job.kernel.py_func
-    for pipeline in CUDACompiler, FoldingCompiler:
-        emitter = Emitter(job.arch, function.__qualname__)
-        try:
-            return _compile(job, emitter, pipeline)
-        except (Unavailable, OSError):
-            raise
-        except Exception as error:  # Numba has two families of errors, and lets others through too
-            failure = error
-    if isinstance(failure, Refused) and "PTX:" in str(failure) and not job.lineinfo:
+    emitter = Emitter(job.arch, function.__qualname__)
+    try:
+        return _compile(job, emitter)
+    except (Unavailable, OSError):
+        raise
+    except Exception as error:  # Numba has two families of errors, and lets others through too
+        failure = error
+    if isinstance(failure, BadLine) and not job.lineinfo:
         # With line numbers in the PTX, the error can say where.
         located = _compile_or_explain(job._replace(lineinfo=True))
         if isinstance(located, Exception):
@@ -169,11 +190,11 @@ def _compile_or_explain(job: _Job) -> Compiled | Exception:
     return explain(failure, function.__code__, emitter.refusals)
 
 
-def _compile(job: _Job, emitter: Emitter, pipeline: type) -> Compiled:
+def _compile(job: _Job, emitter: Emitter) -> Compiled:
     kernel, kinds, threads, arch, lineinfo = job
     function = kernel.py_func
     cc = (*divmod(arch.capability, 10), *("a",) * arch.specific)
-    with _compiling_for(emitter, pipeline):
+    with _compiling_for(emitter):
         library, _ = _compile_pyfunc_with_fixup(
             function,
             kinds,
@@ -188,12 +209,19 @@ def _compile(job: _Job, emitter: Emitter, pipeline: type) -> Compiled:
         _pass_tensor_maps_by_value(library.get_function(mangled), arch)
         _link(library)
         (ptx,) = library.get_asm_strs(cc=cc)
-    entry = function.__name__ if function.__name__.isascii() else "kernel"
-    entry = f"{entry.strip('<>')}_entry"
+    entry = _entry_name(function)
     report = assemble(ptx.replace(mangled, entry), arch, emitter.shared_bytes)
     if report.shared_bytes > arch.shared_bytes:
         raise TooMuchShared(arch.too_much_shared(report.shared_bytes), SMALLER)
     return Compiled(entry, emitter.shared_bytes, report)
+
+
+def _entry_name(function: FunctionType) -> str:
+    """What a profiler calls the kernel. One that is just called `kernel` goes by its file."""
+    name, module = function.__name__, str(function.__module__).rpartition(".")[2]
+    if name == "kernel" and module not in ("__main__", "None"):
+        name = module
+    return re.sub(r"\W|^(?=\d)", "_", f"{name.strip('<>')}_entry", flags=re.ASCII)
 
 
 def _link(library: Any) -> None:
@@ -216,12 +244,13 @@ def _link(library: Any) -> None:
 
 
 @contextmanager
-def _compiling_for(emitter: Emitter, pipeline: type) -> Iterator[None]:
+def _compiling_for(emitter: Emitter) -> Iterator[None]:
     """Numba asks the driver for a GPU before it compiles a device function. Answer in its place."""
     stand_in = SimpleNamespace(compute_capability=divmod(emitter.arch.capability, 10))
     with global_compiler_lock:
+        lower.forget_result_types()  # parts may read values that have changed
         originals = dispatcher.get_current_device, compiler.CUDACompiler
-        dispatcher.get_current_device, compiler.CUDACompiler = lambda: stand_in, pipeline
+        dispatcher.get_current_device, compiler.CUDACompiler = lambda: stand_in, FoldingCompiler
         tokens: list[Token[Any]] = [
             lower.emitter.set(emitter),
             device_functions.copies.set({}),

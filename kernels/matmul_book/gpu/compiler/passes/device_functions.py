@@ -7,22 +7,26 @@ from contextvars import ContextVar
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from numba import cuda
 from numba.cuda.core import inline_closurecall, ir, ir_utils, postproc
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import typeof_impl
 
-from matmul_book.gpu.compiler.snapshot import LIBRARIES, is_readers, names_read, package_of
+from matmul_book.ptx.bytecode import names_in
+from matmul_book.ptx.origins import is_readers, package_of
 from matmul_book.ptx.part import is_part
+from matmul_book.ptx.reach import Jitted
 
 copies: ContextVar[dict[Any, Any]] = ContextVar("copies")  # for the kernel that is being compiled
 
 
+@typeof_impl.register(Jitted)
 @typeof_impl.register(CUDADispatcher)
 def _typeof(function: Any, context: Any) -> Any:
     """What Numba compiled earlier has the globals of that time, and that GPU's instructions."""
     made = copies.get(None)
-    if made is None or package_of(function.py_func) in LIBRARIES:
+    if made is None or package_of(function.py_func) == "numba":
         return function._numba_type_
     if function not in made:
         copy = CUDADispatcher(function.py_func, targetoptions=function.targetoptions)
@@ -64,12 +68,12 @@ def inline_calls(state: Any) -> None:
         chain = callers_of(chosen[0]) | {chosen[0].function}  # so that recursion ends
         for block in worker.inline_function(state.func_ir, *chosen[0])[1].values():
             callers |= {id(statement): (statement, chain) for statement in block.body}
-    _drop_unused_globals(state.func_ir)
+    _replace_plain_functions(state.func_ir)
     postproc.PostProcessor(state.func_ir).run()
 
 
 def _declares_shared(function: FunctionType) -> bool:
-    return any("shared" in names for names in names_read(function.__code__))
+    return "shared" in names_in(function.__code__)
 
 
 def _calls(function_ir: Any) -> Iterator[_Call]:
@@ -105,17 +109,22 @@ def _named_by(function_ir: Any, variable: Any) -> Any:
 
 def _body_of(callee: Any) -> Any:
     """The Python function to inline. A signature converts the arguments, so it keeps the call."""
-    if isinstance(callee, CUDADispatcher):
+    if isinstance(callee, CUDADispatcher | Jitted):
         return callee.py_func if callee._can_compile else None
     plain = isinstance(callee, FunctionType) and is_readers(callee) and not is_part(callee)
     return callee if plain and callee not in cuda_target.typing_context._globals else None
 
 
-def _drop_unused_globals(function_ir: Any) -> None:
-    """Numba wants a type even for a name that is not called, and a plain function has none."""
+def _replace_plain_functions(function_ir: Any) -> None:
+    """A plain function has no type, and Numba wants one even for a name that is not called."""
     statements = [x for block in function_ir.blocks.values() for x in block.body]
     mentions = Counter(variable.name for x in statements for variable in x.list_vars())
     for statement in statements:
-        unused = isinstance(statement, ir.assign_types) and mentions[statement.target.name] == 1
-        if unused and _body_of(_named_by(function_ir, statement.target)):
+        if not isinstance(statement, ir.assign_types):
+            continue
+        callee = _named_by(function_ir, statement.target)
+        if (body := _body_of(callee)) and mentions[statement.target.name] == 1:
             statement.value = ir.Const(None, statement.loc)
+        elif body and body is callee and _declares_shared(body):  # so it was not written out
+            jitted = copies.get().setdefault(body, cuda.jit(device=True)(body))
+            statement.value = ir.Global(body.__name__, jitted, statement.loc)

@@ -16,20 +16,51 @@ from typing import Any, cast
 import numpy as np
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.compiler import CUDACompiler
 from numba.cuda.core import errors, ir, ir_utils, typeinfer
 from numba.cuda.core.analysis import compute_cfg_from_blocks
+from numba.cuda.core.compiler_machinery import FunctionPass, register_pass
+from numba.cuda.core.untyped_passes import InlineInlinables, ReconstructSSA
 
-from matmul_book.gpu.compiler.snapshot import package_of
+from matmul_book.gpu.compiler.passes.bfloat16 import numpy_dtype
+from matmul_book.gpu.compiler.passes.device_functions import inline_calls
 from matmul_book.gpu.compiler.tracing import lower
 from matmul_book.gpu.compiler.tracing.structure import leaf_types, rebuild
 from matmul_book.layouts.hardware import WARP
 from matmul_book.ptx import backend
+from matmul_book.ptx.origins import package_of
 from matmul_book.ptx.part import is_part
 
 _UNKNOWN: Any = object()
 _PURE = (abs, bool, divmod, float, int, len, max, min, pow, round, sum)
 _PURE_MATH = (math.ceil, math.floor, math.gcd, math.isqrt, math.log2, math.prod, math.sqrt)
 _POWERS = (pow, operator.pow)
+
+
+def _as_pass(work: Callable[[Any], None]) -> type:
+    @register_pass(mutates_CFG=True, analysis_only=False)
+    class Pass(FunctionPass):
+        _name = work.__name__
+
+        def __init__(self) -> None:
+            super().__init__()
+
+        def run_pass(self, state: Any) -> bool:
+            work(state)
+            return True
+
+    return cast(type, Pass)
+
+
+class FoldingCompiler(CUDACompiler):
+    """Numba's passes, with two of ours among them."""
+
+    def define_pipelines(self) -> Any:
+        (passes,) = super().define_pipelines()
+        passes.add_pass_after(_INLINE, InlineInlinables)
+        passes.add_pass_after(_FOLD, ReconstructSSA)
+        passes.finalize()
+        return [passes]
 
 
 def fold_constants(state: Any) -> None:
@@ -46,6 +77,9 @@ def fold_constants(state: Any) -> None:
         _substitute(state.func_ir, values)
         kinds |= _types_so_far(state)
         _evaluate(state.func_ir, kinds, values)
+
+
+_INLINE, _FOLD = _as_pass(inline_calls), _as_pass(fold_constants)
 
 
 def _assignments(function_ir: Any) -> list[Any]:
@@ -128,10 +162,13 @@ class _Evaluator:
 
     def _getattr(self, node: Any) -> Any:
         if node.value.name not in self.values:
-            return _value_in(lower.attribute_type(self.kinds[node.value.name], node.attr))
+            kind = self.kinds[node.value.name]
+            if isinstance(kind, types.Array) and node.attr == "dtype":
+                return numpy_dtype(kind.dtype)
+            return _value_in(lower.attribute_type(kind, node.attr))
         owner = self.of(node.value)
         if owner is cuda and node.attr == "warpsize":
-            return np.int32(WARP)
+            return WARP
         if package_of(owner) == "numba" or package_of(type(owner)) == "numba":
             return _UNKNOWN  # such as `cuda.threadIdx`
         return _on_host(getattr, owner, node.attr)
@@ -193,8 +230,16 @@ def _is_literal(value: Any, kinds: tuple[type, ...] = (int, bool, float, str)) -
     return type(value) in kinds and (type(value) is not int or -(2**63) <= value < 2**63)
 
 
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, np.dtype) or (
+        isinstance(value, type) and issubclass(value, np.generic)
+    )
+
+
 def _computed(function: Callable[..., Any], *args: Any) -> Any:
     """Python's answer, where Numba's would be the same."""
+    if function in (operator.eq, operator.ne) and all(map(_is_dtype, args)):
+        return function(*map(np.dtype, args))
     widens = function not in (abs, min, max)  # Numba computes with integers in 64 bits
     args = tuple(tuple(x) if type(x) is list else x for x in args)
     args = _plain(args, np.signedinteger if widens else np.int64)
@@ -233,8 +278,7 @@ def _substitute(function_ir: Any, values: dict[str, Any]) -> None:
     known = [x for x in _assignments(function_ir) if x.target.name in values]
     for statement in known:
         value = _plain(values[statement.target.name])
-        is_dtype = isinstance(value, type) and issubclass(value, np.generic)
-        typed = _is_literal(value) or is_dtype or isinstance(value, np.number | np.dtype)
+        typed = _is_literal(value) or _is_dtype(value) or isinstance(value, np.number)
         if typed and not isinstance(statement.value, ir.arg_types):
             statement.value = ir.Global("constant", value, statement.loc)
     # Numba has no type for a dict of sizes, say, so it must go once nothing else reads it.

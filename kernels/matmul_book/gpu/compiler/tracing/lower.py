@@ -31,8 +31,8 @@ from numba.cuda.extending import (
 )
 from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate, infer_global, signature
 
+from matmul_book.gpu.compiler.causes import MARKER, Refusal
 from matmul_book.gpu.compiler.passes.bfloat16 import numpy_dtype
-from matmul_book.gpu.compiler.refusal import MARKER, Refusal
 from matmul_book.gpu.compiler.tracing import symbols
 from matmul_book.gpu.compiler.tracing.emit import Emitter
 from matmul_book.gpu.compiler.tracing.structure import (

@@ -1,7 +1,7 @@
 """Splits a value into what is fixed at compile time and the numbers that travel in registers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from types import MethodType
 from typing import Any
 
@@ -20,6 +20,7 @@ from matmul_book.gpu.compiler.tracing.symbols import (
 )
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import is_array
+from matmul_book.ptx.origins import is_readers
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.tensor_map import MapFields
 
@@ -33,7 +34,25 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Fixed:
-    value: Any
+    """A constant. Numba takes equal types for one, so equal constants must compile alike."""
+
+    value: Any = field(compare=False)
+    key: Any = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["key"] = _exactly(self.value)
+
+
+def _exactly(value: Any) -> Any:
+    """To `==`, 1 is 1.0 and 0.0 is -0.0, and a reader's class may leave out what it likes."""
+    kind = type(value)
+    if isinstance(value, tuple):
+        return kind, *map(_exactly, value)
+    if isinstance(value, NUMBERS):
+        return kind, repr(value)
+    if is_dataclass(kind) and is_readers(kind) and vars(kind).get("__setattr__"):  # it is frozen
+        return kind, *(_exactly(getattr(value, x.name, None)) for x in fields(kind))
+    return id(value) if is_readers(kind) or kind.__hash__ is None else (kind, value)
 
 
 @dataclass(frozen=True)
@@ -142,11 +161,11 @@ def leaf_types(structure: Structure) -> list[ir.Type]:
     return [structure.type] if isinstance(structure, Leaf) else []
 
 
-def fixed_in(structure: Structure) -> list[Any]:
-    """The classes, functions and other constants of a structure."""
+def as_tuples(structure: Structure) -> Any:
+    """A structure as strings, classes and constants alone."""
     if isinstance(structure, Branch):
-        return [structure.kind, *(x for child in structure.children for x in fixed_in(child))]
-    return [structure.value] if isinstance(structure, Fixed) else []
+        return structure.kind, structure.names, *map(as_tuples, structure.children)
+    return (structure.value,) if isinstance(structure, Fixed) else str(structure.type)
 
 
 class _RegisterTuple(tuple[Any, ...]):

@@ -11,7 +11,9 @@ from numba.cuda import types
 from matmul_book.gpu.compiler.passes.bfloat16 import numba_scalar
 from matmul_book.gpu.compiler.tracing.symbols import Symbol, builder, convert
 from matmul_book.layouts.dtypes import DType
-from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction, names_in
+from matmul_book.ptx.bytecode import names_in
+from matmul_book.ptx.reach import Jitted
+from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction
 
 
 @cache
@@ -20,13 +22,12 @@ def _stand_in(function: Any) -> Any:
     return cuda.jit(device=True)(found) if isinstance(found, FunctionType) else found
 
 
-def _afresh(function: FunctionType, made: dict[Any, Any], **options: Any) -> Any:
-    """A new device function. One that Numba has compiled keeps the values that it read then."""
+def _for_numbers(function: FunctionType, made: dict[Any, Any]) -> Any:
+    """A copy that sees our stand-ins for NumPy's functions, as do the helpers that it calls."""
     if function not in made:
         names, scope = names_in(function.__code__), dict(function.__globals__)
         cells = tuple(CellType() for _ in function.__closure__ or ())
-        copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
-        made[function] = cuda.jit(device=True, **options)(copy)
+        made[function] = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
         scope |= {name: _seen_as(scope[name], names, made) for name in names & scope.keys()}
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
             cell.cell_contents = _seen_as(original.cell_contents, names, made)
@@ -43,13 +44,13 @@ def _seen_as(value: Any, names: set[str], made: dict[Any, Any]) -> Any:
                 setattr(module, name, _seen_as(member, names - {name}, made))
         return module
     if isinstance(helper := getattr(value, "py_func", None), FunctionType):
-        return _afresh(helper, made, fastmath=value.targetoptions.get("fastmath", False))
+        return Jitted(value, _for_numbers(helper, made))
     return _stand_in(value) if callable(value) and value in FOR_NUMBERS else value
 
 
 @lru_cache(maxsize=64)
 def _device_function(given: UserFunction) -> Any:
-    inner = _afresh(given.function, {})
+    inner = cuda.jit(device=True)(_for_numbers(given.function, {}))
     return cuda.jit(device=True)(lambda x: inner(x))  # so that defaults are filled in
 
 
