@@ -39,7 +39,7 @@ def own_swizzle(answer: Any) -> str:
 
 
 def element_offset(answer: Any) -> str:
-    do_without(answer, TileLayout, "offset")
+    do_without(answer, "offset")
     for rows, cols in (8, 64), (24, 64), (16, 192), (40, 128):
         layout = TileLayout.of((rows, cols), FLOAT16)
         for row, col in np.ndindex(rows, cols):
