@@ -357,6 +357,10 @@ WRONG = [
         "    a, b = np.eye(len(a)), a @ b\n    shift =",
     ),
     # Right for one input only.
+    ("online-step", "far above the rest", "max(peak, scores.max())", "scores.max()"),
+    ("own-pipeline", "Deadlock", "arrivals=consumers", "arrivals=2"),
+    ("own-pipeline", "only 3 of the ring's 4", "self.stages - 1", "2"),
+    ("two-accumulators", "Not yet", "wait((lap + 1) % 2)", "wait(1 if lap == 0 else 0)"),
     ("update-in-place", NUMBERS, '"beta": decay', '"beta": 0.75'),
     ("row-softmax", NUMBERS, "g_c.shape[1])", "40)"),
     ("soft-cap", "For 1e+06", "math.tanh(x / 30)", "math.expm1(x / 15) / (math.exp(x / 15) + 1)"),

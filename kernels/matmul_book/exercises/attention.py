@@ -42,6 +42,7 @@ def online_step(step: Any) -> str:
     rows = {
         "whose peak comes first": [9, 1, 2, 3, 4, 0],
         "whose peak keeps rising": [0, 1, 3, 2, 4, 5],
+        "whose peak is far above the rest": [1000, 999, 1, 2, 3, 4],
         "of large scores": [1000, 1001, 1003, 1002, 5, 999],
         "of scores far below zero": [-1003, -1002, -1000, -1004, -1001, -1000],
     }

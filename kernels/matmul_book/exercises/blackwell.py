@@ -94,9 +94,7 @@ def issuer(kernel: Any) -> Simulated:
     demand(stages == [2, 3], "A should go round a ring of two stages, and B round one of three")
     own = {x.target for x in run.events("arrive") if x.warpgroup is not None}
     demand(own <= run.targets("expect"), "the tensor cores should do the releasing, by a commit")
-    return Simulated(
-        "Each product took a stage of both rings, and its commits gave them back.", run
-    )
+    return Simulated("Each product took a stage of both rings, and commits gave them back.", run)
 
 
 def late_release(kernel: Any) -> Simulated:
@@ -121,8 +119,8 @@ def tmem_slices(kernel: Any) -> Simulated:
 
 def two_accumulators(kernel: Any) -> Simulated:
     do_without(kernel, TmemPipeline)
-    run = _rung(kernel, "b5", (100, 88, 40), stages=2, blocks=1)
+    run = _rung(kernel, "b5", (100, 152, 40), stages=2, blocks=1)
     filled = groupby(x.target.partition(" into ")[2] for x in run.events("tcgen05.mma"))
-    demand(len(list(filled)) == 3, "the three tiles should take the two accumulators in turn")
+    demand(len(list(filled)) == 5, "the tiles should take the two accumulators in turn")
     reason = "The tensor cores filled each accumulator in turn, and the epilogue gave it back."
     return Simulated(reason, run)

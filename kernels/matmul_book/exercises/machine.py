@@ -65,9 +65,7 @@ def coalesce_loop(kernel: Any) -> Simulated:
     x = shuffled(512)
     run = produces(2 * x, lambda *arrays: Launch(kernel, 2, 32, arrays), x, seeds=[0])
     _require_coalesced(run)
-    return Simulated(
-        "Every request is four whole sectors: neighbouring lanes take neighbours.", run
-    )
+    return Simulated("Every request is four whole sectors, with no byte that is not wanted.", run)
 
 
 def coalesce_transpose(kernel: Any) -> Simulated:
@@ -86,9 +84,7 @@ def transpose(kernel: Any) -> Simulated:
     for line, use in run.trace.banks().items():
         demand(not use.conflicts, f"`{line.text}` takes {use.turns} turns, not {use.fewest}")
     _require_coalesced(run)
-    return Simulated(
-        "No request has a bank conflict, and global memory's are still coalesced.", run
-    )
+    return Simulated("No bank conflict is left, and the rest is still coalesced.", run)
 
 
 def occupancy(answer: Any) -> str:

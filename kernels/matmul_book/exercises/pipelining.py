@@ -8,6 +8,7 @@ from numba import cuda
 from matmul_book import parts
 from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
+    Run,
     Simulated,
     Wrong,
     demand,
@@ -22,7 +23,7 @@ from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.parts import Launch, TensorMap
 
-_STAGES, _CONSUMERS = 3, 2
+_WENT_ROUND = "The ring went round more than twice, with no race and no deadlock."
 
 
 def stage_and_parity(answer: Any) -> str:
@@ -60,14 +61,19 @@ def own_pipeline(ring: Any) -> Simulated:
     if parts.Part not in getattr(ring, "__mro__", ()):
         raise Wrong("The answer should be a class that derives from parts.Part.")
     do_without(ring, parts.Pipeline, parts.ClusterPipeline, parts.TmemPipeline)
+    for stages, consumers in (3, 2), (4, 1):
+        require_ring(run := _multiplies_through(ring, stages, consumers), stages)
+    return Simulated(_WENT_ROUND, run)
 
+
+def _multiplies_through(ring: Any, stages: int, consumers: int) -> Run:
     @cuda.jit
     def kernel(g_a: Any, g_b: Any, g_c: Any) -> None:
-        s_a, s_b = parts.shared_tiles(g_a, _STAGES), parts.shared_tiles(g_b, _STAGES)
-        pipe = ring(_STAGES, _CONSUMERS)
+        s_a, s_b = parts.shared_tiles(g_a, stages), parts.shared_tiles(g_b, stages)
+        pipe = ring(stages, consumers)
         cuda.syncthreads()
         steps, warpgroup = g_a.shape[1] // 16, parts.warpgroup_index()
-        if warpgroup < _CONSUMERS:
+        if warpgroup < consumers:
             r_acc, stage, parity = parts.zero_accumulator(64, 16), 0, 0
             for _ in range(steps):
                 pipe.consumer_wait(stage, parity)
@@ -85,16 +91,15 @@ def own_pipeline(ring: Any) -> Simulated:
                 stage, parity = pipe.advance(stage, parity)
 
     def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        return Launch(kernel, 1, 384, (TensorMap(a, (128, 16)), TensorMap(b, (16, 16)), c))
+        maps = TensorMap(a, (len(a), 16)), TensorMap(b, (16, 16))
+        return Launch(kernel, 1, 128 * (consumers + 1), (*maps, c))
 
-    a, b = integers((128, 128)), integers((128, 16))
-    run = produces(a @ b, launch_of, a, b, seeds=range(2))
-    require_ring(run, _STAGES)
-    return Simulated("The ring went round more than twice, with no race and no deadlock.", run)
+    a, b = integers((64 * consumers, 144)), integers((144, 16))
+    return produces(a @ b, launch_of, a, b, seeds=range(consumers))
 
 
 def consumer(kernel: Any) -> Simulated:
-    version = configure("v2", tile_n=32, tile_k=16, stages=_STAGES)
+    version = configure("v2", tile_n=32, tile_k=16, stages=3)
     run = multiplies(kernel, version, (120, 24, 72), (128, 32, 128))  # the exercise has one tile
-    require_ring(run, _STAGES)
-    return Simulated("The ring went round more than twice, with no race and no deadlock.", run)
+    require_ring(run, 3)
+    return Simulated(_WENT_ROUND, run)
