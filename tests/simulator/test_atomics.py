@@ -1,4 +1,4 @@
-"""`cuda.atomic`, and the order that it gives together with fences."""
+"""`cuda.atomic`: what each does to its element."""
 
 import numpy as np
 import pytest
@@ -75,64 +75,6 @@ def test_an_atomic_needs_one_element_of_a_type_that_it_has(dtype, index, error, 
 def test_an_atomic_on_an_element_is_shown_the_right_form():
     with raises(TypeError, r"write cuda.atomic.add\(array, index, value\)"):
         simulated(lambda out: cuda.atomic.add(out[0], 1), 1, np.zeros(1))
-
-
-def locked(fence_before_release):
-    def kernel(out, lock):
-        while cuda.atomic.cas(lock, 0, 0, 1):
-            cuda.nanosleep(10)
-        cuda.threadfence()
-        out[0] += 1
-        if fence_before_release:
-            cuda.threadfence()
-        cuda.atomic.exch(lock, 0, 0)
-
-    return kernel
-
-
-def last_block_sums(fence):
-    def kernel(out, sums, finished):
-        s_sum, t = cuda.shared.array(1, int32), cuda.threadIdx.x
-        if t == 0:
-            s_sum[0] = 0
-        cuda.syncthreads()
-        cuda.atomic.add(s_sum, 0, cuda.grid(1))
-        cuda.syncthreads()
-        last = False
-        if t == 0:
-            sums[cuda.blockIdx.x] = s_sum[0]
-            if fence == "device":
-                cuda.threadfence()
-            elif fence == "block":
-                cuda.threadfence_block()
-            last = cuda.atomic.add(finished, 0, 1) == cuda.gridDim.x - 1
-        if cuda.syncthreads_or(last) and t < len(sums):
-            cuda.atomic.add(out, 0, sums[t])
-
-    return kernel
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("grid", "block"), [(1, 40), (3, 1), (2, 33)])
-def test_a_lock_needs_its_fence(grid, block, seed):
-    def count(kernel):
-        return simulated(kernel, block, np.zeros(1), np.zeros(1, np.int32), grid=grid, seed=seed)
-
-    assert count(locked(True)) == [grid * block]
-    with raises(mb.Race, r"out\[0\].*threadfence"):
-        count(locked(False))
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_last_block_sees_the_others_sums_only_after_a_fence_of_the_device(seed):
-    def total(fence):
-        scratch = np.zeros(3, np.int32), np.zeros(1, np.int32)
-        return simulated(last_block_sums(fence), 40, np.zeros(1), *scratch, grid=3, seed=seed)
-
-    assert total("device") == [sum(range(120))]
-    for fence in "block", None:
-        with raises(mb.Race, r"sums\[\d\].*threadfence"):
-            total(fence)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

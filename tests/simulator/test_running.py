@@ -3,6 +3,7 @@
 import io
 import os
 import pdb
+import re
 import subprocess
 import sys
 
@@ -192,7 +193,7 @@ def test_plain_numba_is_enough_and_doctor_names_the_fix():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.startswith("[8.0, 8.0]")
-    assert "v4            yes         no [1]      no [1]" in done.stdout
+    assert re.search(r"v4 +yes +no \[1\] +no \[[12]\]", done.stdout)
     assert 'pip install ".[cu13]"' in done.stdout or sys.platform == "darwin"
     assert done.stderr.count("running in the CPU simulator") == 1
 

@@ -1,7 +1,7 @@
 """The one shape that every diagnosis has: what went wrong, who did it and where, and the fix."""
 
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from matmul_book.ptx.backend import current
@@ -31,11 +31,6 @@ def refuse(kind: type[Exception], problem: str, fix: str, site: Site = ()) -> No
     # A notebook shows these lines in place of the simulator's own call stack.
     vars(error)["_render_traceback_"] = [f"{kind.__name__}: {error}"].copy
     raise error from None
-
-
-def refusing(problem: str, fix: str) -> Callable[..., Any]:
-    """What a kernel gets in place of a function that it may not call."""
-    return lambda *args, **kwargs: refuse(NotImplementedError, problem, fix)
 
 
 def not_simulated(what: str) -> NoReturn:

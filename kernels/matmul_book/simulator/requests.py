@@ -11,7 +11,7 @@ from typing import NamedTuple
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.hardware import SECTOR_BYTES, WARP
 from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, turns
-from matmul_book.simulator.source import Line, Site, lines_of
+from matmul_book.simulator.source import Line, Site, lines_of, position
 
 _MOST_OPEN = 2**18  # requests that wait for more lanes; past this they are counted as they stand
 
@@ -66,7 +66,7 @@ class Requests:
     def _place(self, site: Site, what: str) -> _Place:
         """An expression is known by its columns: its offset changes as Python specialises it."""
         if (place := self._places.get((site, what))) is None:
-            columns = [(id(code), list(code.co_positions())[at // 2]) for code, at in site]
+            columns = [(id(code), position(code, at)) for code, at in site]
             place = self._places[site, what] = lines_of(site)[-1], what, str(columns)
         return place
 

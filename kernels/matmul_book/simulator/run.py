@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -23,9 +24,9 @@ from matmul_book.layouts.hardware import (
 )
 from matmul_book.layouts.strides import Strided
 from matmul_book.ptx.launch import Launch, map_arrays
-from matmul_book.simulator.language.arrays import GlobalArray
+from matmul_book.simulator.language.arrays import ArgumentArray
 from matmul_book.simulator.language.binding import apply_user_function, bind_kernel
-from matmul_book.simulator.language.number_types import as_dtype
+from matmul_book.simulator.language.in_parts import bind_part, from_part, to_part
 from matmul_book.simulator.machine.block import Dim3, Grid, Program
 from matmul_book.simulator.machine.cluster import Cluster
 from matmul_book.simulator.machine.global_memory import GlobalMemory
@@ -62,7 +63,7 @@ def run_blocks(
     kernel, args = bind_kernel(launch.kernel, args)
     progress, memory = _Progress(launch.blocks), GlobalMemory(_arrays_in(names, launch.args))
     grid = Grid(
-        Program(kernel, args, as_dtype, apply_user_function),
+        Program(kernel, args, to_part, from_part, cache(bind_part), apply_user_function),
         grid_dim,
         block_dim,
         arch,
@@ -169,4 +170,4 @@ def _argument(name: str, value: Any) -> Any:
             f"{name} is a {type(value).__name__}, which a kernel cannot take: pass NumPy arrays, "
             "numbers, parts, tuples or frozen dataclasses"
         )
-    return map_arrays(name, value, GlobalArray)
+    return map_arrays(name, value, ArgumentArray)

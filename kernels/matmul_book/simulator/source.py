@@ -60,49 +60,76 @@ def here() -> Site:
     return site_of(sys._getframe(2))
 
 
+def shown(site: Site) -> Site:
+    return tuple((code, offset) for code, offset in site if _kinds[code.co_filename] == _SHOWN)
+
+
+def position(code: CodeType, offset: int) -> tuple[int, ...]:
+    """An instruction's first and last line, and its first and last column."""
+    return _positions(code, code.co_filename)[offset // 2]
+
+
 @cache
-def _number(code: CodeType, file: str, offset: int) -> int:
+def _positions(code: CodeType, file: str) -> list[tuple[int, ...]]:
     """Code objects compare equal across files, so the file is part of the key."""
-    return next(n for start, end, n in code.co_lines() if start <= offset < end) or 0
+    return [tuple(x or 0 for x in four) for four in code.co_positions()]
+
+
+def tree_of(code: CodeType) -> ast.Module:
+    """The syntax of the file or the cell that it is in. With no source, that is empty."""
+    return _parsed("".join(linecache.getlines(code.co_filename)))
+
+
+@cache
+def _parsed(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError:
+        return ast.parse("")
+
+
+def file_name(code: CodeType) -> str:
+    name = os.path.basename(code.co_filename)
+    return "cell" if "ipykernel" in code.co_filename or name.startswith("<ipython") else name
 
 
 def lines_of(site: Site) -> list[Line]:
     """The kernel's line, then the lines of the parts that it called."""
     lines = []
-    for code, offset in site:
-        path = code.co_filename
-        if _kinds.get(path) == _SHOWN:
-            number = _number(code, path, offset)
-            stem = os.path.basename(path)
-            in_notebook = "ipykernel" in path or stem.startswith("<ipython")
-            text = linecache.getline(path, number).split("  #")[0].strip()
-            lines.append(Line("cell" if in_notebook else stem, number, text))
+    for code, offset in shown(site):
+        number = position(code, offset)[0]
+        text = linecache.getline(code.co_filename, number).split("  #")[0].strip()
+        lines.append(Line(file_name(code), number, text))
     return lines
 
 
-def in_a_loop(site: Site) -> bool:
-    """Whether some later instruction jumps back over it, in the kernel or in what that called."""
-    return any(
-        "JUMP_BACKWARD" in step.opname and step.argval <= offset <= step.offset
-        for code, offset in site
-        for step in dis.get_instructions(code)
-    )
+def expression_at(site: Site) -> bytes:
+    """The text of the innermost expression that is being run, such as `s_x[t]`."""
+    code, offset = site[-1]
+    line, _, start, end = position(code, offset)
+    return linecache.getline(code.co_filename, line).encode()[start:end]
+
+
+def is_discarded(site: Site) -> bool:
+    """Whether the call that is being made is a statement by itself, whose result nothing gets."""
+    return _is_discarded(*site[-1])
+
+
+@cache
+def _is_discarded(code: CodeType, offset: int) -> bool:
+    after = (x.opname for x in dis.get_instructions(code) if x.offset > offset)
+    return next(name for name in after if name != "CALL") == "POP_TOP"
 
 
 def name_of(site: Site) -> str:
     """What the value being made at `site` is assigned to: `s_a`, or `pipe.full` in a part."""
-    shown = [(code, offset) for code, offset in site if _kinds[code.co_filename] == _SHOWN]
-    names = (_target(code, code.co_filename, offset) for code, offset in shown)
+    names = (_target(tree_of(code), position(code, offset)[1::2]) for code, offset in shown(site))
     return ".".join(filter(None, names)) or f"(the memory from {lines_of(site)[0]})"
 
 
 @cache
-def _target(code: CodeType, file: str, offset: int) -> str | None:
-    position = list(code.co_positions())[offset // 2]
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        return None
+def _target(tree: ast.Module, end: tuple[int, ...]) -> str | None:
+    """`end` is the line and column at which the value's expression ends."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
             target, value = node.targets[0], node.value
@@ -110,7 +137,7 @@ def _target(code: CodeType, file: str, offset: int) -> str | None:
             if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
                 pairs = list(zip(target.elts, value.elts, strict=False))
             for name, call in pairs:
-                if (call.end_lineno, call.end_col_offset) == position[1::2]:
+                if (call.end_lineno, call.end_col_offset) == end:
                     return ast.unparse(name).removeprefix("self.")
     return None
 
@@ -127,7 +154,7 @@ def name_threads(indices: Iterable[int]) -> str:
     words = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
     if len(words) > 4:
         words[3:] = [f"... ({len(ordered)} in all)"]
-    return f"thread{'s' * (len(ordered) > 1)} {', '.join(words)}"
+    return f"thread{'s' if len(ordered) > 1 else ''} {', '.join(words)}"
 
 
 def raised_at(error: Exception) -> Site:

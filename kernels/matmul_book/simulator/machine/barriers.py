@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from matmul_book.errors import BadAccess, Deadlock, Race
-from matmul_book.layouts.hardware import WARP
+from matmul_book.layouts.hardware import WARP, WARPGROUP
+from matmul_book.simulator.control_flow import detour_at
+from matmul_book.simulator.machine import advice
 from matmul_book.simulator.machine.ordering import (
     NEVER,
     Access,
@@ -22,6 +24,11 @@ if TYPE_CHECKING:
     from matmul_book.simulator.machine.thread import Thread
 
 MAX_COUNT = 2**20 - 1
+_HEAR_FROM_WAITERS = (
+    'start the next phase only after hearing from every waiter, through an "empty" barrier or, if '
+    "all the block waits here, a cuda.syncthreads() after the wait; or give each phase a barrier "
+    "of its own"
+)
 
 
 class Wait:
@@ -118,7 +125,7 @@ class MBarrier:
         for thread in threads:
             by_block.setdefault(thread.block, []).append(thread.index)
         return " and ".join(
-            name_threads(indices) + f" of block {block.name}" * (block is not self.block)
+            name_threads(indices) + ("" if block is self.block else f" of block {block.name}")
             for block, indices in by_block.items()
         )
 
@@ -202,24 +209,29 @@ class MBarrier:
                     (f"the wait by {self._name(waiters)}", late[0].site),
                     (f"the arrival by {self._name([arriver])}", site),
                 ],
-                "start the next phase only after hearing from every waiter, as through "
-                'cuda.syncthreads() or an "empty" barrier; or give each phase a barrier of its own',
+                _HEAR_FROM_WAITERS,
             )
 
     def explain(self) -> tuple[str, str]:
         missing = self.arrivals - len(self._arrived)
         what = f"for {self.name} to end phase {self.phase}"
+        if not all(thread.clock.covers(self.agent, self.phase - 1) for thread in self._sleepers):
+            return f"{what}, and came too late for the last of that parity", _HEAR_FROM_WAITERS
         if missing and self._arrived:
             return (
                 f"{what}, which has had {len(self._arrived)} of {self.arrivals} arrivals "
                 f"({self._name(t for t, _ in self._arrived)} came)",
-                f"initialise {self.name} with the number of threads that really arrive in a phase",
+                f"initialise {self.name} with the number of threads that really arrive in a phase, "
+                "or let the rest arrive too",
             )
         if missing:
-            landed = f", and {self._landed:,} bytes landed unexpected" * bool(self._landed)
+            what += f", which has had 0 of {_count(self.arrivals, 'arrival')}"
+            if not self._landed:
+                return what, ""
             return (
-                f"{what}, which has had 0 of {_count(self.arrivals, 'arrival')}{landed}",
-                "",
+                f"{what}, and {self._landed:,} bytes landed unexpected",
+                f"the thread that starts the copies must first call arrive_and_expect on "
+                f"{self.name}, with their bytes",
             )
         return (
             f"{what}, which expects {self._expected:,} bytes and has had {self._landed:,}",
@@ -238,6 +250,7 @@ class HardwareBarrier:
         self._gone_on: dict[Thread, Site] = {}  # those present that do not wait
         self._left_behind = block.blank_clock  # what they knew
         self._sites: dict[int, tuple[Thread, Site]] = {}  # of each warp's first lane to come
+        self._mixed: list[Site] = []  # those of the last use to which warps came from several
 
     def require_whole_warp(self, thread: "Thread") -> None:
         """Warps may come from different lines. The lanes of one warp may not."""
@@ -248,7 +261,7 @@ class HardwareBarrier:
                 Deadlock,
                 f"the lanes of a warp reach {self.name} from different places",
                 [(first.name, first_site), (thread.name, site)],
-                "a warp must come to a barrier as one: move it out of the branch",
+                advice.to_come_as_one(first_site, site),
             )
 
     def join(self, thread: "Thread", waits: bool = True) -> None:
@@ -267,6 +280,8 @@ class HardwareBarrier:
             if waits:
                 thread.sleep(self)
             return
+        if len(sites := dict.fromkeys(site for _, site in self._sites.values())) > 1:
+            self._mixed = list(sites)
         present, self.present, self._sites, self.votes = self.present, [], {}, {}
         if self._counts_warps:
             self._require_no_lane_missing(present)
@@ -296,13 +311,24 @@ class HardwareBarrier:
 
     def explain(self) -> tuple[str, str]:
         what = f"at {self.name}, which has {len(self.present)} of its {self.size} threads"
-        absent = [thread for thread in self.block.threads if thread.waiting_on is not self]
-        if absent and all(isinstance(thread.waiting_on, MBarrier) for thread in absent):
+        sites = [*dict.fromkeys(x.site for x in self.present if x.waiting_on), *self._mixed]
+        absent = [x.waiting_on for x in self.block.threads if x.waiting_on is not self]
+        if {*map(type, absent)} == {MBarrier} and not any(map(detour_at, sites)):
             return what, ""  # they may well be on their way, so the fix is the mbarrier's
-        smaller = "sync_warpgroup()" if self._counts_warps else "cuda.syncwarp(mask)"
-        return what, (
-            f"all {self.size} threads must reach {self.name}: move it out of the branch, or use "
-            f"a barrier for just those that come, such as {smaller}"
+        came = len(self.present)
+        if self.name.startswith("named"):
+            return what, (
+                f"{self.name} must be given the number of threads that come to it, in every role "
+                "together, and all must come equally often"
+            )
+        if came % WARP or not self._counts_warps:
+            instead = "" if came > WARP else "use cuda.syncwarp(mask) with just the lanes that come"
+        else:
+            smaller = "sync_warpgroup()" if came == WARPGROUP else f"named_barrier(15, {came})"
+            instead = f"use a barrier for just those that come: {smaller}"
+        return (
+            what,
+            f"all {self.size} threads must reach {self.name}: {advice.to_reach(sites, instead)}",
         )
 
 
@@ -331,11 +357,9 @@ class ClusterBarrier(HardwareBarrier):
             block.log("sync", self.name, last.index if block is last.block else None)
 
     def explain(self) -> tuple[str, str]:
-        return (
-            super().explain()[0],
-            "every thread of every block of the cluster must reach it: move it out of the branch",
-        )
+        how = advice.to_reach(thread.site for thread in self.present)
+        return super().explain()[0], f"every thread of the whole cluster must reach it: {how}"
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -14,8 +14,7 @@ from matmul_book.simulator.machine.barriers import HardwareBarrier, MBarrier
 from matmul_book.simulator.machine.fences import Released
 from matmul_book.simulator.machine.global_memory import GlobalMemory
 from matmul_book.simulator.machine.groups import Group, RegisterPool
-from matmul_book.simulator.machine.hazards import COPY, LOAD, MMA, STORE
-from matmul_book.simulator.machine.ordering import Access
+from matmul_book.simulator.machine.ordering import COPY, LOAD, MMA, STORE, Access
 from matmul_book.simulator.machine.shared import SharedMemory
 from matmul_book.simulator.machine.tensor_memory import TensorMemory
 from matmul_book.simulator.machine.thread import Thread
@@ -54,7 +53,9 @@ class Program(NamedTuple):
 
     kernel: Callable[..., None]
     args: tuple[Any, ...]
-    for_part: Callable[[Any], Any]  # one of the kernel's values, as a part or instruction gets it
+    to_part: Callable[[Any], Any]  # one of the kernel's values, as a part or instruction gets it
+    from_part: Callable[[Any], Any]  # and the way back
+    bind_part: Callable[[Any], Callable[..., Any]]  # a reader's part, with the GPU's arithmetic
     apply: Callable[[Any, Any, DType], Any]  # runs a `UserFunction` on one number
 
 

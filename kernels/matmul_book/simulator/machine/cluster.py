@@ -4,7 +4,7 @@ A launch with no clusters is run as clusters of one block.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import NoReturn
 
@@ -17,6 +17,7 @@ from matmul_book.simulator.machine.block import Block, Dim3, Grid
 from matmul_book.simulator.machine.deadlock import explain_deadlock, explain_loops
 from matmul_book.simulator.machine.fences import Fences
 from matmul_book.simulator.machine.fibers import current_fiber
+from matmul_book.simulator.machine.hazards import UnwrittenRead
 from matmul_book.simulator.machine.ordering import ClockUpdate, reaching
 from matmul_book.simulator.machine.thread import Thread
 from matmul_book.simulator.source import here
@@ -41,6 +42,7 @@ class Cluster:
         self.polls = 0  # atomics that found what the last one on their element had found
         self.last_found: dict[Hashable, bytes | None] = {}  # by the last atomic on each element
         self._ready: list[list[Thread]] = []
+        self._lanes: Iterator[Thread] = iter(())  # of the running warp: those yet to run
         self._later: list[Callable[[], None]] = []
         self._looping: deque[Thread] = deque()  # those that have given way
         self._repeated: dict[Thread, int] = {}  # `changes` when each last came round unchanged
@@ -74,15 +76,30 @@ class Cluster:
         return True
 
     def _run_ready(self) -> None:
+        try:
+            while self._ready or self._later:
+                self._take_a_turn()
+            return
+        except UnwrittenRead as error:
+            unwritten = error
+        self._ready.append(list(self._lanes))
+        while (self._ready or self._later) and not unwritten.write:
+            try:
+                self._take_a_turn()
+            except Exception:  # it has ended one more thread, and may be the first mistake's doing
+                self._ready.append(list(self._lanes))
+        unwritten.fail()
+
+    def _take_a_turn(self) -> None:
         """Pick at random between the warps that can run and the asynchronous work that can end."""
         rng, ready, later = self.grid.random, self._ready, self._later
-        while ready or later:
-            self.grid.tick()
-            if later and (not ready or rng.random() < self._haste):
-                later.pop(rng.randrange(len(later)))()
-            else:
-                for thread in ready.pop(rng.randrange(len(ready))):
-                    thread.coroutine.switch()
+        self.grid.tick()
+        if later and (not ready or rng.random() < self._haste):
+            later.pop(rng.randrange(len(later)))()
+        else:
+            self._lanes = iter(ready.pop(rng.randrange(len(ready))))
+            for thread in self._lanes:
+                thread.coroutine.switch()
 
     @property
     def is_stuck(self) -> bool:

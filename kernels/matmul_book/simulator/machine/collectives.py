@@ -14,6 +14,7 @@ import numpy as np
 from matmul_book.layouts.hardware import ANY_GPU
 from matmul_book.ptx.instruction import Constraint, Instruction
 from matmul_book.ptx.part import Part
+from matmul_book.simulator.machine.counting import Registers, any_counted, counted, plain
 from matmul_book.simulator.machine.fibers import running
 
 if TYPE_CHECKING:
@@ -50,8 +51,11 @@ def issue_for_all(group: "Group", instruction: Instruction, args: tuple[Any, ...
         return np.array(result) if type(result) is list else result
     everyone = list(zip(*(_spread(x, group.size) for x in args), strict=True)) or [()] * group.size
     if (size := instruction.together) == 1:
-        pairs = zip(group.threads, everyone, strict=True)
-        return _gathered([instruction.model(thread, *own) for thread, own in pairs])
+        pairs, runner = zip(group.threads, everyone, strict=True), running()
+        runner.acting_for = None  # here each thread counts its own arithmetic
+        each = [instruction.model(thread, *own) for thread, own in pairs]
+        runner.acting_for = group
+        return _gathered(each)
     results: list[Any] = []
     for first in range(0, group.size, size):
         part = group.block.group(group.indices[first], size)
@@ -64,6 +68,8 @@ def _gathered(values: Sequence[Any]) -> Any:
     first = values[0]
     if values.count(first) == len(values):
         return first
+    if any_counted(values):
+        return counted(_gathered([*map(plain, values)]))
     if all(issubclass(kind, Number) for kind in set(map(type, values))):
         return np.array(values)
     if len(set(map(type, values))) > 1:
@@ -75,10 +81,12 @@ def _gathered(values: Sequence[Any]) -> Any:
         return whole
     if type(first) is not tuple or any(len(x) != len(first) for x in values):
         raise _TooDifferent
-    if all(type(x) is type(first[0]) for x in first) and isinstance(
-        first[0], np.generic
-    ):  # an accumulator's registers
-        return tuple(np.array(values).T)
+    if (
+        isinstance(first[0], np.generic)
+        and len({*map(type, first)}) == 1
+        and not any_counted(first)
+    ):
+        return tuple(np.array(values).T)  # an accumulator's registers
     return tuple(map(_gathered, zip(*values, strict=True)))
 
 
@@ -86,13 +94,17 @@ def _differs(value: Any) -> bool:
     """Whether any number in it is not the same in all the threads."""
     if isinstance(value, Part):
         return any(map(_differs, vars(value).values()))
-    return any(map(_differs, value)) if type(value) is tuple else type(value) is np.ndarray
+    if type(value) in (tuple, Registers):
+        return any(map(_differs, plain(value)))
+    return isinstance(value, np.ndarray)
 
 
 def _scattered(value: Any, size: int) -> list[Any]:
     """The reverse, for a part's result."""
     if not _differs(value):
         return [value] * size
+    if any_counted([value]):
+        return [*map(counted, _scattered(plain(value), size))]
     if type(value) is np.ndarray:
         return list(value) if value.dtype.kind == "f" else value.tolist()
     if type(value) is tuple:
@@ -107,6 +119,6 @@ def _spread(value: Any, size: int) -> list[Any]:
     """The same, for an instruction's argument."""
     if type(value) is np.ndarray:
         return value.tolist()
-    if type(value) is tuple and np.ndarray in map(type, value):
+    if type(value) is tuple and any(isinstance(x, np.ndarray) for x in value):
         return list(map(tuple, np.array(np.broadcast_arrays(*value)).T))
     return [value] * size

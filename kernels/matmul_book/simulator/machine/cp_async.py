@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.machine import Array
-from matmul_book.simulator.machine.hazards import COPY
-from matmul_book.simulator.machine.ordering import NEVER, Access, VectorClock
+from matmul_book.simulator.machine.ordering import COPY, NEVER, Access, VectorClock
 from matmul_book.simulator.machine.shared import Buffer
 from matmul_book.simulator.source import Site, here
 

@@ -15,16 +15,18 @@ from matmul_book.errors import Race
 from matmul_book.layouts.strides import Strided, address_of, restrided, span
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.machine import Array
-from matmul_book.simulator.machine.hazards import (
+from matmul_book.simulator.machine import advice
+from matmul_book.simulator.machine.ordering import (
     ATOMIC,
     LOAD,
     READ,
     STORE,
     WRITE,
-    fix_for,
-    noun,
+    Access,
+    Accesses,
+    VectorClock,
+    after,
 )
-from matmul_book.simulator.machine.ordering import Access, Accesses, VectorClock, after
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.block import Block
@@ -32,15 +34,6 @@ if TYPE_CHECKING:
 _AS = {READ: READ, LOAD: READ, WRITE: WRITE, STORE: WRITE, ATOMIC: ATOMIC}
 _CONFLICTS = {READ: (WRITE, ATOMIC), ATOMIC: (READ, WRITE), WRITE: (READ, ATOMIC, WRITE)}
 _LONGEST_LOG = 2**19
-_ATOMIC_ADD = "If they add to one element, use cuda.atomic.add"
-_BETWEEN_BLOCKS = (
-    "blocks run in any order, and no barrier joins them. Give each its own elements, or split the "
-    "work into two launches"
-)
-_HANDED_OVER = (
-    "If an atomic is meant to order them, as in a lock, call cuda.threadfence() between the first "
-    "access and that atomic"
-)
 _LATE_STORE = (
     "a TMA store is sure to have landed only when the kernel ends: give each store its own "
     "elements, and read them in a later launch"
@@ -185,18 +178,27 @@ class GlobalMemory:
                 f"a TMA load reads {region.name_at(at)}, but may not see an ordinary write to it"
             )
             block.fail(Race, problem, actors, _UNFENCED)
-        follows = (block.cluster.fences.follows(clock, x) for x in earlier)
+        fences = block.cluster.fences
+        if fences.follows_all(clock, earlier.latest, access.kind):
+            return
+        follows = (fences.follows(clock, x) for x in earlier)
         if _AS[earlier.latest.kind] == WRITE and _AS[access.kind] != WRITE and any(follows):
             return  # writes that have no order among themselves wrote the same value
         for first in earlier:
-            if block.cluster.fences.follows(clock, first):
+            if fences.follows(clock, first):
                 continue
             if _AS[first.kind] == _AS[access.kind]:
-                return self._require_same_value(block, region, at, first, access)
-            _race(block, region.name_at(at), first, access)
+                return self._require_same_value(block, region, at, first, access, clock)
+            _race(block, region.name_at(at), first, access, clock)
 
     def _require_same_value(
-        self, block: "Block", region: Region, at: int, first: Access, second: Access
+        self,
+        block: "Block",
+        region: Region,
+        at: int,
+        first: Access,
+        second: Access,
+        clock: VectorClock,
     ) -> None:
         """Two writes of the same bits need no order. That shows once the second is made."""
         unit = region.bytes[at - region.start :][: region.unit]
@@ -204,7 +206,7 @@ class GlobalMemory:
 
         def check() -> None:
             if unit.tobytes() != before:
-                _race(block, region.name_at(at), first, second)
+                _race(block, region.name_at(at), first, second, clock)
 
         self._unchanged.append(check)
 
@@ -218,24 +220,13 @@ class GlobalMemory:
             region.sum_up_log()
 
 
-def _race(block: "Block", name: str, first: Access, second: Access) -> NoReturn:
+def _race(block: "Block", name: str, first: Access, second: Access, clock: VectorClock) -> NoReturn:
     across = first.origin != second.origin
-    kinds = {_AS[first.kind], _AS[second.kind]}
-    if STORE in (first.kind, second.kind) and not across:
-        fix = _LATE_STORE if first.kind == STORE else fix_for(first, _local(second))
-    elif across and first.cluster != second.cluster:
-        fix = f"{_BETWEEN_BLOCKS}. {_ATOMIC_ADD}"
-    elif across:
-        fix = "give each block its own elements, or put sync_cluster() between the two"
-    elif kinds == {WRITE}:
-        fix = f"give each thread its own element, or put a barrier between the two. {_ATOMIC_ADD}"
-    else:
-        fix = fix_for(first, _local(second))
-    if block.cluster.last_found and {first.kind, second.kind} <= {READ, WRITE}:  # it has atomics
-        fix = f"{fix}. {_HANDED_OVER}"
+    late = first.kind == STORE and not across
+    fix = _LATE_STORE if late else advice.for_race(block, first, second, clock)
     doing = {READ: "reading", WRITE: "writing", ATOMIC: "changing"}[_AS[first.kind]]
     done = {READ: "read", WRITE: "overwritten", ATOMIC: "changed"}[_AS[second.kind]]
-    who = f"block {first.origin}" if across else noun(first)
+    who = f"block {first.origin}" if across else first.doer
     actors = [(x if across else _local(x)).actor() for x in (first, second)]
     block.fail(Race, f"{name} is {done} while {who} may still be {doing} it", actors, fix)
 

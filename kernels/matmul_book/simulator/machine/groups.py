@@ -14,14 +14,15 @@ from matmul_book.layouts.hardware import WARP, WARPGROUP, registers_at_launch
 from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, CHUNK, turns
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
+from matmul_book.simulator.machine import advice
+from matmul_book.simulator.machine.barriers import HardwareBarrier
 from matmul_book.simulator.machine.fibers import running
-from matmul_book.simulator.machine.hazards import READ
-from matmul_book.simulator.machine.ordering import Access, VectorClock, common, release
+from matmul_book.simulator.machine.ordering import READ, Access, VectorClock, common, release
 from matmul_book.simulator.machine.shared import Cells
 from matmul_book.simulator.machine.tensor_memory import TensorMemory
 from matmul_book.simulator.machine.wgmma import TensorCores
 from matmul_book.simulator.requests import Cost
-from matmul_book.simulator.source import Site, here, name_threads, site_of
+from matmul_book.simulator.source import Site, here, name_threads
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.block import Block
@@ -123,7 +124,7 @@ class Group:
             Deadlock,
             f"a {self.noun} is divided between {between}",
             [
-                (name_threads(self._arguments), site_of(other.coroutine.gr_frame)),
+                (name_threads(self._arguments), other.site),
                 (thread.name, here()),
             ],
             fix,
@@ -135,11 +136,14 @@ class Group:
         elsewhere = [t.waiting_on for t in self.threads if t.waiting_on not in (None, self)]
         if not self._arguments and elsewhere[0]:  # all came, and the one that runs it is stuck
             return elsewhere[0].explain()
-        fix = f"all {self.size} threads of the {self.noun} must reach {name}: take it out of the "
-        return (
-            f"at {name}, which has {len(self._arguments)} of its {self.noun}'s {self.size} threads",
-            "" if elsewhere else f"{fix}branch, and launch whole {self.noun}s",
-        )
+        came = f"{len(self._arguments)} of its {self.noun}'s {self.size} threads"
+        if len(self.threads) < self.size:
+            fix = f"launch whole {self.noun}s: make the block a multiple of {self.size} threads"
+        else:
+            how = advice.to_reach(self.block.threads[i].site for i in self._arguments)
+            fix = f"all {self.size} threads of the {self.noun} must reach {name}: {how}"
+        stuck_elsewhere = any(not isinstance(x, HardwareBarrier) for x in elsewhere)
+        return f"at {name}, which has {came}", "" if stuck_elsewhere else fix
 
     def operand(self, descriptor: int, addresses: Array, dtype: DType) -> Cells:
         fields = Descriptor.decode(descriptor)

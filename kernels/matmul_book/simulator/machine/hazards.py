@@ -7,55 +7,52 @@ import numpy as np
 
 from matmul_book.errors import BadAccess, Race
 from matmul_book.layouts.swizzle import CHUNK, describe
-from matmul_book.simulator.machine.ordering import NEVER, Access, Accesses, VectorClock, after
-from matmul_book.simulator.source import in_a_loop, lines_of
+from matmul_book.simulator.machine import advice
+from matmul_book.simulator.machine.ordering import (
+    ATOMIC,
+    COPY,
+    MMA,
+    READ,
+    WRITE,
+    Access,
+    Accesses,
+    VectorClock,
+    after,
+)
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.shared import Buffer
 
-READ, WRITE, LOAD, STORE, MMA = "read", "write", "TMA load", "TMA store", "wgmma"
-COPY, ATOMIC, TMEM_MMA = "cp.async", "atomic", "tcgen05.mma"
+__all__ = ["ATOMIC", "MMA", "READ", "WRITE", "History", "UnwrittenRead"]
 
-_AFTER = {
-    READ: "put a barrier, such as cuda.syncthreads(), between the two",
-    WRITE: "put a barrier, such as cuda.syncthreads(), between the two",
-    ATOMIC: "put a barrier, such as cuda.syncthreads(), between the two, or make both atomic",
-    LOAD: "wait on the load's barrier first, with the right parity, and have that barrier expect "
-    "every byte",
-    STORE: "the storing thread must commit the store and wait for it, then pass a barrier with "
-    "the others",
-    MMA: "that warpgroup must commit the wgmma and wait for it, and only then release the tile; "
-    "whoever refills the tile must wait for every such release",
-    TMEM_MMA: "the issuing thread must commit the product to a barrier, and whoever refills the "
-    "tile must wait on that barrier. An ordinary arrival does not wait for the tensor cores",
-    COPY: "a wait covers only the waiting thread's own copies, so put a barrier, such as "
-    "cuda.syncthreads(), after it",
-}
-_NOT_WAITED_FOR = (
-    "the copying thread must commit the cp.async and wait for its group, then pass a barrier with "
-    "the others. wait_for_copies(n) leaves the n newest groups unfinished"
-)
 _ACROSS_BLOCKS = (
     "a multicast writes to every block, so its sender must first hear from the readers in all of "
     "them: release each stage to the whole cluster, as ClusterPipeline does"
 )
 
 
-_NO_ROOM = "these are one line, so no barrier can go between them"
-_EACH_TURN = (
-    "these are one line, in a loop. If each turn needs the turn before, end it with "
-    "cuda.syncthreads(), outside any `if`"
-)
-_ONE_LINE = (
-    "If the threads add to one element, use cuda.atomic.add. If one needs an element that another "
-    "writes, split the line: read into a variable, call cuda.syncthreads(), and then write"
-)
+class UnwrittenRead(Exception):
+    """Its diagnosis depends on whether another thread, let run on, writes the element."""
 
+    def __init__(self, history: "History", index: int, read: Access) -> None:
+        self._history, self._offset, self._read = history, index * history.unit, read
 
-def on_one_line(first: Access, second: Access) -> bool:
-    """Whether one is a line's read and the other is its write."""
-    kinds = {first.kind, second.kind}
-    return kinds == {READ, WRITE} and lines_of(first.site) == lines_of(second.site)
+    @property
+    def write(self) -> Access | None:
+        found: Access | None = self._history.writer[self._offset // self._history.unit]
+        return found
+
+    def fail(self) -> NoReturn:
+        buffer, read, write = self._history.buffer, self._read, self.write
+        fix = write and advice.for_early_read(buffer.block, read, write)
+        buffer.block.fail(
+            BadAccess,
+            f"{buffer.name_of(self._offset)} is read, but nothing has written it yet",
+            [read.actor(), *([write.actor()] if write and fix else [])],
+            fix
+            or "shared memory starts as garbage: first fill every element that is read, with zeros "
+            "where there is no data, and have each reader pass a barrier after the fill",
+        )
 
 
 def _distinct(objects: Any) -> Any:
@@ -64,18 +61,6 @@ def _distinct(objects: Any) -> Any:
     if pointers == pointers[: objects.itemsize] * len(objects):
         return [objects[0]]
     return dict.fromkeys(objects.tolist())
-
-
-def noun(access: Access) -> str:
-    return "another thread" if access.kind in (READ, WRITE, ATOMIC) else f"a {access.kind}"
-
-
-def fix_for(first: Access, second: Access) -> str:
-    if (first.kind, first.time) == (COPY, NEVER):
-        return _NOT_WAITED_FOR
-    if on_one_line(first, second):
-        return f"{_EACH_TURN if in_a_loop(second.site) else _NO_ROOM}. {_ONE_LINE}"
-    return _ACROSS_BLOCKS if second.origin else _AFTER[first.kind]
 
 
 class History:
@@ -147,15 +132,21 @@ class History:
 
     def _follow_atomics(self, indices: Any, access: Access, clock: VectorClock) -> None:
         for index in self.atomics.keys() & set(indices):
-            for atomic in self.atomics[index]:
+            atomics, fences = self.atomics[index], self.buffer.block.cluster.fences
+            if fences.follows_all(clock, atomics.latest, access.kind):
+                continue
+            for atomic in atomics:
                 if not clock.covers(atomic.agent, atomic.time):
-                    self._race(index, "is used while an atomic may still change it", atomic, access)
+                    self._race(
+                        index, "is used while an atomic may still change it", atomic, access, clock
+                    )
 
     def read(self, indices: Any, access: Access, clock: VectorClock, swizzle: int | None) -> None:
-        first = int(indices[0])
         writes = _distinct(self.writer[indices])
-        for write in sorted(writes, key=lambda write: write is None):
-            self._check_read(first, write, access, clock, swizzle)
+        for write in filter(None, writes):
+            self._check_read(int(indices[0]), write, access, clock, swizzle)
+        if None in writes:
+            raise UnwrittenRead(self, next(i for i in indices if not self.writer[i]), access)
         if self.atomics:
             self._follow_atomics(indices.tolist(), access, clock)
         self._note_readers(indices, access, clock)
@@ -200,13 +191,7 @@ class History:
     ) -> None:
         block = self.buffer.block
         if write is None:
-            block.fail(
-                BadAccess,
-                f"{self._name(index)} is read, but nothing has written it yet",
-                [read.actor()],
-                "shared memory starts as garbage: fill it, and have each reader pass a barrier "
-                "after the fill",
-            )
+            raise UnwrittenRead(self, index, read)
         if swizzle is not None and write.swizzle not in (None, swizzle):
             block.fail(
                 BadAccess,
@@ -216,7 +201,9 @@ class History:
                 "give the tile the layout of the tensor map that fills it",
             )
         if not clock.covers(write.agent, write.time):
-            self._race(index, f"is read while {noun(write)} may still be writing it", write, read)
+            self._race(
+                index, f"is read while {write.doer} may still be writing it", write, read, clock
+            )
         needs_fence = read.kind not in (READ, ATOMIC) and write.kind in (WRITE, COPY)
         if needs_fence and not clock.covers(write.agent, write.published):
             block.fail(
@@ -233,22 +220,16 @@ class History:
         while readers is not None:
             read = readers.latest
             if not clock.covers(read.agent, read.time):
-                self._race(
-                    index,
-                    f"is overwritten while {noun(read)} may still be reading it",
-                    read,
-                    write,
-                )
+                problem = f"is overwritten while {read.doer} may still be reading it"
+                self._race(index, problem, read, write, clock)
             readers = readers.earlier
         if last is not None and not clock.covers(last.agent, last.time):
-            self._race(
-                index, f"is overwritten while {noun(last)} may still be writing it", last, write
-            )
+            problem = f"is overwritten while {last.doer} may still be writing it"
+            self._race(index, problem, last, write, clock)
 
-    def _race(self, index: int, problem: str, first: Access, second: Access) -> NoReturn:
-        self.buffer.block.fail(
-            Race,
-            f"{self._name(index)} {problem}",
-            [first.actor(), second.actor()],
-            fix_for(first, second),
-        )
+    def _race(
+        self, index: int, problem: str, first: Access, second: Access, clock: VectorClock
+    ) -> NoReturn:
+        block = self.buffer.block
+        fix = _ACROSS_BLOCKS if second.origin else advice.for_race(block, first, second, clock)
+        block.fail(Race, f"{self._name(index)} {problem}", [first.actor(), second.actor()], fix)

@@ -21,6 +21,10 @@ Times = NDArray[np.int32]  # never changed once made, so that threads can share 
 
 NEVER = 2**31 - 1
 
+# The kinds of access: a thread's own, and those that go on without it.
+ORDINARY = READ, WRITE, ATOMIC = "read", "write", "atomic"
+LOAD, STORE, COPY, MMA, TMEM_MMA = "TMA load", "TMA store", "cp.async", "wgmma", "tcgen05.mma"
+
 
 class NextFence:
     """A thread's time at its next fence of some kind, once it gets there."""
@@ -59,11 +63,15 @@ class Access:
         self.swizzle: int | None = None  # for a TMA load: how it laid the bytes out
         self.source: Any = None  # and its tensor map
         self.origin: str | None = None  # the block that it came from, if that is another one
-        self.cluster = 0  # for global memory: which cluster's agent `agent` is
+        self.cluster = 0  # whose agent `agent` is
 
     @property
     def published(self) -> int:
         return self.fence.time
+
+    @property
+    def doer(self) -> str:
+        return "another thread" if self.kind in ORDINARY else f"a {self.kind}"
 
     def actor(self) -> tuple[str, Site]:
         origin = f" of block {self.origin}" if self.origin else ""
@@ -120,11 +128,6 @@ class ClockUpdate:
         if (merged := self._merged.get(id(old))) is None:  # holding `old` keeps its id from reuse
             merged = self._merged[id(old)] = old, np.maximum(old, self.times)
         clock.others = merged[1]
-
-    teach = apply
-
-
-Lesson = ClockUpdate
 
 
 class Accesses:

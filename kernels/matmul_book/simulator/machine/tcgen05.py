@@ -12,8 +12,7 @@ from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tensor_memory import TCGEN05_K
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.machine.barriers import MBarrier
-from matmul_book.simulator.machine.hazards import TMEM_MMA
-from matmul_book.simulator.machine.ordering import Access, NextFence, VectorClock, release
+from matmul_book.simulator.machine.ordering import TMEM_MMA, Access, NextFence, VectorClock, release
 from matmul_book.simulator.machine.shared import Cells
 from matmul_book.simulator.source import here
 

@@ -38,7 +38,10 @@ _AWAIT_READERS = (
     "every warp that reads the accumulator must say that it has finished, through a barrier that "
     "the issuing thread waits on before it starts the next product there"
 )
-_FREE_LAST = "free it last: after every wait and every read, and then a cuda.syncthreads()"
+_FREE_LAST = (
+    "free it last, outside the roles' branches: first every wait and every read, then a "
+    "cuda.syncthreads(), then the release"
+)
 
 
 @dataclass(eq=False)

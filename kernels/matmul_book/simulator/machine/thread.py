@@ -22,22 +22,31 @@ from matmul_book.ptx.part import Part
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.machine.barriers import MAX_COUNT, MBarrier, Wait
 from matmul_book.simulator.machine.collectives import as_instruction, issue_for_all
+from matmul_book.simulator.machine.counting import COUNTED, all_plain, counted, plain
 from matmul_book.simulator.machine.cp_async import AsyncCopies
 from matmul_book.simulator.machine.fibers import Fiber
 from matmul_book.simulator.machine.global_memory import Argument, GlobalAddress
-from matmul_book.simulator.machine.hazards import ATOMIC, READ, WRITE
-from matmul_book.simulator.machine.ordering import Access, NextFence, VectorClock
+from matmul_book.simulator.machine.ordering import (
+    ATOMIC,
+    READ,
+    WRITE,
+    Access,
+    NextFence,
+    VectorClock,
+)
 from matmul_book.simulator.machine.shared import Buffer, Cells
 from matmul_book.simulator.machine.tcgen05 import Tcgen05
 from matmul_book.simulator.machine.tma import Copies
 from matmul_book.simulator.machine.wgmma import Promise
-from matmul_book.simulator.source import Site, here, raised_at
+from matmul_book.simulator.source import Site, here, raised_at, site_of
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.block import Block
     from matmul_book.simulator.machine.groups import Group
 
 _LOWEST = -MAX_INDEX - 1
+_NUMPY_INTEGERS = {np.dtype(x).type for x in ("i1", "i2", "i4", "i8", "u1", "u2", "u4")}
+_CONVERTED = _NUMPY_INTEGERS | COUNTED  # a model gets Python's integers, and plain floats
 
 
 def _bytes_at(array: Argument, address: int, nbytes: int) -> bytes:
@@ -70,11 +79,8 @@ class Thread:
         self._groups: dict[int, Group] = {}
         self.acting_for: Group | None = None  # while it runs a collective part
         self.operations: int = 0  # roughly how many its loops have run
+        self.bind_part = block.program.bind_part
         self.turns: int = 0  # calls from the kernel to a part, and turns of `repeat`
-
-    @property
-    def knows(self) -> VectorClock:
-        return self.clock
 
     def _main(self) -> None:
         current.set(self)
@@ -87,6 +93,11 @@ class Thread:
                 self.block.annotate(error, self)
                 raise
 
+    @property
+    def site(self) -> Site:
+        """Where it is suspended."""
+        return site_of(self.coroutine.gr_frame)
+
     def sleep(self, obstacle: Obstacle) -> None:
         """Stop until something wakes this thread."""
         self.waiting_on = obstacle
@@ -98,16 +109,22 @@ class Thread:
         if instruction not in self.block.supported:
             self._require_supported(instruction)
         if not self.inside_part:
-            args = tuple(map(self.block.program.for_part, args))
+            args = tuple(map(self.block.program.to_part, args))
+        elif not _CONVERTED.isdisjoint(map(type, args)):
+            args = tuple(int(x) if type(x) in _NUMPY_INTEGERS else plain(x) for x in args)
         if self.acting_for:
             result = issue_for_all(self.acting_for, instruction, args)
         elif instruction.together == 1:
             result = instruction.model(self, *args)
         else:
             result = self._group(instruction.together).issue(self, instruction, args)
-        if type(result) is int and not _LOWEST <= result <= MAX_INDEX:
-            return (result - _LOWEST) % 2**32 + _LOWEST  # a register's bits, read as an int32
-        return result
+        if result is None:
+            return None
+        if type(result) is int or type(result) is np.int32:
+            result = (int(result) - _LOWEST) % 2**32 + _LOWEST  # a register's bits, as an int32
+        elif self.inside_part and self.block.trace:
+            return counted(result)
+        return result if self.inside_part else self.block.program.from_part(result)
 
     def _require_supported(self, instruction: Instruction) -> None:
         block, targets = self.block, self.block.grid.targets
@@ -138,13 +155,16 @@ class Thread:
         self.inside_part, self._allocations = True, 0
         self.turns += 1
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         except OutOfRange as error:
             name = self.block.shared.find(self.name, error.address, error.address, 1).name
             fix = "set aside enough of them, or reduce the index with %"
             self.block.fail(BadAccess, f"{name} has {error}", [(self.name, raised_at(error))], fix)
         finally:
             self.inside_part = False
+        if result is None or isinstance(result, Part):
+            return result
+        return self.block.program.from_part(all_plain(result) if self.block.trace else result)
 
     def call_together(self, function: Callable[..., Any], args: tuple[Any, ...], size: int) -> Any:
         if self.acting_for:
@@ -154,7 +174,7 @@ class Thread:
 
     def _from_kernel(self, value: Any, callee: str) -> Any:
         """What a compiled part would receive: a dtype for a type, and an integer of 32 bits."""
-        value = self.block.program.for_part(value)
+        value = self.block.program.to_part(value)
         if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
             self.block.fail(
                 BadAccess,
@@ -162,10 +182,11 @@ class Thread:
                 [(self.name, here())],
                 "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
             )
-        return value
+        return counted(value) if self.block.trace else value
 
     def apply(self, function: Any, value: Any, dtype: DType) -> Any:
-        return self.block.program.apply(function, value, dtype)
+        result = self.block.program.apply(function, plain(value), dtype)
+        return counted(result) if self.block.trace and self.inside_part else result
 
     def allocate(self, nbytes: int, count: int, alignment: int, dtype: DType) -> int:
         shared = self.block.shared
@@ -175,10 +196,10 @@ class Thread:
         return self.buffer(nbytes, count, alignment, dtype).start
 
     def buffer(self, nbytes: int, count: int, alignment: int, dtype: DType) -> Buffer:
-        """As when compiled: one buffer for each line of Numba code, and each call inside a part."""
+        """As when compiled: one for each line and shape in a kernel, and each call in a part."""
         site = here() if self.inside_part else here()[-1:]
         self._allocations = self._allocations + 1 if self.inside_part else 0
-        key = site, self._allocations
+        key = site, self._allocations, None if self.inside_part else (nbytes, dtype)
         buffers = [  # in the whole cluster at once, so that its blocks agree on every address
             block.shared.allocate(key, site, nbytes, count, alignment, dtype)
             for block in self.block.cluster.blocks
@@ -226,7 +247,10 @@ class Thread:
             or not block.checks
         ):
             return barrier
-        user, fix = self.name, "all call cuda.syncthreads(), then it is used"
+        user, fix = (
+            self.name,
+            "all call cuda.syncthreads(), and only then do the threads branch and use it",
+        )
         if block is not self.block:
             user += f" of block {self.block.name}"
             fix = "all the cluster's threads call share_barriers(), then a peer can use it"
@@ -328,7 +352,8 @@ class Thread:
 
     def count_operations(self, count: int) -> None:
         if self.block.trace:
-            self.block.trace.operations["ordinary"] += count
+            threads = self.acting_for.size if self.acting_for else 1
+            self.block.trace.operations["ordinary"] += count * threads
 
     def settle(self, registers: Any) -> Any:
         return (
@@ -348,11 +373,16 @@ class Thread:
         site = warp_site or (here() if history or trace else ())
         if history:
             access = Access(kind, self._just_me, site, self.agent, self.clock.time)
+            access.cluster = self.block.cluster.number
             plain = history.read_one if kind == READ else history.write_one
             for index in history.entries(offset, nbytes):
                 (history.update_one if kind == ATOMIC else plain)(index, access, self.clock)
             if kind == WRITE:
                 self.note_unpublished(access)
+            elif kind == ATOMIC:
+                self.block.cluster.fences.atomic(
+                    self, (self.block.number, buffer.start + offset), site
+                )
         if trace:
             trace.bytes["shared_read" if kind == READ else "shared_written"] += nbytes
             if not warp_site:
@@ -376,12 +406,13 @@ class Thread:
             block.grid.memory.touch(
                 block, access, self.clock, address if many else int(address), nbytes
             )
+            if kind == ATOMIC:
+                block.cluster.fences.atomic(self, address, site)
 
     def _note_change(self, kind: str, element: Any, before: bytes | None) -> None:
         """An atomic that finds what the last one on its element found is only polling."""
         cluster = self.block.cluster
         if kind == ATOMIC:
-            cluster.fences.atomic(self, element)
             if cluster.last_found.get(element) == before:
                 cluster.polls += 1
                 return

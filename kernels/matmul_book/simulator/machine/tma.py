@@ -13,8 +13,7 @@ from matmul_book.layouts.strides import address_of
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.simulator.machine.barriers import MBarrier
-from matmul_book.simulator.machine.hazards import LOAD, STORE
-from matmul_book.simulator.machine.ordering import NEVER, Access
+from matmul_book.simulator.machine.ordering import LOAD, NEVER, STORE, Access
 from matmul_book.simulator.machine.shared import Cells
 from matmul_book.simulator.source import here
 
