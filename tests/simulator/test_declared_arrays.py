@@ -132,3 +132,52 @@ def test_constant_memory_is_read_and_never_written():
     with raises(mb.BadAccess, "constant memory"):
         simulated(kernel, 1, np.zeros(1), True)
     assert TABLE[1, 0] == 4
+
+
+@cuda.jit
+def smooths_into_a_new_array(out):
+    old = cuda.local.array(1, np.int64)
+    old[0] = 1
+    for _ in range(3):
+        new = cuda.local.array(1, np.int64)
+        new[0] = 0
+        new[0] += 2 * old[0]
+        old = new
+    out[0] = old[0]
+
+
+@cuda.jit
+def swaps_two_arrays(out):
+    old, new = cuda.local.array(1, np.int64), cuda.local.array(1, np.int64)
+    old[0] = 1
+    for _ in range(3):
+        new[0] = 0
+        new[0] += 2 * old[0]
+        old, new = new, old
+    out[0] = old[0]
+
+
+def test_a_local_array_in_a_loop_is_one_piece_of_memory():
+    out = np.ones(1)
+    with pytest.raises(mb.BadAccess, match=r"(?s)earlier turn.*two arrays"):
+        mb.simulate(mb.Launch(smooths_into_a_new_array, 1, 1, (out,)))
+    mb.simulate(mb.Launch(smooths_into_a_new_array, 1, 1, (out,)), checks=False)
+    assert out[0] == 0
+    mb.simulate(mb.Launch(swaps_two_arrays, 1, 1, (out,)))
+    assert out[0] == 8
+
+
+@cuda.jit(device=True)
+def remembered(x, store, size):
+    s_kept = cuda.shared.array(size, np.int64)
+    if store:
+        s_kept[0] = x
+    return s_kept[0]
+
+
+def test_one_call_may_not_read_what_another_left_in_a_shared_array():
+    def kernel(out):
+        out[0] = remembered(5, True, 1) + remembered(6, False, 1)
+
+    with pytest.raises(mb.BadAccess, match=r"(?s)one call.*pass it"):
+        mb.simulate(mb.Launch(cuda.jit(kernel), 1, 1, (np.zeros(1),)))
