@@ -3,10 +3,12 @@
 import builtins
 import inspect
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from dataclasses import is_dataclass
+from enum import Enum
 from functools import lru_cache, partial
 from numbers import Real
 from types import CellType, FunctionType, ModuleType
@@ -16,8 +18,9 @@ import numpy as np
 from numba import cuda
 
 from matmul_book.layouts.dtypes import DType
-from matmul_book.ptx.part import is_part
-from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction, names_in
+from matmul_book.ptx.bytecode import names_in
+from matmul_book.ptx.part import Part, is_part
+from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.bytecode import listing_of, rewritten
 from matmul_book.simulator.language.declared_arrays import ConstantArray
@@ -35,6 +38,7 @@ _NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes"}
 # Numba compiles these, and they mean what they do in Python.
 _AS_THEY_ARE = {len, enumerate, zip, iter, next, isinstance, type, tuple, slice, ord}
 _AS_THEY_ARE |= {np.dtype, np.finfo, np.iinfo, np.ndindex}
+_AS_THEY_ARE |= {getattr(operator, x) for x in ("not_", "truth", "is_", "getitem", "setitem")}
 _AS_THEY_ARE |= {breakpoint}  # the one thing that only the simulator has
 _INSTEAD = {
     reversed: "count down with range(n - 1, -1, -1)",
@@ -183,11 +187,13 @@ class Binder:
                 return self.bind(value)
         if found := FUNCTIONS.get(value) or NUMPY_FUNCTIONS.get(value):
             return found
-        is_error = isinstance(value, type) and issubclass(value, Exception)
-        if value in _AS_THEY_ARE or is_error or is_part(value):
+        is_ordinary = isinstance(value, type) and issubclass(value, Exception | Enum | Part)
+        if value in _AS_THEY_ARE or is_ordinary or is_part(value):
             return value
-        home = getattr(value, "__module__", None) or type(value).__module__
-        if (library := home.split(".")[0]) in _LIBRARIES:
+        home = getattr(value, "__module__", None)
+        if not home and not isinstance(value, FunctionType):  # a ufunc, or a method in C
+            home = type(value).__module__
+        if (library := str(home).split(".")[0]) in _LIBRARIES:
             fix = "work on single numbers, with operators and the functions of `math` that CUDA has"
             problem = f"a kernel cannot call {library}'s `{name}`".replace("builtins", "Python")
             return Fault(problem, _INSTEAD.get(value, fix))

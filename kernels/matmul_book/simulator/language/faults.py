@@ -149,5 +149,5 @@ def in_call(function: Any, args: Sequence[Type], named: Mapping[str, Type]) -> F
         problem = f"in a kernel, this function takes no `{next(iter(named))}=`"
         return Fault(problem, "pass it by position, or do without it", TypeError)
     if function in (enumerate, zip):
-        return next(filter(None, map(_choosing_from, args)), None)
+        return next(filter(None, map(_choosing_from, args if function is zip else args[:1])), None)
     return None

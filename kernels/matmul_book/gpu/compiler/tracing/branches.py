@@ -5,13 +5,14 @@ It also gives the part a `max`, a `min` and a `math` that take such values.
 
 import ast
 import builtins
+import dis
 import inspect
 import math
 import operator
 import textwrap
 from collections.abc import Callable
 from functools import cache, reduce
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from llvmlite import ir
@@ -19,7 +20,8 @@ from llvmlite import ir
 from matmul_book.gpu.compiler.tracing.structure import Structure, flatten, leaf_types, rebuild
 from matmul_book.gpu.compiler.tracing.symbols import BOOL, I32, Symbol, builder, choose, convert
 from matmul_book.layouts.dtypes import FLOAT32, FLOAT64
-from matmul_book.ptx.user_function import UserFunction, names_in
+from matmul_book.ptx.bytecode import names_in
+from matmul_book.ptx.user_function import UserFunction
 
 # Both arms are traced when the test is a Symbol. Otherwise the statement runs as it was written.
 _TEMPLATE = """
@@ -190,8 +192,27 @@ def _rewritten_code(code: Any) -> Any:
     if not any(isinstance(node, ast.If | ast.IfExp) for node in ast.walk(tree)):
         return None
     ast.increment_lineno(tree, first - 1)
-    module = compile(ast.fix_missing_locations(_Rewrite().visit(tree)), code.co_filename, "exec")
-    return next(c for c in module.co_consts if inspect.iscode(c) and c.co_name == code.co_name)
+    if _gist(_compiled(tree, code), code.co_freevars) != _gist(code, code.co_freevars):
+        return None  # the file was edited after Python read it
+    return _compiled(ast.fix_missing_locations(_Rewrite().visit(tree)), code)
+
+
+def _compiled(tree: ast.Module, like: CodeType) -> CodeType:
+    module = compile(tree, like.co_filename, "exec")
+    return next(c for c in module.co_consts if inspect.iscode(c) and c.co_name == like.co_name)
+
+
+def _gist(code: CodeType, outer: tuple[str, ...]) -> list[str]:
+    """Its names, constants and operators in order, which are the same wherever it is defined."""
+    found = []
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            found += _gist(step.argval, outer)
+        elif step.opname in ("LOAD_CONST", "RETURN_CONST", "LOAD_SMALL_INT", "BINARY_OP"):
+            found.append(repr(step.argval))
+        elif isinstance(step.argval, str) and step.argval not in outer:
+            found.append(step.argval)
+    return found
 
 
 def _extreme(usual: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:

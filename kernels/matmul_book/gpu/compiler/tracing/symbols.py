@@ -187,7 +187,8 @@ class Symbol:
         raise NeedsConstant(
             "this part needs to know a value that only the GPU will have. Pass a constant; or "
             "test it with a plain `if`, joining conditions by & and |; or choose with `select`. "
-            "Such an `if` works only in a part whose source is in a file or a notebook",
+            "Such an `if` works only in a part whose source is in a notebook, or in a file "
+            "that has not changed since it was imported",
             self,
         )
 

@@ -1,3 +1,0 @@
-from matmul_book.gpu.compiler.causes import MARKER, Refusal
-
-__all__ = ["MARKER", "Refusal"]
