@@ -24,7 +24,7 @@ from matmul_book.simulator.language.number_types import (
     type_name,
 )
 from matmul_book.simulator.machine.fibers import running
-from matmul_book.simulator.machine.hazards import READ, WRITE
+from matmul_book.simulator.machine.ordering import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
 from matmul_book.simulator.source import Site, here, name_of
 
@@ -295,6 +295,3 @@ class SharedArray(LocalArray):
         for i, size, stride in zip(index, self.shape, self.strides):  # noqa: B905 (hot)
             offset += i % size * stride
         running().touch_shared(kind, self._buffer, offset, self.itemsize)
-
-
-GlobalArray = ArgumentArray

@@ -11,7 +11,7 @@ from matmul_book.layouts.dtypes import DType
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.arrays import ArgumentArray, LocalArray, SharedArray
 from matmul_book.simulator.language.number_intrinsics import cast
-from matmul_book.simulator.machine.hazards import ATOMIC
+from matmul_book.simulator.machine.ordering import ATOMIC
 
 _UNSIGNED = np.dtype(np.uint32), np.dtype(np.uint64)
 _INTEGERS = np.dtype(np.int32), np.dtype(np.int64), *_UNSIGNED

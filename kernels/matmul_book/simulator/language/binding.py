@@ -38,7 +38,7 @@ _NOT_THE_READERS = {"matmul_book", "numba", "ml_dtypes"}
 # Numba compiles these, and they mean what they do in Python.
 _AS_THEY_ARE = {len, enumerate, zip, iter, next, isinstance, type, tuple, slice, ord}
 _AS_THEY_ARE |= {np.dtype, np.finfo, np.iinfo, np.ndindex}
-_AS_THEY_ARE |= {getattr(operator, x) for x in ("not_", "truth", "is_", "getitem", "setitem")}
+_AS_THEY_ARE |= {operator.not_, operator.is_, operator.getitem, operator.setitem}
 _AS_THEY_ARE |= {breakpoint}  # the one thing that only the simulator has
 _INSTEAD = {
     reversed: "count down with range(n - 1, -1, -1)",

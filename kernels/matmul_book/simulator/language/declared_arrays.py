@@ -15,7 +15,7 @@ from matmul_book.simulator.diagnosis import not_simulated, refuse
 from matmul_book.simulator.language.arrays import LocalArray, SharedArray
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.machine.fibers import running
-from matmul_book.simulator.machine.hazards import READ, WRITE
+from matmul_book.simulator.machine.ordering import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
 from matmul_book.simulator.source import Site, here, name_of
 

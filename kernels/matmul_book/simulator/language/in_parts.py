@@ -68,7 +68,8 @@ def _by_numba(usual: Callable[..., Any]) -> Callable[..., Any]:
                 return usual(*args)
         if len(args) > 1 or usual not in FUNCTIONS:
             refuse(TypeError, f"a part has no math.{usual.__name__} of these values", _ELSEWHERE)
-        return F32(FUNCTIONS[usual](F32(*args)))
+        kind = type(args[0]) if isinstance(args[0], F32) else F32  # a trace's subclass counts
+        return kind(FUNCTIONS[usual](F32(*args)))
 
     return function
 

@@ -62,7 +62,7 @@ def _kind_of_class(cls: type) -> ScalarType:
         return cls
     if issubclass(cls, np.bool_ | np.number) and not issubclass(cls, np.timedelta64):
         return OF_DTYPE.get(np.dtype(cls))
-    return I64 if issubclass(cls, int) else C128 if issubclass(cls, complex) else None
+    return next((x for x in (I64, F64) if issubclass(cls, x)), C128 if cls is complex else None)
 
 
 def kind_of(value: Any) -> ScalarType:
@@ -217,13 +217,3 @@ class NumberType:
 
     def __repr__(self) -> str:
         return self.dtype.name
-
-
-def as_dtype(value: Any) -> Any:
-    """A part or instruction receives a number type as a dtype, and all but a uint64 as an int."""
-    if type(value) is int:
-        return value
-    if isinstance(value, SizedInt):
-        return np.uint64(value) if type(value) is U64 else int(value)
-    numpy_type = type(value) is type and issubclass(value, np.generic)
-    return np.dtype(value) if numpy_type or isinstance(value, NumberType) else value

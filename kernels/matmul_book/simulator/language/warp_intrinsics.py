@@ -9,6 +9,7 @@ from matmul_book.errors import BadAccess, Deadlock
 from matmul_book.layouts.hardware import WARP
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_intrinsics import cast, dtype_of, integer
+from matmul_book.simulator.machine import advice
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.source import Site, here, name_threads
 
@@ -79,10 +80,11 @@ class _Exchange:
     def explain(self) -> tuple[str, str]:
         absent = [thread for i, thread in enumerate(self.warp) if self.missing >> i & 1]
         others = [x for thread in absent if isinstance(x := thread.waiting_on, _Exchange)]
-        fix = (
-            f"every lane of the mask must reach {self.name}: move it out of the branch, or name "
-            "only the lanes that come, as a ballot_sync before the branch can tell"
+        how = advice.to_reach(
+            (self.warp[lane].site for lane in self.values),
+            "name only the lanes that come, as a ballot_sync before the branch can tell",
         )
+        fix = f"every lane of the mask must reach {self.name}: {how}"
         if others and others[0].name == self.name:
             fix = "the lanes disagree on the mask: all those that it names must pass the same one"
         who = name_threads(thread.index for thread in absent)
@@ -239,7 +241,7 @@ def counting_barrier(name: str, verdict: Callable[[list[bool]], int]) -> Callabl
                 f"only {len(votes)} of {len(block.threads)} threads reach {name}, and the rest "
                 "another kind of syncthreads",
                 [(thread.name, here())],
-                f"all the block's threads must reach {name}: move it out of the branch",
+                f"all the block's threads must reach {name}: {advice.to_reach([here()])}",
             )
         return cast(verdict(votes), _INT32)
 
