@@ -55,6 +55,7 @@ CHANGES = [
     ("t = {1}", "t", "t.add(2)"),
     ("t = collections.deque([1])", "t", "t[0] = 2"),
     ("t = collections.defaultdict(int, a=1)", "t", "del t['a']"),
+    ("t = collections.ChainMap({'a': 1})", "t['a']", "t['a'] = 2"),
     ("t = bytearray(1)", "t", "t[0] = 2"),
     ("t = np.zeros(4)[::2]", "t", "t[1] = 2"),
     ("t = np.array([o])", "t[0].x", "o.x = 2"),
@@ -74,6 +75,7 @@ CHANGES = [
     ("g = cuda.jit(device=True)(lambda: x)", "g()", "x = 2"),
     ("class P(Part):\n def get(self): return x", "P().get()", "x = 2"),
     ("C = dataclasses.make_dataclass('C', ['a'], frozen=True); c = C([1])", "c.a", "c.a[0] = 2"),
+    ("c = dataclasses.make_dataclass('C', ['a'], frozen=True)(1)", "c.a", "vars(c)['a'] = 2"),
 ]
 
 
@@ -130,6 +132,13 @@ def test_the_frozen_copy_keeps_its_values():
     (frozen,) = Reach(scope["f"]).frozen
     exec("x = m.x = t[0] = u['k'][0] = 2", scope)
     assert (frozen(), scope["f"]()) == ((1, 1, 1, 1), (2, 2, 2, 2))
+
+
+def test_an_installed_package_is_named_and_not_entered():
+    scope = defined("import pytest", "pytest.approx(1), pytest.main")
+    reach = Reach(scope["f"])
+    assert reach.functions == [scope["f"]]
+    assert not reach.portable
 
 
 def test_a_long_chain_does_not_overflow_the_stack():

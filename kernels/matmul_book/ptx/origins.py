@@ -1,6 +1,7 @@
 """Whose code something is: ours, a library's, or the reader's."""
 
 import sys
+from functools import cache
 from types import FunctionType, ModuleType
 
 OURS = "matmul_book"
@@ -9,14 +10,15 @@ SOURCES = "layouts ptx parts ladder general errors gpu.compiler gpu.assemble gpu
 _WITH_KERNELS = f"{SOURCES} authoring checking exercises"  # the rest of ours counts as a library
 
 _COMPILERS = {"numpy", "numba", "llvmlite", "ml_dtypes"}  # their versions are in the cache's key
-_OTHERS = {"torch", "cupy", "jax", "triton", "cuda", "IPython", "ipykernel", "tqdm", "matplotlib"}
-_LIBRARIES = _COMPILERS | _OTHERS | sys.stdlib_module_names
+_LIBRARIES = {*_COMPILERS, "torch", "cupy", *sys.stdlib_module_names}
 _REPEATABLE = (
-    "builtins math cmath numbers fractions operator functools itertools "
+    "builtins math cmath numbers operator functools itertools "
     "collections abc dataclasses enum typing types inspect contextlib string textwrap"
 )
 _UNREPEATABLE = "random load loadtxt genfromtxt fromfile memmap open input eval exec hash id"
 _WRITTEN_IN_C = 1 << 8  # in a class's __flags__
+
+Defined = FunctionType | type | ModuleType
 
 
 def module_of(x: object) -> str:
@@ -34,11 +36,13 @@ def is_readers(x: object) -> bool:
     return package_of(x) != OURS and package_of(x) not in _LIBRARIES
 
 
-def is_library(x: FunctionType | type) -> bool:
-    return not is_readers(x) and not is_within(module_of(x), _WITH_KERNELS) and _is_importable(x)
+def is_library(x: Defined) -> bool:
+    if is_readers(x):
+        return _is_importable(x) and _is_installed_without_kernels(module_of(x))
+    return _is_importable(x) and not is_within(module_of(x), _WITH_KERNELS)
 
 
-def is_in_sources(x: FunctionType | type) -> bool:
+def is_in_sources(x: Defined) -> bool:
     return is_within(module_of(x), SOURCES) and _is_importable(x)
 
 
@@ -53,9 +57,17 @@ def is_repeatable(path: str) -> bool:
     return known and {*names}.isdisjoint(_UNREPEATABLE.split())
 
 
-def _is_importable(x: FunctionType | type) -> bool:
+def _is_importable(x: Defined) -> bool:
     """Not so for an edited copy, or for what `exec` has made."""
     scope = getattr(sys.modules.get(module_of(x)), "__dict__", {})
-    if isinstance(x, FunctionType):
-        return scope is x.__globals__
-    return scope.get(x.__name__) is x or bool(x.__flags__ & _WRITTEN_IN_C)
+    if isinstance(x, type):
+        return scope.get(x.__name__) is x or bool(x.__flags__ & _WRITTEN_IN_C)
+    return scope is (x.__globals__ if isinstance(x, FunctionType) else vars(x))
+
+
+@cache
+def _is_installed_without_kernels(module: str) -> bool:
+    scope = getattr(sys.modules.get(module), "__dict__", {})
+    installed = any(x in str(scope.get("__file__")) for x in ("site-packages", "dist-packages"))
+    imported = {package_of(x) for x in list(scope.values()) if isinstance(x, Defined)}
+    return installed and imported.isdisjoint((OURS, "numba"))

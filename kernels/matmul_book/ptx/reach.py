@@ -9,32 +9,28 @@ import contextlib
 import hashlib
 import inspect
 import sys
+from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, MutableSequence, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cached_property, partial
 from operator import attrgetter, call, is_
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from matmul_book.ptx import origins
 from matmul_book.ptx.bytecode import Names, code_digest, names_read
-from matmul_book.ptx.origins import (
-    OURS,
-    is_in_sources,
-    is_library,
-    is_readers,
-    is_repeatable,
-    module_of,
-    package_of,
-)
+from matmul_book.ptx.origins import OURS, is_library, is_readers, module_of, package_of
 
 _REFLECTION = {"getattr", "hasattr", "vars", "attrgetter", "__dict__"}  # they can read any name
 
 _PLAIN = {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
 _SHOWN_WHOLE = (np.generic, np.dtype, np.ufunc, slice, int, float, str, bytes)  # by their repr
 _DESCRIPTIVE = "numba", "llvmlite", "typing", "dataclasses", "_collections", "builtins"  # likewise
+_CONTAINERS = dict, list, tuple, set, frozenset, deque, bytearray, array, MappingProxyType
+# Classes of the standard library whose objects are all in their __dict__, as the reader's are.
+_OPEN = "SimpleNamespace", "Namespace", "ChainMap", "UserDict", "UserList", "_Environ"
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),
     staticmethod: ("__func__",),
@@ -92,29 +88,29 @@ class Reach:
         return self._ours.hold()
 
 
-@dataclass(slots=True)
 class _Watches:
-    """Each is a getter, its argument and what it gave, so that the check has no loop in Python."""
+    """Getters, their arguments and what they gave, so that the check has no loop in Python."""
 
-    same: tuple[list[Any], ...] = field(default_factory=lambda: ([], [], []))
-    equal: tuple[list[Any], ...] = field(default_factory=lambda: ([], [], []))
-    added: set[tuple[Any, int]] = field(default_factory=set)
+    def __init__(self) -> None:
+        self._by_identity: tuple[list[Any], ...] = [], [], []
+        self._by_value: tuple[list[Any], ...] = [], [], []
+        self._added: set[tuple[Any, int]] = set()
 
     def add(self, getter: Callable[[Any], Any], argument: Any, by_value: bool = False) -> Any:
         found = getter(argument)
-        if (key := (getter, id(argument))) not in self.added:
-            self.added.add(key)
-            columns = self.equal if by_value else self.same
+        if (key := (getter, id(argument))) not in self._added:
+            self._added.add(key)
+            columns = self._by_value if by_value else self._by_identity
             for column, item in zip(columns, (getter, argument, found), strict=True):
                 column.append(item)
         return found
 
     def hold(self) -> bool:
         try:
-            getters, arguments, results = self.equal
-            if list(map(call, getters, arguments)) != results:
+            getters, arguments, results = self._by_value  # first, as these have the dicts' keys
+            if getters and list(map(call, getters, arguments)) != results:
                 return False
-            getters, arguments, results = self.same
+            getters, arguments, results = self._by_identity
             return all(map(is_, map(call, getters, arguments), results))
         except Exception:  # what was there has gone
             return False
@@ -127,7 +123,7 @@ class _Via(NamedTuple):
     watches: _Watches
     names: Names | None = None  # of the code that reads it
     hashed: bool = False  # the SOURCES made it, so their digest stands for it
-    in_class: bool = False
+    in_class: bool = False  # it is no value that a function reads by name
 
 
 class _Walk:
@@ -169,7 +165,7 @@ class _Walk:
             return tuple([self.visit(item, via) for item in x])
         if via.watches is self.readers and not via.in_class:
             self.values.append((via.name, x))
-        if isinstance(x, ModuleType) and not is_readers(x):
+        if isinstance(x, ModuleType) and (is_library(x) or origins.is_in_sources(x)):
             return self._library_module(x, via)
         if id(x) in self._seen:
             number, _, copy = self._seen[id(x)]
@@ -177,7 +173,7 @@ class _Walk:
             return copy
         copy = self._first_visit(x, via, copied)
         # Whether equal settings are one object depends on what the process has cached.
-        if not (_is_frozen(kind) and package_of(kind) == OURS) and not isinstance(x, np.generic):
+        if not (is_frozen(kind) and package_of(kind) == OURS) and not isinstance(x, np.generic):
             self._seen[id(x)] = len(self._seen), x, copy
         return copy
 
@@ -220,16 +216,17 @@ class _Walk:
             return via
         if package_of(owner) != OURS:
             return via._replace(watches=self.readers, hashed=False)
-        return via._replace(watches=self.ours, hashed=is_in_sources(owner))
+        return via._replace(watches=self.ours, hashed=origins.is_in_sources(owner))
 
     def _outside(self, x: Any, name: str, via: _Via) -> None:
         """Name something of a library's."""
         self.facts.append(path := f"{module_of(x)}.{name}")
-        self.portable &= via.hashed or is_repeatable(path) or (package_of(x) == OURS and not name)
+        self.portable &= via.hashed or origins.is_repeatable(path)
 
     def _library_module(self, module: ModuleType, via: _Via) -> ModuleType:
         """Of a library or of ours. It has too many names to read any but those after its dot."""
-        self._outside(module, "", via)
+        # Importing a module of ours does no harm. What is taken from it is judged in its turn.
+        self._outside(module, "", via._replace(hashed=via.hashed or package_of(module) == OURS))
         if via.names and (key := (id(module), id(via.names), via.name)) not in self._dotted:
             self._dotted.add(key)
             for name in sorted(via.names.after.get(via.name, ())):
@@ -344,15 +341,15 @@ class _Walk:
             return self.visit(via.watches.add(getter, key), via)
         if isinstance(found, (tuple, *_SHOWN_WHOLE)):
             self.facts.append(repr(via.watches.add(getter, key, by_value=True)))
+        self.portable = False
         return found
 
     def _object(self, x: Any, via: _Via) -> None:
         kind = type(x)
-        library = is_library(kind) and kind.__name__ not in ("SimpleNamespace", "Namespace")
-        containers = (Mapping, MutableSequence, Set, tuple) if library else (dict, list, set, tuple)
+        library = is_library(kind) and kind.__name__ not in _OPEN
         wrapped = [name for base in kind.__mro__ for name in _WRAPPERS.get(base, ())]
         self.visit(kind, via._replace(in_class=True))
-        if isinstance(x, containers):
+        if isinstance(x, _CONTAINERS):
             if not (via.hashed and kind is deque):  # ours holds what the process has registered
                 self._items(x, via)
         elif isinstance(x, _SHOWN_WHOLE):
@@ -366,16 +363,17 @@ class _Walk:
 
     def _state(self, x: Any, via: _Via) -> None:
         kind, members = type(x), _dict_of(x)
-        if _is_frozen(kind):
+        if is_frozen(kind):
             for name in [name for name in members if not _is_cached_by_us(kind, name)]:
-                self.facts.append(name)
-                self.visit(members[name], via._replace(name=name))
+                if package_of(kind) != OURS:  # ours are hundreds, and never change
+                    via.watches.add(members.get, name)
+                self.visit((name, members[name]), via._replace(name=name))
         else:
             via.watches.add(type, x)
             self._members(via.watches.add(vars, x) if kind.__dictoffset__ else {}, via)
         for base in kind.__mro__:
-            for name, slot in vars(base).items():
-                if isinstance(slot, MemberDescriptorType) and "__slots__" in vars(base):
+            for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+                if inspect.ismemberdescriptor(slot):
                     self._read(partial(_attribute, name), x, name, via)
 
     def _library_object(self, x: Any, via: _Via) -> None:
@@ -385,8 +383,8 @@ class _Walk:
             self.visit(None if inspect.ismodule(x.__self__) else x.__self__, via)
         elif "__wrapped__" in _dict_of(x):
             self.visit(x.__wrapped__, via)
-            if hasattr(x, "cache_info") and is_readers(x):
-                self.portable = False  # it may answer from values that have changed since
+            if is_readers(x.__wrapped__) and package_of(kind) != OURS:
+                self.portable = False  # a cache, say, which may answer from values since changed
         elif via.hashed or kind is inspect.Signature:  # a part's, whose function is visited too
             pass
         elif hasattr(kind, "__cuda_array_interface__"):
@@ -421,7 +419,8 @@ def _dict_of(x: object) -> dict[str, Any]:
     return vars(x) if type(x).__dictoffset__ else {}
 
 
-def _is_frozen(cls: type) -> bool:
+def is_frozen(cls: type) -> bool:
+    """Whether this is a frozen dataclass."""
     return bool(getattr(vars(cls).get("__dataclass_params__"), "frozen", False))
 
 
@@ -431,9 +430,7 @@ def _is_boilerplate(cls: type, name: str) -> bool:
     if name == "__init__" or not isinstance(method, FunctionType):
         return name in _BOOKKEEPING.split()
     code = getattr(inspect.unwrap(method), "__code__", method.__code__)
-    return code.co_qualname.startswith("__create_fn__") or module_of(method).startswith(
-        "namedtuple_"
-    )
+    return "__create_fn__" in code.co_qualname or module_of(method).startswith("namedtuple_")
 
 
 def _is_cached_by_us(cls: type, name: str) -> bool:
@@ -453,5 +450,5 @@ def _attribute(name: str, owner: Any) -> Any:
     return getattr(owner, name, _MISSING)
 
 
-def _contents(array: Any) -> tuple[np.dtype[Any], tuple[int, ...], bytes]:
-    return array.dtype, array.shape, np.asarray(array).tobytes()
+def _contents(x: Any) -> tuple[np.dtype[Any], tuple[int, ...], bytes]:
+    return x.dtype, x.shape, np.asarray(x).tobytes()

@@ -39,9 +39,10 @@ def launch_of(version, dtype=np.float16):
 
 def key(launch, arch=HOPPER, lineinfo=False):
     """None if the compilation is not for the disk."""
-    from matmul_book.gpu.compiler.compile import _job_of, _Task, cache_key
+    from matmul_book.gpu.compiler.compile import _job_of, _latest, _task_of, cache_key
 
-    task = _Task.of(_job_of(launch, arch, lineinfo))
+    _latest.clear()
+    task = _task_of(_job_of(launch, arch, lineinfo))
     return task.key if cache_key.is_shareable(task.reach) else None
 
 

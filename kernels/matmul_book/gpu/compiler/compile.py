@@ -59,18 +59,11 @@ class _Task(NamedTuple):
     reach: Reach
     key: str
 
-    @classmethod
-    def of(cls, job: _Job) -> "_Task":
-        reach = Reach(job.kernel, tuple(map(_as_tuples, job.kinds)), *job[2:])
-        return cls(
-            job._replace(kernel=reach.frozen[0]), reach, cache_key.key_of(reach, job.lineinfo)
-        )
-
     def is_current(self) -> bool:
         return self.reach.is_current() and self.reach.is_unpatched()
 
 
-_latest: dict[_Job, tuple[_Task, Compiled]] = {}
+_latest: dict[_Job, _Task] = {}
 _by_values: dict[str, tuple[_Task, Compiled]] = {}  # a task keeps alive what its key has the id of
 
 
@@ -79,15 +72,21 @@ def compile_launch(launch: Launch, arch: Architecture, lineinfo: bool = False) -
 
     Each combination is compiled once in a process, and kept on disk for the next.
     """
-    _, compiled = _find(_job_of(launch, arch, lineinfo))
+    task = _task_of(_job_of(launch, arch, lineinfo))
+    if known := _by_values.get(task.key):
+        return known[1]
+    compiled = _load_or_compile(task)
     if isinstance(compiled, Exception):  # raised here, its traceback has no frame of Numba's
         raise compiled
+    if task.is_current():
+        _by_values[task.key] = task, compiled
     return compiled
 
 
 def reach_of(launch: Launch, arch: Architecture) -> Reach:
-    """What `compile_launch` has read for this launch. Its result holds while that is current."""
-    return _find(_job_of(launch, arch, False))[0].reach
+    """What `compile_launch` last read for this launch. Its result holds while that is current."""
+    job = _job_of(launch, arch, False)
+    return (_latest.get(job) or _task_of(job)).reach
 
 
 def compile_all(
@@ -98,13 +97,14 @@ def compile_all(
     What fails is left for `compile_launch` to explain.
     """
     distinct = {_job_of(launch, arch, False): launch for launch in launches}
-    tasks = {task.key: task for task in map(_Task.of, distinct)}
-    waiting = [x for x in tasks.values() if x.key not in _by_values and not _keep(x, _load(x))]
+    tasks = {task.key: task for task in map(_task_of, distinct)}
+    waiting = [task for key, task in tasks.items() if key not in _by_values and not _load(task)]
     done = side_by_side(_in_a_worker, waiting)
     if progress and waiting:
         done = tqdm(done, "compiling", len(waiting), unit="kernel")
     for task, compiled in done:
-        _keep(task, compiled)
+        if compiled:
+            _by_values[task.key] = task, compiled
     return list(distinct.values())
 
 
@@ -114,26 +114,17 @@ def _in_a_worker(task: _Task) -> Compiled | None:
 
 
 def _job_of(launch: Launch, arch: Architecture, lineinfo: bool) -> _Job:
-    asked = launch.kernel.targetoptions.get("lineinfo") or os.environ.get(LINEINFO, "0") not in "0"
+    asked = launch.kernel.targetoptions.get("lineinfo") or os.environ.get(LINEINFO) == "1"
     kinds = tuple(map(_argument_type, launch.args))
     return _Job(launch.kernel, kinds, launch.threads, arch, bool(lineinfo or asked))
 
 
-def _find(job: _Job) -> tuple[_Task, Compiled | Exception]:
-    if (latest := _latest.get(job)) and latest[0].is_current():
-        return latest
-    task = _Task.of(job)
-    compiled = _by_values[task.key][1] if task.key in _by_values else _load_or_compile(task)
-    if isinstance(compiled, Compiled) and task.is_current():
-        _keep(task, compiled)
-        _latest[job] = task, compiled
-    return task, compiled
-
-
-def _keep(task: _Task, compiled: Compiled | None) -> bool:
-    if compiled:
-        _by_values.setdefault(task.key, (task, compiled))
-    return compiled is not None
+def _task_of(job: _Job) -> _Task:
+    if not (task := _latest.get(job)) or not task.is_current():
+        reach = Reach(job.kernel, tuple(map(_as_tuples, job.kinds)), *job[2:])
+        key = cache_key.key_of(reach, job.lineinfo)
+        task = _latest[job] = _Task(job._replace(kernel=reach.frozen[0]), reach, key)
+    return task
 
 
 def _load(task: _Task) -> Compiled | None:
@@ -166,10 +157,11 @@ def _load_or_compile(task: _Task) -> Compiled | Exception:
     if found := _load(task):
         return found
     compiled = _compile_or_explain(task.job)
-    # Parts and objects are not in the frozen copy, and another thread may have changed them.
-    as_keyed = task.is_current() and cache_key.source_is_unchanged()
-    if isinstance(compiled, Compiled) and as_keyed and cache_key.is_shareable(task.reach):
-        cache.store(task.key, compiled)
+    if isinstance(compiled, Compiled) and cache_key.is_shareable(task.reach):
+        # Parts, their files and objects are not in the frozen copy, and may have changed meanwhile.
+        same_key = task.key == cache_key.key_of(task.reach, task.job.lineinfo)
+        if same_key and task.is_current() and cache_key.source_is_unchanged():
+            cache.store(task.key, compiled)
     return compiled
 
 

@@ -1,7 +1,7 @@
 """Splits a value into what is fixed at compile time and the numbers that travel in registers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from types import MethodType
 from typing import Any
 
@@ -22,6 +22,7 @@ from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import is_array
 from matmul_book.ptx.origins import is_readers
 from matmul_book.ptx.part import Part
+from matmul_book.ptx.reach import is_frozen
 from matmul_book.ptx.tensor_map import MapFields
 
 TENSOR_MAP = ir.ArrayType(I64, 16).as_pointer()
@@ -50,7 +51,7 @@ def _exactly(value: Any) -> Any:
         return kind, *map(_exactly, value)
     if isinstance(value, NUMBERS):
         return kind, repr(value)
-    if is_dataclass(kind) and is_readers(kind) and vars(kind).get("__setattr__"):  # it is frozen
+    if is_readers(kind) and is_frozen(kind):
         return kind, *(_exactly(getattr(value, x.name, None)) for x in fields(kind))
     return id(value) if is_readers(kind) or kind.__hash__ is None else (kind, value)
 
