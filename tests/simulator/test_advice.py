@@ -232,7 +232,7 @@ def mirror_in_global_memory(out, x):
 
 
 @case(
-    "this line reads and then writes, and others come between~Use an atomic, such as "
+    "each thread reads and then writes, and others come between~Use an atomic, such as "
     "cuda.atomic.add",
     {"s[int(x[t]) % 4] += 1": "cuda.atomic.add(s, int(x[t]) % 4, 1)"},
     want=[16] * 4,
@@ -281,8 +281,8 @@ SPLIT_SCAN = {
 
 
 @case(
-    "one thread reads what another writes~split the line: read into a variable, call "
-    "cuda.syncthreads(), and then write~close the `if` at cell:6",
+    "split the line: read into a variable, put in cuda.syncthreads(), and then write~close the "
+    "`if` at cell:6",
     SPLIT_SCAN,
     want=np.cumsum(X[:64]),
 )
@@ -298,7 +298,7 @@ def scan(out, x):
 
 
 @case(
-    "end each turn of the `for`~also split the line, with one more such barrier",
+    "end each turn of the `for`~If threads clash within one turn too, split the line",
     SPLIT_SCAN | {"    out[t]": f"        {SYNC}\n    out[t]"},
     want=np.cumsum(X[:64]),
 )
@@ -357,7 +357,75 @@ def stores_in_turn(out, x):
         out[(t + turn) % 64] = x[t]
 
 
+@case(
+    "Use an atomic",
+    {"out[t % 4] = old + 1": "cuda.atomic.add(out, t % 4, 1)", "out[t % 4]\n": "0\n"},
+    want=[16] * 4,
+)
+def counts_in_two_lines(out, x):
+    t = cuda.threadIdx.x
+    old = out[t % 4]
+    out[t % 4] = old + 1
+
+
+@case(
+    "Use an atomic",
+    {"if x[t] > out[0]:\n        out[0] = x[t]": "cuda.atomic.max(out, 0, x[t])"},
+    want=[64],
+)
+def tests_and_then_sets(out, x):
+    t = cuda.threadIdx.x
+    if x[t] > out[0]:
+        out[0] = x[t]
+
+
+@case(
+    "end each turn of the `for` at cell:5",
+    {"    out[t]": f"        {SYNC}\n    out[t]"},
+    want=MIRRORED,
+)
+def sorts(out, x):
+    s, t = cuda.shared.array(64, np.float32), cuda.threadIdx.x
+    s[t] = x[t]
+    cuda.syncthreads()
+    for bit in 32, 16, 8, 4, 2, 1:
+        if t & bit == 0 and s[t] < s[t + bit]:
+            s[t], s[t + bit] = s[t + bit], s[t]
+    out[t] = s[t]
+
+
+@case(
+    "end each turn of the `for` at cell:5",
+    {"side = 1 - side": f"side = 1 - side; {SYNC}"},
+    want=np.cumsum(X[:64]),
+)
+def scan_in_two_buffers(out, x):
+    s, t, side = cuda.shared.array((2, 64), np.float32), cuda.threadIdx.x, 0
+    s[0, t] = x[t]
+    cuda.syncthreads()
+    for step in 1, 2, 4, 8, 16, 32:
+        if t >= step:
+            s[1 - side, t] = s[side, t] + s[side, t - step]
+        else:
+            s[1 - side, t] = s[side, t]
+        side = 1 - side
+    out[t] = s[side, t]
+
+
 # Blocks
+
+
+@case(
+    "Set the element before the launch, and not in it",
+    {"out[0] = 0": "pass"},
+    want=[X.sum()],
+    grid=2,
+)
+def clears_the_total_itself(out, x):
+    if cuda.grid(1) == 0:
+        out[0] = 0
+    cuda.syncthreads()
+    cuda.atomic.add(out, 0, x[cuda.grid(1)])
 
 
 @case(
@@ -557,6 +625,34 @@ def producer_and_consumer(out, x):
     else:
         for start in range(0, 128, 32):
             out[start + t] = s[t]
+
+
+@case(
+    "the `if` at cell:4 gives these to different roles",
+    {"= x[t]": f"= x[t]; {MEET}", "out[t]": f"{MEET}; out[t]"},
+    want=X[:32],
+)
+def a_role_that_returns(out, x):
+    s, t = cuda.shared.array(32, np.float32), cuda.laneid
+    team = cuda.threadIdx.x // 32
+    if team == 1:
+        s[t] = x[t]
+        return
+    out[t] = s[t]
+
+
+@case(
+    "Only one role takes the `if` at cell:4",
+    before("        out[t]", "parts.sync_warpgroup()"),
+    want=X[::-1],
+    block=256,
+)
+def a_role_by_division(out, x):
+    s, t = cuda.shared.array(128, np.float32), cuda.threadIdx.x % 128
+    team = cuda.threadIdx.x // 128
+    if team == 1:
+        s[t] = x[t]
+        out[t] = s[127 - t]
 
 
 def a_map():

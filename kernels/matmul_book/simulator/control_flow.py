@@ -15,7 +15,7 @@ from matmul_book.simulator.source import Site, file_name, position, shown, tree_
 _Loop = ast.For | ast.While
 _Nest = ast.If | _Loop
 _PER_THREAD = re.compile(r"threadIdx|laneid|\bgrid\(|atomic\.|\w\(\)")  # as is `warp_index()`
-_ROLE = re.compile(r"\b(warp|role|producer|consumer)")
+_ROLE = re.compile(r"\b(warp|role|producer|consumer)|(//|<|>=) (32|128|256)\b")
 
 
 class Statement(NamedTuple):
@@ -32,10 +32,6 @@ class Statement(NamedTuple):
         return f"the `{keyword}` at {line}" if steers else line
 
     @property
-    def number(self) -> int:
-        return self.body.index(self.node)
-
-    @property
     def is_loop(self) -> bool:
         return isinstance(self.node, _Loop)
 
@@ -46,8 +42,24 @@ class Statement(NamedTuple):
 
     @property
     def picks_role(self) -> bool:
+        """Whether it is an `if` that seems to choose whole warps: by a name, or a size."""
         node = self.node
-        return isinstance(node, ast.If) and self.divides and bool(_ROLE.search(_header(node)))
+        if not (isinstance(node, ast.If) and self.divides):
+            return False
+        names = {x.id for x in ast.walk(node.test) if isinstance(x, ast.Name)}
+        made = (x for x in self.body if isinstance(x, ast.Assign))
+        sources = [node.test, *(x.value for x in made if ast.unparse(x.targets[0]) in names)]
+        return any(_ROLE.search(ast.unparse(x)) for x in sources)
+
+    @property
+    def returns(self) -> bool:
+        return isinstance(self.node, ast.If) and isinstance(self.node.body[-1], ast.Return)
+
+    @property
+    def end_of_turn(self) -> "Statement":
+        """Of a loop: an empty statement after its last."""
+        assert isinstance(self.node, _Loop)
+        return self._replace(node=(end := ast.Pass()), body=[*self.node.body, end])
 
 
 Path = tuple[Statement, ...]  # from the kernel's body inwards, through the functions that it calls
@@ -144,7 +156,7 @@ def detours(path: Path) -> Iterator[Statement]:
             yield statement
         if depth < len(path) - 1 and isinstance(node, _Loop):  # they miss its later turns
             exits += _exits(node.body, (ast.Return, ast.Break), varying)
-        before = statement.body[: statement.number]
+        before = statement.body[: statement.body.index(node)]
         exits += _exits(before, (ast.Return, ast.Break, ast.Continue), varying)
         yield from (statement._replace(node=x, body=[]) for x in exits)
 

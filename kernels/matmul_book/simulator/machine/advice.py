@@ -47,15 +47,12 @@ _GUARD_THE_WORK = "and put only their work under an `if`"
 
 def for_race(block: "Block", first: Access, second: Access, clock: VectorClock) -> str:
     """`second` is made in this block, at this clock, and does not follow `first`."""
-    in_one_block = first.origin == second.origin or not second.origin
-    if in_one_block and not (first.kind in ORDINARY and second.kind in ORDINARY):
-        return _asynchronous(block, first, second)
-    fences, fix = block.cluster.fences, _ordinary(block, first, second)
+    pair, fences = _Pair(block, first, second), block.cluster.fences
     signal = fences.last_signal(clock)
-    if not signal or lines_of(signal) in (lines_of(first.site), lines_of(second.site)):
-        return fix
+    if not (signal and pair.is_ordinary) or lines_of(signal) in pair.lines:
+        return pair.fix()
     atomic = f"the atomic at {lines_of(signal)[-1]}"
-    scope = "" if in_one_block else ". threadfence_block() does not reach other blocks"
+    scope = ". threadfence_block() does not reach other blocks" if pair.across_blocks else ""
     if fences.lacks_only_a_fence(clock, first, block.number):
         return (
             f"an atomic orders only its own element: call cuda.threadfence() after {atomic}, "
@@ -64,183 +61,184 @@ def for_race(block: "Block", first: Access, second: Access, clock: VectorClock) 
     return (
         f"if {atomic} is meant to order these, as a flag, a lock or a count does, it takes a "
         f"cuda.threadfence() on each side: between the {first.kind} and the atomic that signals, "
-        f"and between the one that hears it and the {second.kind}{scope}. If not: {fix}"
+        f"and between the one that hears it and the {second.kind}{scope}. If not: {pair.fix()}"
     )
 
 
 def for_early_read(block: "Block", read: Access, write: Access) -> str:
-    """For a read that has run before a write. Empty, unless the write was meant to go first."""
-    early, late, depth = _parting(write, read)
-    if depth == min(len(early), len(late)):
-        return ""
-    if _in_two_roles(early, late, depth) or early[depth].node.lineno < late[depth].node.lineno:
-        both_ordinary = write.kind in ORDINARY and read.kind in ORDINARY
-        return (_ordinary if both_ordinary else _asynchronous)(block, write, read)
-    return ""
+    """For a read that has run before a write. Empty, unless the write may be meant to go first."""
+    pair = _Pair(block, write, read)
+    is_above = pair.parting and pair.parting[0] is pair.paths[0][len(pair.common)]
+    return pair.fix() if is_above or pair.loop or pair.in_two_roles else ""
 
 
-def _asynchronous(block: "Block", first: Access, second: Access) -> str:
-    if first.kind == COPY and first.time != NEVER:
-        roles = _in_two_roles(*_parting(first, second))
-        then = _between(block, first, second) if roles else "pass a barrier with the readers"
-        return f"a wait covers only the waiting thread's own copies. After it, {then}"
-    if first.kind not in ORDINARY:
-        return _AFTER[first.kind]
-    if (first.kind, second.kind) == (READ, LOAD) and _in_two_roles(*_parting(first, second)):
-        return (
-            "every reader must have finished before the tile is released, and whoever refills it "
-            "must wait for that. If one thread releases it for its warpgroup, as with "
-            "pipe.release, call sync_warpgroup() between the reads and the release"
+class _Pair:
+    """Two accesses with no order between them, and where they stand in the source."""
+
+    def __init__(self, block: "Block", first: Access, second: Access) -> None:
+        self.block, self.first, self.second = block, first, second
+        self.kinds = {first.kind, second.kind}
+        self.is_ordinary = self.kinds <= {*ORDINARY}
+        self.in_global = second.origin is not None
+        self.across_blocks = self.in_global and first.origin != second.origin
+        self.lines = lines_of(first.site), lines_of(second.site)
+        self.paths = one, other = path_to(first.site), path_to(second.site)
+        apart = [(a, b) for a, b in zip(one, other, strict=False) if a.node is not b.node]
+        # The statements round both, and then the first two that differ, from the top down.
+        self.common = one[: one.index(apart[0][0])] if apart else min(one, other, key=len)
+        self.parting = sorted(apart[0], key=lambda x: x.node.lineno) if apart else []
+        loops = [self.common[: i + 1] for i, x in enumerate(self.common) if x.is_loop]
+        self.loop = loops[-1] if loops else ()
+
+    @property
+    def in_two_roles(self) -> bool:
+        """Whether they are in branches that run side by side, and not one after the other."""
+        if not self.parting:
+            return False
+        upper, lower = self.parting
+        if upper.body is lower.body:
+            both = all(x.picks_role or (x.divides and _has_barrier([x.node])) for x in self.parting)
+            return both or (upper.divides and upper.returns)
+        branch, depth = self.common[-1], len(self.common)
+        looping = any(x.is_loop for path in self.paths for x in path[depth:])
+        return branch.picks_role or (branch.divides and (looping or _has_barrier([branch.node])))
+
+    @property
+    def updates_one_element(self) -> bool:
+        """Whether each thread reads an element and then writes it, with no barrier on the way."""
+        if self.kinds != {READ, WRITE}:
+            return False
+        read, write = self.paths if self.first.kind == READ else self.paths[::-1]
+        if self.parting:
+            upper, lower = self.parting
+            if upper is not read[-1] or lower is not write[-1] or self._has_barrier_between:
+                return False
+        element = expression_at(self.first.site)
+        return bool(element) and element == expression_at(self.second.site)
+
+    @property
+    def _has_barrier_between(self) -> bool:
+        upper, lower = self.parting
+        return _has_barrier(
+            x for x in upper.body if upper.node.lineno < x.lineno < lower.node.lineno
         )
-    return _between(block, first, second)
 
+    def fix(self) -> str:
+        first, one_line = self.first, self.lines[0] == self.lines[1]
+        if not (self.is_ordinary or self.across_blocks):
+            return self._for_asynchronous_work()
+        if any(map(_polls, self.paths)) and (self.in_global or ATOMIC not in self.kinds):
+            return (
+                "a loop may never see an ordinary write. Set the flag with cuda.atomic.exch after "
+                "a cuda.threadfence(), poll it with cuda.atomic.add(flag, index, 0), and call "
+                "cuda.threadfence() after the loop"
+            )
+        if self.updates_one_element:
+            why = "each thread reads and then writes, and others come between"
+            return (
+                f"{_ANY_ORDER if self.across_blocks else why}. Use an atomic, such as "
+                "cuda.atomic.add, which does both in one step. Or, if each thread was meant to "
+                "have its own element, mend the index"
+            )
+        if self.across_blocks:
+            return self._across_blocks()
+        if one_line and self.kinds == {WRITE}:
+            one, other = (self.block.threads[x.threads[0]].xyz for x in (first, self.second))
+            axis = next(name for name, a, b in zip("xyz", one, other, strict=True) if a != b)
+            return (
+                "several threads store to one element from this line. Give each its own, by an "
+                f"index that has threadIdx.{axis} in it and an array with room for that, or let "
+                "just one thread store"
+            ) + (f". If they take it in turns, {self._end_turns()}" if self.loop else "")
+        if not self.in_global or self.block.grid.grid_dim == (1, 1, 1):
+            return self._barrier()
+        if one_line:
+            return "one thread reads what another writes, so write the results to a second array"
+        return f"{self._barrier()}. If blocks share elements too, split the work into two launches"
 
-def _ordinary(block: "Block", first: Access, second: Access) -> str:
-    kinds, one_line = {first.kind, second.kind}, lines_of(first.site) == lines_of(second.site)
-    in_global, across = first.origin is not None, first.origin != second.origin
-    element = expression_at(first.site)
-    if any(_polls(x) and (in_global or x.kind == READ) for x in (first, second)):
-        return (
-            "a loop may never see an ordinary write. Set the flag with cuda.atomic.exch after a "
-            "cuda.threadfence(), poll it with cuda.atomic.add(flag, index, 0), and call "
-            "cuda.threadfence() after the loop"
-        )
-    if one_line and kinds == {READ, WRITE} and element and element == expression_at(second.site):
-        why = _ANY_ORDER if across else "this line reads and then writes, and others come between"
-        return (
-            f"{why}. Use an atomic, such as cuda.atomic.add, which does both in one step. Or, if "
-            "each thread was meant to have its own element, mend the index"
-        )
-    if across and first.cluster != second.cluster:
+    def _across_blocks(self) -> str:
+        if self.first.cluster == self.second.cluster:
+            return "give each block its own elements, or put sync_cluster() between the two"
+        if self.kinds == {WRITE, ATOMIC}:
+            return f"{_ANY_ORDER}. Set the element before the launch, and not in it"
         return (
             f"{_ANY_ORDER}. Give each its own elements, write to an array that no block reads, or "
             "split the work into two launches"
         )
-    if across:
-        return "give each block its own elements, or put sync_cluster() between the two"
-    if one_line and kinds == {WRITE}:
-        return _two_stores(block, first, second)
-    many_blocks = in_global and block.grid.grid_dim != (1, 1, 1)
-    if one_line and kinds == {READ, WRITE}:
-        if many_blocks:
-            return "one thread reads what another writes, so write the results to a second array"
-        return _neighbours(block, second)
-    launches = ". If blocks share elements too, split the work into two launches instead"
-    return _between(block, first, second) + (launches if many_blocks else "")
+
+    def _for_asynchronous_work(self) -> str:
+        first = self.first
+        if first.kind == COPY and first.time != NEVER:
+            then = self._barrier() if self.in_two_roles else "pass a barrier with the readers"
+            return f"a wait covers only the waiting thread's own copies. After it, {then}"
+        if first.kind not in ORDINARY:
+            return _AFTER[first.kind]
+        if (first.kind, self.second.kind) == (READ, LOAD) and self.in_two_roles:
+            return (
+                "every reader must have finished before the tile is released, and whoever refills "
+                "it must wait for that. If one thread releases it for its warpgroup, as with "
+                "pipe.release, call sync_warpgroup() between the reads and the release"
+            )
+        return self._barrier()
+
+    def _barrier(self) -> str:
+        """For a race that a barrier within the block can mend."""
+        calls = [x.site[:1] for x in (self.first, self.second) if len(x.site) > 1]
+        if self.lines[0][0] == self.lines[1][0] and len({*map(expression_at, calls)}) > 1:
+            words = "split the line, and put {} between its two calls"
+            return _put(self.block, path_to(calls[0]), words)
+        if self.in_two_roles:
+            branch = next(x for x in (*self.common[-1:], *self.parting) if x.divides)
+            return (
+                f"{branch} gives these to different roles, and a barrier for the whole block would "
+                "deadlock in either. Hand over through an mbarrier, made before the branch: each "
+                "thread that must go first calls arrive() after its access, and the others wait() "
+                "before theirs. For whole warps, named_barrier(15, threads) in both roles does the "
+                "same. In a loop, hand back in the same way"
+            )
+        turns_overlap = bool(self.loop) and not _has_barrier([self.loop[-1].node])
+        if self.parting and self.parting[0].body is self.parting[1].body:
+            return self._between_statements(turns_overlap)
+        if self.parting:
+            words = f"make the two arms of {self.common[-1]} into two `if`s, with {{}} between them"
+        elif self.common or self.lines[0] == self.lines[1]:
+            words = "split the line: read into a variable, put in {}, and then write"
+        else:
+            words = "put {} between the two"
+        if turns_overlap:
+            also = words.format("one more such barrier")
+            return f"{self._end_turns()}. If threads clash within one turn too, {also}"
+        return _put(self.block, self.common, words)
+
+    def _between_statements(self, turns_overlap: bool) -> str:
+        if self.loop and self._has_barrier_between:
+            return self._end_turns()
+        upper, lower = ((*self.common, x) for x in self.parting)
+        if [*detours(upper)] == [*detours(lower)]:
+            place, words = lower, f"put {{}} just before {lower[-1]}"
+        else:  # some threads leave on the way
+            place, words = upper, f"put {{}} right after {upper[-1]}"
+        if turns_overlap:
+            words += ", and again at the end of each turn"
+        miscounts = "the barrier between them must count both threads. See that it does, or"
+        why = miscounts if self._has_barrier_between else "the two need a barrier:"
+        return _put(self.block, place, f"{why} {words}")
+
+    def _end_turns(self) -> str:
+        loop = self.loop[-1]
+        words = f"end each turn of {loop} with {{}}, outside any `if` in it"
+        return _put(self.block, (*self.loop, loop.end_of_turn), words)
 
 
-def _polls(access: Access) -> bool:
-    """Whether it is in the test of a loop that does nothing but wait."""
-    path = path_to(access.site)
+def _polls(path: Path) -> bool:
+    """Whether it ends at the test of a loop that does nothing but wait."""
     if not path or not isinstance(loop := path[-1].node, ast.While) or _has_barrier([loop]):
         return False
     return all(isinstance(x, ast.Pass | ast.Expr | ast.Continue) for x in loop.body)
 
 
-def _two_stores(block: "Block", first: Access, second: Access) -> str:
-    one, other = (block.threads[x.threads[0]].xyz for x in (first, second))
-    axis = next(name for name, a, b in zip("xyz", one, other, strict=True) if a != b)
-    fix = (
-        "several threads store to one element from this line. Give each its own, by an index that "
-        f"has threadIdx.{axis} in it and an array with room for that, or let just one thread store"
-    )
-    if loop := _innermost_loop(path_to(second.site)):
-        fix += f". If they take it in turns, {_end_turns(block, loop)}"
-    return fix
-
-
-def _neighbours(block: "Block", access: Access) -> str:
-    """For a line that reads one element and writes another."""
-    path = path_to(access.site)
-    split = _put(block, path, "split the line: read into a variable, call {}, and then write")
-    if (loop := _innermost_loop(path)) and not _has_barrier([loop[-1].node]):
-        return (
-            f"{_end_turns(block, loop)}. If a thread reads what another writes in the same turn, "
-            "also split the line, with one more such barrier between its read and its write"
-        )
-    return f"one thread reads what another writes, so {split}"
-
-
-def _between(block: "Block", first: Access, second: Access) -> str:
-    """For a race that a barrier within the block can mend."""
-    one, other, depth = _parting(first, second)
-    if depth and _in_two_calls(first.site, second.site):
-        return _put(
-            block, path_to(first.site[:1]), "split the line, and put {} between its two calls"
-        )
-    if depth == min(len(one), len(other)):
-        return _put(block, one[:depth], "put {} between the two")
-    if _in_two_roles(one, other, depth):
-        branch = next(x for x in one if x.divides)
-        return (
-            f"{branch} gives these to different roles, and a barrier for the whole block would "
-            "deadlock in either. Hand over through an mbarrier, made before the branch: each "
-            "thread that must go first calls arrive() after its access, and the others wait() "
-            "before theirs. For whole warps, named_barrier(15, threads) in both roles does the "
-            "same. In a loop, hand back in the same way"
-        )
-    early, late = sorted((one[depth], other[depth]), key=lambda x: x.node.lineno)
-    if early.body is not late.body:
-        words = f"make the two arms of {one[depth - 1]} into two `if`s, with {{}} between them"
-        return _put(block, one[:depth], words)
-    loop = _innermost_loop(one[:depth])
-    has_one = _has_barrier(early.body[early.number + 1 : late.number])
-    if loop and has_one:
-        return _end_turns(block, loop)
-    if list(detours((*one[:depth], late))) == list(detours((*one[:depth], early))):
-        place, where = late, f"just before {late}"
-    else:  # some threads leave on the way
-        place, where = early, f"right after {early}"
-    if loop and not _has_barrier([loop[-1].node]):
-        where += ", and again at the end of each turn"
-    need = "the barrier between them must count both threads. See that it does, or"
-    words = f"{need if has_one else 'the two need a barrier:'} put {{}} {where}"
-    return _put(block, (*one[:depth], place), words)
-
-
-def _parting(first: Access, second: Access) -> tuple[Path, Path, int]:
-    """The paths to two accesses, and how many statements they have in common."""
-    one, other = path_to(first.site), path_to(second.site)
-    pairs = enumerate(zip(one, other, strict=False))
-    apart = (depth for depth, (a, b) in pairs if a.node is not b.node)
-    return one, other, next(apart, min(len(one), len(other)))
-
-
-def _in_two_calls(first: Site, second: Site) -> bool:
-    """Whether one line of the kernel makes both, in different calls."""
-    if min(len(first), len(second)) < 2 or lines_of(first[:1]) != lines_of(second[:1]):
-        return False
-    return expression_at(first[:1]) != expression_at(second[:1])
-
-
-def _in_two_roles(one: Path, other: Path, depth: int) -> bool:
-    """Whether they are in branches that run side by side, and cannot be put one after the other."""
-    if depth == min(len(one), len(other)):
-        return False
-    a, b = one[depth], other[depth]
-    if a.body is b.body:
-        talking = a.divides and b.divides and _has_barrier([a.node]) and _has_barrier([b.node])
-        return talking or (a.picks_role and b.picks_role)
-    branch = one[depth - 1]
-    looping = any(x.is_loop for x in one[depth:] + other[depth:])
-    return branch.picks_role or (branch.divides and (looping or _has_barrier([branch.node])))
-
-
-def _innermost_loop(path: Path) -> Path:
-    return path[: max((i + 1 for i, x in enumerate(path) if x.is_loop), default=0)]
-
-
 def _has_barrier(nodes: Iterable[ast.stmt]) -> bool:
     return any(_BARRIER.search(ast.unparse(node)) for node in nodes)
-
-
-def _end_turns(block: "Block", loop: Path) -> str:
-    node = loop[-1].node
-    assert isinstance(node, ast.For | ast.While)
-    end = loop[-1]._replace(node=(end_node := ast.Pass()), body=[*node.body, end_node])
-    return _put(
-        block, (*loop, end), f"end each turn of {loop[-1]} with {{}}, outside any `if` in it"
-    )
 
 
 def _put(block: "Block", path: Path, words: str) -> str:

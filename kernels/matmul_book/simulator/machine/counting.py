@@ -40,7 +40,9 @@ def _counting(kind: type, **more: Any) -> type:
         methods[f"__{name}__"] = methods[f"__i{name}__"] = _operator(name)
         methods[f"__r{name}__"] = _operator(name, order=-1)
     # The priority makes NumPy's own numbers defer to the reflected methods.
-    return type(kind.__name__, (kind,), {**methods, **more, "__array_priority__": 1})
+    return type(
+        kind.__name__, (kind,), {**methods, **more, "__array_priority__": 1, "__slots__": ()}
+    )
 
 
 class Registers(tuple[Any, ...]):
