@@ -19,8 +19,16 @@ from matmul_book.simulator import machine
 X = np.arange(1, 129, dtype=np.float32)
 
 
+def kernel_from(source, scope):
+    """The function that the source defines, as if in a notebook's cell."""
+    name, made = f"<ipython-{hash(source)}>", {}
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), scope, made)
+    return cuda.jit(*made.values())
+
+
 def fix_given(launch, **options):
-    with pytest.raises((mb.KernelError, TypeError), match="in block") as caught:
+    with pytest.raises(Exception, match="\nFix: ") as caught:
         mb.simulate(launch, **options)
     return described(mb.KernelError(caught.value)).partition("\nFix: ")[2]
 
@@ -53,11 +61,8 @@ class Case(NamedTuple):
             else:
                 assert old in source, old
                 source = source.replace(old, new)
-        name, scope = f"<ipython-{hash(source)}>", dict(self.function.__globals__)
-        linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-        exec(compile(source, name, "exec"), scope)
         grid, block, more, arch = map(options.pop, ("grid", "block", "more", "arch"))
-        kernel, args = cuda.jit(scope[self.function.__name__]), (0 * X, X.copy(), *more())
+        kernel, args = kernel_from(source, self.function.__globals__), (0 * X, X.copy(), *more())
         return mb.Launch(kernel, grid, block, args, **options), arch
 
     def follow(self):
@@ -101,7 +106,7 @@ def _holders(tree, module):
                 yield node.value
         elif isinstance(node, ast.FunctionDef) and (module == "advice" or "explain" in node.name):
             for result in (x.value for x in ast.walk(node) if isinstance(x, ast.Return)):
-                yield result.elts[-1] if isinstance(result, ast.Tuple) else result
+                yield from result.elts[-1:] if isinstance(result, ast.Tuple) else [result]
 
 
 def _strings(node):

@@ -7,6 +7,7 @@ import pytest
 from numba import cuda, int32
 
 import matmul_book as mb
+from matmul_book import parts
 from simulator.small_kernels import raises
 
 NONE, BLOCK, DEVICE = range(3)
@@ -163,3 +164,24 @@ def reads_the_count(data, flags, acquire):
 @pytest.mark.parametrize("acquire", [NONE, DEVICE])
 def test_the_last_to_count_itself_may_read_the_count_after_a_fence(acquire):
     judge(reads_the_count, 3, 1, acquire, [3], acquire)
+
+
+@cuda.jit
+def hands_to_a_peer(data, flags, acquire, meets):
+    told = parts.shared_barrier(1)
+    parts.sync_cluster()
+    if parts.cluster_rank() == 0:
+        data[0] = 7
+        told.arrive_at(1)
+    else:
+        told.wait(0)
+        fence(acquire)
+    if meets:
+        parts.sync_cluster()
+    if parts.cluster_rank() == 1:
+        data[1] = data[0]
+
+
+@pytest.mark.parametrize(("acquire", "meets"), list(product(range(3), (False, True))))
+def test_a_wait_on_an_mbarrier_does_not_show_a_peers_writes(acquire, meets):
+    judge(hands_to_a_peer, 2, 1, meets or acquire == DEVICE, [7, 7], acquire, meets, cluster=2)

@@ -7,6 +7,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain, takewhile
 from types import CodeType
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ class Statement(NamedTuple):
     def picks_role(self) -> bool:
         """Whether it is an `if` that seems to choose whole warps: by a name, or a size."""
         node = self.node
-        if not (isinstance(node, ast.If) and self.divides):
+        if not (isinstance(node, ast.If) and self.divides) or isinstance(node.test, ast.BoolOp):
             return False
         names = {x.id for x in ast.walk(node.test) if isinstance(x, ast.Name)}
         made = (x for x in self.body if isinstance(x, ast.Assign))
@@ -66,11 +67,9 @@ Path = tuple[Statement, ...]  # from the kernel's body inwards, through the func
 
 
 def path_to(site: Site) -> Path:
-    return tuple(
-        statement
-        for depth, (code, offset) in enumerate(shown(site))
-        for statement in _path(code, code.co_filename, position(code, offset)[0], depth > 0)
-    )
+    frames = enumerate(shown(site))
+    each = (_path(code, code.co_filename, position(code, at)[0], i > 0) for i, (code, at) in frames)
+    return tuple(chain.from_iterable(takewhile(bool, each)))
 
 
 @cache

@@ -68,8 +68,8 @@ class Trace:
         bytes: Bytes that instructions asked for, under "global_read", "global_written",
             "shared_read" and "shared_written". A TMA copy counts its whole box, and a multicast
             reads it once. No cache is modelled.
-        operations: Additions, subtractions and multiplications of floats under "ordinary", and
-            those of the tensor cores under "tensor".
+        operations: Additions, subtractions and multiplications of floats under "ordinary", in
+            the kernel and its parts, and those of the tensor cores under "tensor".
     """
 
     events: list[Event] = field(default_factory=list)

@@ -77,13 +77,14 @@ class Report:
 
     def _occupancy(self) -> list[str]:
         fit = self.occupancy
-        known = "registers" in fit.room
+        most, note = (
+            ("", "") if "registers" in fit.room else ("at most ", "; registers not counted")
+        )
+        blocks = f"{fit.blocks} block{'' if fit.blocks == 1 else 's'}"
         return [
             f"Occupancy of a multiprocessor, by the {self.card.name}'s data sheet",
-            f"  {'at most ' * (not known)}{fit.warps} of {fit.most_warps} warps in {fit.blocks} "
-            f"block{'s' * (fit.blocks != 1)}, limited by {' and '.join(fit.limits)}"
-            + "; registers not counted"
-            * (not known),
+            f"  {most}{fit.warps} of {fit.most_warps} warps in {blocks}, "
+            f"limited by {' and '.join(fit.limits)}{note}",
         ]
 
     def _roofline(self) -> list[str]:
@@ -100,9 +101,9 @@ class Report:
 
 
 def _table(title: str, costs: list[tuple[str, Cost]]) -> list[str]:
-    rows = [title] * bool(costs)
+    rows = [title] if costs else []
     for code, (requests, taken, fewest) in costs:
         short = code if len(code) <= _CODE_WIDTH else code[: _CODE_WIDTH - 1] + "…"
-        waste = f"({fewest / requests:.3g} would do)" * (taken > fewest)
+        waste = f"({fewest / requests:.3g} would do)" if taken > fewest else ""
         rows.append(f"  {taken / requests:4.3g} {waste:14} {short}")
     return rows

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from matmul_book.simulator.control_flow import Path, Statement, detour_at, detours, path_to
 from matmul_book.simulator.machine.ordering import (
+    ATOMIC,
     COPY,
     LOAD,
     MMA,
@@ -123,6 +124,17 @@ class _Pair:
             x for x in upper.body if upper.node.lineno < x.lineno < lower.node.lineno
         )
 
+    @property
+    def _in_two_calls(self) -> Path:
+        """The path to a line that makes both, if it does so in two different calls."""
+        one, other = self.first.site, self.second.site
+        for depth in range(1, min(len(one), len(other))):
+            if (line := path_to(one[:depth])) != path_to(other[:depth]):
+                break
+            if expression_at(one[:depth]) != expression_at(other[:depth]):
+                return line
+        return ()
+
     def fix(self) -> str:
         first, one_line = self.first, self.lines[0] == self.lines[1]
         if not (self.is_ordinary or self.across_blocks):
@@ -137,7 +149,7 @@ class _Pair:
             why = "each thread reads and then writes, and others come between"
             return (
                 f"{_ANY_ORDER if self.across_blocks else why}. Use an atomic, such as "
-                "cuda.atomic.add, which does both in one step. Or, if each thread was meant to "
+                "cuda.atomic.add or .max, which does both in one step. Or, if each was meant to "
                 "have its own element, mend the index"
             )
         if self.across_blocks:
@@ -183,10 +195,9 @@ class _Pair:
 
     def _barrier(self) -> str:
         """For a race that a barrier within the block can mend."""
-        calls = [x.site[:1] for x in (self.first, self.second) if len(x.site) > 1]
-        if self.lines[0][0] == self.lines[1][0] and len({*map(expression_at, calls)}) > 1:
+        if self._in_two_calls:
             words = "split the line, and put {} between its two calls"
-            return _put(self.block, path_to(calls[0]), words)
+            return _put(self.block, self._in_two_calls, words)
         if self.in_two_roles:
             branch = next(x for x in (*self.common[-1:], *self.parting) if x.divides)
             return (

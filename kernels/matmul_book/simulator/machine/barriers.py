@@ -351,6 +351,8 @@ class ClusterBarrier(HardwareBarrier):
         )
         for member in present:
             update.apply(member.clock)
+        if releasing:
+            self.block.cluster.fences.synced = {self.block.cluster.number: update.times}
         for block in self.block.cluster.blocks:
             for barrier in block.barriers.values():
                 barrier.shown = barrier.init.published != NEVER

@@ -28,7 +28,7 @@ MOST_OPERATIONS = 2**27  # in one `while` loop, by all the threads of a cluster 
 class Cluster:
     def __init__(self, grid: Grid, places: Sequence[tuple[int, Dim3]]) -> None:
         self.grid, self.number = grid, places[0][0]
-        self.fences = Fences(self.number, grid.released)
+        self.fences = Fences(self.number, grid.released, grid.agents)
         self.scheduler = current_fiber()
         self.blank_clock = np.zeros(len(places) * grid.agents, np.int32)
         self.blocks = [Block(self, rank, *place) for rank, place in enumerate(places)]

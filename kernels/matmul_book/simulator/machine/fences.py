@@ -76,12 +76,13 @@ class _Scope:
 
 
 class Fences:
-    """One cluster's. `released` is the whole launch's."""
+    """One cluster's. `released` is the whole launch's, and each block has so many `agents`."""
 
-    def __init__(self, number: int, released: Released) -> None:
-        self.number, self._device = number, _Scope(released)
+    def __init__(self, number: int, released: Released, agents: int) -> None:
+        self.number, self._device, self._agents = number, _Scope(released), agents
+        self.synced: Known = {}  # at the last cluster barrier that orders memory
         self._blocks: dict[int, _Scope] = defaultdict(lambda: _Scope({}))
-        self._acquired = _Notes()  # about other clusters, for which clocks have no room
+        self._acquired = _Notes()  # what fences have taken in from other blocks
         self._signals: dict[tuple[int, Site], int] = {}  # atomics whose result is used: first when
 
     def fence(self, thread: "Thread", whole_device: bool) -> None:
@@ -90,6 +91,8 @@ class Fences:
         found = dict(reduce(_merged, (scope.observed.known_to(clock) for scope in scopes)))
         if (ours := found.pop(self.number, None)) is not None:
             clock.others = np.maximum(clock.others, ours)
+        if whole_device and len(thread.block.cluster.blocks) > 1:
+            found[self.number] = clock.others
         if found:
             self._acquired.add(clock, found)
         known = self._acquired.known_to(clock) | {self.number: release([clock])}
@@ -108,9 +111,11 @@ class Fences:
                 scope.released[element] = _merged(found, fenced)
 
     def follows(self, clock: VectorClock, access: Access) -> bool:
-        if access.cluster == self.number:
+        """An mbarrier's wait has only its block's scope, so it does not show a peer's writes."""
+        in_block = access.agent // self._agents == clock.agent // self._agents
+        if access.cluster == self.number and (in_block or access.kind not in (WRITE, ATOMIC)):
             return bool(clock.covers(access.agent, access.time))
-        return _covers(self._acquired.known_to(clock), access)
+        return _covers(self.synced, access) or _covers(self._acquired.known_to(clock), access)
 
     def follows_all(self, clock: VectorClock, newest: Access, kind: str) -> bool:
         """Whether an access of this kind follows all the atomics on its element, by the `newest`.
