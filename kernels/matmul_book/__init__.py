@@ -7,6 +7,7 @@ from matmul_book.checking import check
 from matmul_book.dispatch.attention import attention
 from matmul_book.dispatch.backends import where
 from matmul_book.dispatch.gemm.api import gemm, matmul, precompile
+from matmul_book.dispatch.operator import operator
 from matmul_book.dispatch.padding import padded
 from matmul_book.errors import (
     BadAccess,
@@ -49,6 +50,7 @@ __all__ = [
     "float8_e5m2",
     "gemm",
     "matmul",
+    "operator",
     "padded",
     "precompile",
     "run",

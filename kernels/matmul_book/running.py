@@ -1,20 +1,18 @@
 """The three uses of a launch: run it, simulate it, or compile it and read the report."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
-from matmul_book.dispatch import backends, repacking
-from matmul_book.dispatch.arguments import Arguments, with_views
+from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
+from matmul_book.dispatch.launches import checked, require_on_host, run, with_views
 from matmul_book.errors import UnsupportedInstruction
 from matmul_book.gpu.assemble import CompileReport
 from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.layouts.dtypes import BFLOAT16, DType
 from matmul_book.layouts.hardware import (
-    ANY_GPU,
     BLACKWELL,
     H100_MULTIPROCESSORS,
     HOPPER,
@@ -25,29 +23,7 @@ from matmul_book.simulator.run import run_blocks
 from matmul_book.simulator.trace import Trace
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
-
-def run(launch: Launch, *, backend: str = "auto", debug: bool = False) -> None:
-    """Run your own kernel on NumPy, PyTorch, CuPy or Numba arrays, which it changes in place.
-
-    `backend` and `debug` are as for `matmul`. GPU arrays are neither copied nor simulated: the
-    kernel starts on their device and their library's current stream, and the call does not wait.
-    """
-    arguments = Arguments.of(launch)
-    backends.require_backend(backend)
-    if arguments.on_gpu and backend != "simulator":
-        return arguments.start(backends.gpu_with(ANY_GPU, arguments.device), debug)
-    arguments.require_on_host()
-    if gpu := backends.choose(backend, ANY_GPU):
-        from matmul_book.gpu.mirror import run_mirrored
-        from matmul_book.gpu.workspace import Workspace
-
-        try:
-            return run_mirrored(launch, Workspace(gpu, debug=debug))
-        except UnsupportedInstruction as error:
-            if backend == "gpu":
-                raise
-            backends.note_old_card(str(error).splitlines()[0])
-    return run_blocks(launch)
+__all__ = ["compile_report", "run", "simulate"]
 
 
 def simulate(
@@ -61,14 +37,14 @@ def simulate(
         seed: Picks the order in which warps run and copies land.
         checks: With False, races go unreported and do their damage.
     """
-    Arguments.of(launch).require_on_host()
+    require_on_host(checked(launch)[1])
     trace = Trace()
     run_blocks(launch, None if arch is None else Architecture.named(arch), seed, checks, trace)
     return trace
 
 
 def compile_report(
-    version: str | Version | Launch | None, arch: str | None = None, *, dtype: Any = BFLOAT16
+    version: str | Version | Launch | None, arch: str | None = None, *, dtype: DTypeLike = BFLOAT16
 ) -> CompileReport:
     """Compile a kernel all the way to machine code. It needs no GPU.
 
@@ -106,7 +82,7 @@ def compile_report(
     try:
         return report_on(launch, target)
     except UnsupportedInstruction as error:
-        if arch is not None or "tcgen05" not in str(error).splitlines()[0]:
+        if arch is not None or not (error.needs and error.needs.has_tcgen05):
             raise
     return report_on(launch, BLACKWELL)
 

@@ -9,8 +9,7 @@ import pytest
 import matmul_book as mb
 from matmul_book import figures, parts
 from matmul_book.benchmark import bench, results
-from matmul_book.dispatch import backends
-from matmul_book.dispatch.gemm import api
+from matmul_book.dispatch import backends, replay
 from matmul_book.general import portable
 from matmul_book.gpu import probe
 from matmul_book.gpu.probe import ARCH_VARIABLE, Gpu, find_gpu, standing_in
@@ -75,19 +74,19 @@ def test_asking_for_b4_without_tcgen05_says_why_not_and_what_else(capability, in
 def test_bit_85_of_a_small_tensors_map_is_cleared_and_stays_so(rows, cleared, monkeypatch):
     from matmul_book.gpu import driver
 
-    def replace_address(handle, address):  # as a driver that encodes the map afresh would
-        ctypes.memset(encoded.address, 255, 128)
+    def write(tensor_map, address):  # as a driver that encodes the map afresh would
+        ctypes.memset(tensor_map.address, 255, 128)
         return (0,)
 
     def zero_bits():
         return (1 << 1024) - 1 - int.from_bytes(ctypes.string_at(encoded.address, 128), "little")
 
-    monkeypatch.setattr(driver.cu, "cuTensorMapReplaceAddress", replace_address)
-    encoded = driver._TensorMap(b"\xff" * 128)
-    driver.mend_for_blackwell(encoded, parts.TensorMap(np.zeros((rows, 64), "f2"), (8, 64)).fields)
-    assert zero_bits() == cleared << 85
-    driver.repoint(0, encoded, 4096)
-    assert zero_bits() == cleared << 85
+    monkeypatch.setattr(driver.TensorMap, "_write", write)
+    fields = parts.TensorMap(np.zeros((rows, 64), "f2"), (8, 64)).fields
+    encoded = driver.TensorMap.of(fields, 0, blackwell=True)
+    for address in 2048, 4096:
+        encoded.point_at(address)
+        assert zero_bits() == cleared << 85
 
 
 def test_auto_says_once_that_it_simulates(card, capsys):
@@ -176,7 +175,7 @@ def test_a_large_v4_that_would_be_simulated_names_p3(card):
 def test_with_no_version_the_card_gets_the_portable_kernel(capability, card, monkeypatch):
     """The simulator takes the card's place, and refuses instructions and memory that it lacks."""
     gpu, kernels, run = card("card", capability), [], Workspace.run
-    real = api.workspace_for
+    real = replay.workspace_for
 
     def as_that_card(chosen, *args):
         assert chosen is gpu
@@ -186,7 +185,7 @@ def test_with_no_version_the_card_gets_the_portable_kernel(capability, card, mon
         kernels.append(launch.kernel)
         run(self, launch)
 
-    monkeypatch.setattr(api, "workspace_for", as_that_card)
+    monkeypatch.setattr(replay, "workspace_for", as_that_card)
     monkeypatch.setattr(Workspace, "arch", property(lambda _: gpu.arch, lambda *_: None))
     monkeypatch.setattr(Workspace, "run", run_and_note)
     assert_same(mb.matmul(A, B), exact(A, B))

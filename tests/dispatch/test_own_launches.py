@@ -1,85 +1,26 @@
 """`run` and `padded` on GPU arrays, with a library whose memory is really the host's."""
 
-import contextlib
-import ctypes
-from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from numba import cuda
 
 import matmul_book as mb
+from dispatch.stand_in import There, install
 from matmul_book import parts
-from matmul_book.dispatch import backends, padding
-from matmul_book.gpu import libraries
+from matmul_book.dispatch import backends, replay
 from matmul_book.gpu.probe import Gpu
-from matmul_book.layouts.hardware import BLACKWELL, HOPPER, SM_80
-from matmul_book.layouts.strides import address_of, restrided
+from matmul_book.layouts.hardware import BLACKWELL, SM_80
+from matmul_book.layouts.strides import address_of
 from support import operands
 
 pytestmark = pytest.mark.compiler
 
 
-@dataclass(eq=False)
-class There:
-    numbers: np.ndarray
-    stream: int = 7
-    device: int = 0
-    writes: int = 0
-    shape: tuple = field(init=False)
-
-    def __post_init__(self):
-        self.shape = self.numbers.shape
-
-
-class Library:
-    name = "stand-in"
-    to_numpy = ".numbers"
-
-    def view(self, name, x):
-        return libraries._view(x, address_of(x.numbers), x.numbers.strides, x.numbers.dtype)
-
-    def device(self, x):
-        return x.device
-
-    def stream(self, x):
-        return x.stream
-
-    def maker(self, like, shape, dtype):
-        return lambda like: There(np.zeros(shape, dtype))
-
-    def restrided(self, x, shape, strides):
-        return There(restrided(x.numbers, shape, strides))
-
-    def note_write(self, x):
-        x.writes += 1
-
-    scratch = None
-
-
 @pytest.fixture
 def card(monkeypatch):
-    """Notes what the driver is asked to do, and runs no kernel."""
-    from matmul_book.gpu import driver, launch
-
-    seen = SimpleNamespace(launches=[], orders=[], copies=[])
-
-    def start(prepared, stream):
-        words = {getattr(word, "value", None) for word in prepared.parameters}
-        seen.launches.append((prepared.ordinal, stream, words))
-
-    for module in backends, padding:
-        monkeypatch.setattr(module, "find_gpu", lambda i: Gpu(i, "H100", HOPPER, 132, 50 << 20))
-    monkeypatch.setitem(libraries._BY_CLASS, There, Library())
-    monkeypatch.setattr(Library, "scratch", lambda *_: pytest.fail("it took a workspace"))
-    monkeypatch.setattr(driver, "using", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(driver, "encode", lambda x: ctypes.c_uint64(x.lines.pointer))
-    monkeypatch.setattr(driver, "copy", lambda *arguments: seen.copies.append(arguments))
-    monkeypatch.setattr(driver, "order_after", lambda _, *pair: seen.orders.append(pair))
-    monkeypatch.setattr(launch, "_loaded", lambda *_: None)
-    monkeypatch.setattr(launch.Prepared, "start", start)
-    return seen
+    return install(monkeypatch)
 
 
 def product(m=64, n=48, k=32, **where):
@@ -97,20 +38,19 @@ def test_the_kernel_gets_the_arrays_own_memory_and_only_c_counts_as_written(vers
 
 
 def test_a_blackwell_gets_mended_maps_and_one_notice_for_tcgen05(card, monkeypatch, capsys):
-    from matmul_book.gpu import driver, launch
+    from matmul_book.gpu import launch
 
-    mended = []
-    monkeypatch.setattr(driver, "mend_for_blackwell", lambda _, fields: mended.append(fields))
     mb.run(mb.configure("v4").launch(*product()))
     monkeypatch.setattr(backends, "find_gpu", lambda i: Gpu(i, "B200", BLACKWELL, 148, 50 << 20))
+    replay.forget()
     launch._say_never_run.cache_clear()
     mb.run(mb.configure("v0").launch(*product()))
-    assert (mended, capsys.readouterr().err) == ([], "")
+    assert (card.mended, capsys.readouterr().err) == ([], "")
     for _ in range(2):
         mb.run(mb.configure("b4").launch(*product()))
     (notice,) = capsys.readouterr().err.splitlines()
     assert "assembled and simulated, never run, so check what the B200 gives" in notice
-    assert (len(card.launches), len(mended)) == (4, 6)
+    assert (len(card.launches), len(card.mended)) == (4, 6)
 
 
 @cuda.jit(device=True)

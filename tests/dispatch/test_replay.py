@@ -1,7 +1,6 @@
 """The host's fast path, with a driver that only notes what it is asked to launch."""
 
 import contextlib
-import ctypes
 import gc
 import itertools
 import re
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
+from dispatch import stand_in
 from matmul_book.dispatch import backends, replay
 from matmul_book.dispatch.gemm import api
 from matmul_book.gpu import libraries
@@ -54,10 +54,6 @@ class Library:
     device = stream = note_write = lambda self, x: 0
 
 
-class Map(ctypes.c_uint64):
-    """A tensor map's address, and the `rest` of it."""
-
-
 @pytest.fixture
 def call(really_call, monkeypatch):
     """The same, with an empty stand-in for each kernel, since compiling takes seconds."""
@@ -76,30 +72,19 @@ def really_call(monkeypatch):
     from matmul_book.gpu import driver, launch
 
     library, launches, plans, compute = Library(), [], [], api.compute
-    maps = weakref.WeakValueDictionary()
 
     def start(prepared, stream):
         """Reads the parameters as the driver would, through their table."""
-        first, *_ = kinds = prepared.parameters
-        kinds = first.parameters if isinstance(first, launch.Prepared) else kinds
-        words = [
-            type(x).from_address(at).value for x, at in zip(kinds, prepared.table, strict=True)
-        ]
-        words += [maps[at].rest for at in prepared.table if at in maps]
+        maps = [x for x in prepared.parameters if isinstance(x, driver.TensorMap)]
+        rest = [repr([*x.arguments[:2], *x.arguments[3:]]) for x in maps]
+        words = stand_in.words_of(prepared) + rest
         launches.append(((prepared.function, prepared.sides, prepared.cluster), words))
 
-    def encode(encoding):
-        made = Map(encoding[2])
-        made.rest, maps[ctypes.addressof(made)] = repr([*encoding[:2], *encoding[3:]]), made
-        return made
-
     monkeypatch.setitem(libraries._BY_CLASS, Fake, library)
-    monkeypatch.setattr(replay, "_known", {})
-    monkeypatch.setattr(replay, "_layers", {})
+    monkeypatch.setattr(replay, "known", {})
     monkeypatch.setattr(backends, "find_gpu", lambda _: Gpu(0, "H100", HOPPER, 132, 50 << 20))
     monkeypatch.setattr(driver, "using", lambda _: contextlib.nullcontext())
-    monkeypatch.setattr(driver, "encode", lambda fields: encode(driver.encoding(fields)))
-    monkeypatch.setattr(driver, "encode_on", lambda _, encoding: encode(encoding))
+    monkeypatch.setattr(driver.TensorMap, "_write", stand_in.write_address)
     monkeypatch.setattr(launch, "_loaded", lambda compiled, _: compiled)
     monkeypatch.setattr(launch.Prepared, "start", start)
     monkeypatch.setattr(api, "compute", lambda *x, **y: plans.append(1) or compute(*x, **y))
@@ -230,7 +215,7 @@ def test_attention_replays_as_it_would_plan(call):
         return list(call(9, *arrays, function=mb.attention, **options)[0])
 
     before, replayed = launches(1), launches(5)
-    assert len(replay._known) == 1
+    assert len(replay.known) == 1
     assert launches(5, scale=0.5) != replayed != before
     replay.forget()
     assert launches(5) == replayed
@@ -294,7 +279,7 @@ def test_a_layer_keeps_no_array_alive(call):
     call(9, **arguments), call(9, **layer((5,)))
     del arguments
     gc.collect()
-    assert replay._layers
+    assert len(replay.known) == 3
     assert not alive
 
 
@@ -311,7 +296,7 @@ def test_after_precompile_no_layer_compiles_at_any_length(really_call, monkeypat
     counts = []
     call(9, function=lambda: counts.append(mb.precompile(**arguments(1, 512, 512))))
     assert counts == [16]
-    assert re.search(r"compiled (\d+) of \1 kernels\n$", capsys.readouterr().err)
+    assert re.search(r"\b(\d+)/\1\b", capsys.readouterr().err)
     monkeypatch.setattr(compiling, "_compile", None)
     monkeypatch.setattr(compiling.cache, "load", None)
     for n, k in (4096, 4096), (1024, 4096), (14336, 4096), (4096, 14336):

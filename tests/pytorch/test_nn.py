@@ -141,6 +141,23 @@ def test_replacing_changes_nothing_but_who_multiplies(products):
     assert "matmul_book.nn.Linear(in_features=16" in repr(model)
 
 
+def test_flops_are_counted_as_pytorchs():
+    def flops(model):
+        with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+            model(integers(2, 3, 16, dtype=torch.float32)).sum().backward()
+        return counter.get_total_flops()
+
+    assert flops(nn.replace_linears(small_model())) == flops(small_model()) == 6 * 2 * 6 * 16 * 8
+
+
+def test_a_model_survives_torch_fx(products):
+    model, x = small_model(), integers(2, 3, 16, dtype=torch.float32)
+    expected, traced = model(x), torch.fx.symbolic_trace(nn.replace_linears(model))
+    with products() as seen:
+        assert torch.equal(traced(x), expected)
+    assert seen == ["matmul_book.linear"] * 2
+
+
 def test_layers_that_cannot_be_replaced_are_named():
     patched, attention = torch.nn.Linear(8, 8), torch.nn.MultiheadAttention(8, 1)
     patched.forward = lambda x: x
@@ -201,3 +218,29 @@ def test_on_a_gpu_plain_captured_and_compiled(compiled):
         function, graphs = compiled(nn.linear, dynamic=True)
         assert_as_pytorch(function, *inputs)
     assert graphs == [["matmul_book.linear"], ["matmul_book.linear"] * 2]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("leading", [(), (5,), (2, 3), (8, 1), (0,)])
+def test_on_a_gpu_with_no_operator(leading, monkeypatch):
+    x, weight, bias = (integers(*s, device="cuda") for s in ((*leading, 64), (64, 64), (64,)))
+    monkeypatch.setattr(nn, "_linear", None)
+    for _ in "planned", "replayed":
+        assert_as_pytorch(nn.linear, x, weight, bias)
+        with torch.no_grad():
+            for each in x, x.transpose(0, -2 if leading else 0):
+                assert torch.equal(nn.linear(each, weight, bias), F.linear(each, weight, bias))
+    with torch.no_grad(), pytest.raises(TypeError, match=r"but bias is torch\.float32"):
+        nn.linear(x, weight, bias.float())
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_whoever_watches_sees_the_operator(products):
+    x = integers(8, 8, device="cuda").detach()
+    nn.linear(x, x)
+    with products() as seen:
+        nn.linear(x, x)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        nn.linear(x, x)
+    assert seen == ["matmul_book.linear"]
+    assert "matmul_book::linear" in [event.name for event in profile.events()]

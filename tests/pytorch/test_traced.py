@@ -112,9 +112,24 @@ def test_bad_arguments_get_the_plain_calls_errors(compiled):
         compiled(mb.gemm)[0](integers(3, 8), integers(3, 8))
 
 
-@pytest.mark.parametrize("name", ["gemm", "matmul"])
-def test_no_option_is_left_out_of_the_graph(name):
+@pytest.mark.parametrize("name", ["gemm", "matmul", "attention"])
+def test_no_option_is_left_out_of_the_graph(name, monkeypatch):
     from matmul_book.dispatch import traced
 
-    ours, plain = (inspect.signature(getattr(x, name)).parameters for x in (traced, mb))
-    assert list(ours) == list(plain)
+    monkeypatch.setattr(torch.compiler, "is_dynamo_compiling", lambda: True)
+    monkeypatch.setattr(traced, name, lambda **given: given)
+    given = {x: x for x in inspect.signature(getattr(mb, name)).parameters}
+    assert getattr(mb, name)(**given) == given
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_attention_at_two_lengths(device, compiled):
+    def means(q, v):
+        return mb.attention(0 * q, v, v, causal=True, scale=0.5) + 1
+
+    function, graphs = compiled(means, dynamic=True)
+    for length in 2, 3:
+        q, v = integers(length, 64, device=device), 6 * integers(1, 5, 64, device=device)
+        counts = torch.arange(1, length + 1, device=device)[:, None]
+        assert_same(function(q, v), v[:, :length].cumsum(1) / counts + 1)
+    assert graphs == [["matmul_book.attention"]]

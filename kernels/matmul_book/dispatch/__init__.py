@@ -1,12 +1,10 @@
-"""The way of one call of `matmul` or `gemm`.
+"""The way of any call: `matmul`, `gemm`, `attention`, `run`, or an `operator` of the reader's.
 
-`api` takes it, and `replay` repeats it if it has been seen before. Otherwise `request` validates
-it and describes it as a `Problem`, `plan` chooses the back end and the family of kernels,
-`repacking` copies what that family cannot address, and the family launches. `factors` rounds
-`alpha` and `beta`, for both ways. `lengths` gives `replay` a known call at a new length.
+`replay` describes a call, and repeats its launches if it has seen one like it. Otherwise the call
+checks its `operands`, and `replay.perform` gives it one of the `workspaces` to launch in, and
+remembers what it did. Under torch.compile, `traced` first makes the call a node of the graph.
 
-Under torch.compile, `traced` first makes the call one of the `operators` in a graph.
-
-A kernel of the caller's own takes a shorter way: `arguments` checks its arrays, and `padding` is
-the caller's means of repacking.
+`gemm/` and `attention` plan the book's own calls, with `repacking` for arrays that a kernel cannot
+address. `launches` runs the reader's, and `padding` is their means of repacking. `operator` runs
+their function, `recording` finds whether that can be replayed, and `autotune` picks its settings.
 """

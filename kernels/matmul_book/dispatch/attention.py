@@ -2,14 +2,15 @@
 
 import math
 import numbers
+import sys
 from typing import Any, cast
 
 import numpy as np
 
 from matmul_book.dispatch import backends, replay
-from matmul_book.dispatch.operands import Operand, take
+from matmul_book.dispatch.operands import Array, Operand, SomeArray, take
 from matmul_book.dispatch.repacking import repack
-from matmul_book.dispatch.workspaces import Unpoisoned, Workspace, poisons, workspace_for
+from matmul_book.dispatch.workspaces import Unpoisoned, Workspace
 from matmul_book.errors import Unavailable
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, AttentionVersion, Version
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
@@ -19,7 +20,6 @@ from matmul_book.layouts.hardware import HOPPER
 from matmul_book.layouts.strides import (
     Strided,
     may_overlap,
-    overlaps_itself,
     restrided,
     tma_obstacle,
 )
@@ -29,16 +29,16 @@ _MAX_LENGTH = MAX_INDEX - 256  # so that the end of the last tile fits in 32 bit
 
 
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: SomeArray,
+    k: Array,
+    v: Array,
     *,
     causal: bool = False,
     scale: float | None = None,
-    out: Any = None,
+    out: Array | None = None,
     version: str | Version | Unpoisoned | None = None,
     backend: str = "auto",
-) -> Any:
+) -> SomeArray:
     """`softmax(scale * q @ k.mT) @ v`, as PyTorch's `scaled_dot_product_attention`. Forward only.
 
     Args:
@@ -56,6 +56,12 @@ def attention(
     Returns:
         `out`, or a new array of shape (..., heads, queries, depth), as `matmul` does.
     """
+    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        from matmul_book.dispatch import traced
+
+        return traced.attention(
+            q=q, k=k, v=v, causal=causal, scale=scale, out=out, version=version, backend=backend
+        )
     options = "attention", causal, type(causal), scale, version, backend
     call = replay.describe((q, k, v, out), options)
     if call and (repeated := replay.repeat(call)) is not None:
@@ -69,8 +75,8 @@ def attention(
         raise TypeError(f"causal must be True or False, not a {type(causal).__name__}")
     try:
         gpu = backends.choose(backend, HOPPER, inputs[0].device)
-    except Unavailable as error:  # the rungs that it suggests for other cards are matmul's
-        raise Unavailable(str(error).split("; use version=")[0]) from None
+    except backends.WrongCard as error:  # the rungs that it suggests for other cards are matmul's
+        raise Unavailable(error.cause, 'use backend="simulator"') from None
     tiles = math.prod(shape[:-2]) * ceil_div(shape[-2], cfg.tile_m)
     steps = tiles * ceil_div(inputs[1].view.shape[-2], cfg.tile_n)
     if steps > (MAX_INDEX if gpu else _MOST_SIMULATED_STEPS):
@@ -85,13 +91,15 @@ def attention(
         )
     result = given or inputs[0].new(shape, dtype)
     if 0 not in shape:
-        tape = replay.new_tape() if call and gpu else None
-        with workspace_for(gpu, result, inputs, False, tape, poisons(version)) as space:
-            _attend(space, chosen, [x.view for x in inputs], result.view, bool(causal), scale)
-        if result.library:
-            result.library.note_write(result.given)
-        if call and tape:
-            replay.remember(call, None, inputs, result, tape)
+        views = [x.view for x in inputs]
+        replay.perform(
+            call,
+            gpu,
+            inputs,
+            result,
+            lambda space: _attend(space, chosen, views, result.view, bool(causal), scale),
+            version,
+        )
     return result.given
 
 
@@ -150,10 +158,8 @@ def _result_shape(inputs: list[Operand], out: Operand | None) -> tuple[int, ...]
     shape = *batch, *heads, *q.shape[-2:]
     if out and out.view.shape != shape:
         raise ValueError(f"the result has shape {shape} but out has shape {out.view.shape}")
-    if out and out.library is None and not out.given.flags.writeable:
-        raise ValueError("out is read-only")
-    if out and overlaps_itself(out.view):
-        raise ValueError(f"out's elements overlap one another (strides {out.view.strides})")
+    if out:
+        out.require_writable()
     return shape
 
 

@@ -17,7 +17,7 @@ def require_backend(backend: str) -> None:
         raise ValueError(f"backend must be 'auto', 'gpu' or 'simulator', not {backend!r}")
 
 
-class _WrongCard(Unavailable):
+class WrongCard(Unavailable):
     """There is a GPU, but it lacks an instruction."""
 
 
@@ -36,9 +36,9 @@ def gpu_with(needs: Architecture, ordinal: int | None = None) -> Gpu:
     instead = 'version="p3"' if gpu.arch.includes(SM_80) else 'version="p3" in float16'
     instead = instead if gpu.arch.includes(SM_75) else 'version="v0_tiled"'
     instead = 'version="v4"' if gpu.arch.has_wgmma else instead
-    raise _WrongCard(
-        f"the {gpu.name} is {gpu.arch}, and {lack}; use {instead} on this card, or "
-        'backend="simulator"'
+    raise WrongCard(
+        f"the {gpu.name} is {gpu.arch}, and {lack}",
+        f'use {instead} on this card, or backend="simulator"',
     )
 
 
@@ -49,14 +49,14 @@ def choose(backend: str, needs: Architecture, ordinal: int | None = None) -> Gpu
         return None
     try:
         return gpu_with(needs, ordinal)
-    except _WrongCard as error:
+    except WrongCard as error:
         if backend == "gpu":
             raise
         note_old_card(str(error))
     except Unavailable as error:
         if backend == "gpu":
             raise
-        _note(_cause(error))
+        _note(error.cause)
     return None
 
 
@@ -72,18 +72,13 @@ def _note(reason: str) -> None:
         print(f"matmul_book: running in the CPU simulator, because {reason}.", file=sys.stderr)
 
 
-def _cause(reason: Exception) -> str:
-    """A message without its fix, which `doctor` gives."""
-    return str(reason).split("; ")[0]
-
-
 def where() -> None:
     """Print where `backend="auto"` runs the kernels. Later calls won't say it again."""
     try:
         require_supported(gpu := find_gpu())
     except Unavailable as error:
-        _said.add(_cause(error))
-        print(f"Kernels run on: the CPU simulator, because {_cause(error)}")
+        _said.add(error.cause)
+        print(f"Kernels run on: the CPU simulator, because {error.cause}")
         return
     rest = ""
     if not gpu.arch.has_wgmma:

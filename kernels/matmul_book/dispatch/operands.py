@@ -1,13 +1,26 @@
 """Array intake: what kind of arrays the caller gave, and a view of each one's memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from matmul_book.gpu.libraries import Library, library_of
 from matmul_book.layouts.dtypes import DType
-from matmul_book.layouts.strides import Strided, address_of, is_aligned
+from matmul_book.layouts.strides import Strided, address_of, is_aligned, overlaps_itself
+
+
+class Array(Protocol):
+    """A caller's array: NumPy's, PyTorch's, CuPy's or Numba's."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+    @property
+    def dtype(self) -> object: ...
+
+
+SomeArray = TypeVar("SomeArray", bound=Array)  # a result is of the same kind as the arguments
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,14 @@ class Operand:
         if self.library:
             return take("out", self.library.maker(self.given, shape, dtype)(self.given))
         return take("out", np.empty(shape, dtype))
+
+    def require_writable(self) -> None:
+        if self.library is None and not self.given.flags.writeable:
+            raise ValueError(f"{self.name} is read-only")
+        if overlaps_itself(self.view):
+            raise ValueError(
+                f"{self.name}'s elements overlap one another (strides {self.view.strides})"
+            )
 
     def require_beside(self, other: "Operand") -> None:
         if other.library is not self.library:

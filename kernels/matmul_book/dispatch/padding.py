@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.dispatch.operands import take
+from matmul_book.dispatch.operands import SomeArray, take
 from matmul_book.dispatch.workspaces import on_stream_of
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.layouts.padding import ends_in_padding, note_padding
@@ -18,7 +18,7 @@ from matmul_book.layouts.strides import (
 )
 
 
-def padded(matrix: Any) -> Any:
+def padded(matrix: SomeArray) -> SomeArray:
     """The same values, in memory that a `TensorMap` or a `TiledMatrix` can address.
 
     Each row starts on a multiple of 16 bytes. It also has room after it to end on one, which TMA's
@@ -31,15 +31,17 @@ def padded(matrix: Any) -> Any:
         `matrix` itself, if it is laid out so already. Otherwise a copy of the same kind, shape and
         type, which is a view of a wider array. A kernel that writes to it leaves `matrix` alone.
     """
-    given = take("matrix", matrix)
-    view = matrix_or_stack(given.view)
+    view = matrix_or_stack(matrix)
     by_columns = 0 < abs(view.strides[-2]) < abs(view.strides[-1])
 
     def lines_of(array: Strided) -> Strided:
         return array.mT if by_columns else array
 
     lines = lines_of(view)
-    if tma_can_write(lines) or (ends_in_padding(lines) and not tma_obstacle(lines)):
+    if tma_can_write(lines):
+        return matrix  # as its strides alone decide, this does not keep an operator from replaying
+    given = take("matrix", matrix)
+    if ends_in_padding(lines) and not tma_obstacle(lines):
         return matrix
     wide = roomy(lines.shape, view.dtype)
     if given.library is None:

@@ -1,59 +1,53 @@
 """The host's fast path: a call on GPU arrays that is like an earlier one replays its launches.
 
 Two calls are alike if they have the same options, and their arrays have the same shapes, strides,
-types, device and alignment. Then every check would pass and every decision come out as before.
-Their `factors` may differ: those are checked, and written into the launches. If A has
-another number of rows, `lengths` makes the launches, and those are then replayed in their turn.
+types, device and alignment. Then every check would pass and every decision come out as before,
+so long as the globals that were read have not changed. Their `numbers` may differ: those are
+written into the launches, as the arrays' addresses are.
 """
 
-import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from matmul_book.dispatch.gemm import factors
-from matmul_book.dispatch.operands import Operand
-from matmul_book.general.problem import Problem
+from matmul_book.dispatch.operands import Array, Operand
+from matmul_book.dispatch.workspaces import Workspace, poisons, workspace_for
 from matmul_book.gpu.libraries import Library, library_of
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.probe import Gpu
-from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import reach
 from matmul_book.layouts.swizzle import CHUNK
+from matmul_book.ptx.reach import Reach
 
 if TYPE_CHECKING:
-    from matmul_book.dispatch.gemm.lengths import LinearLayer
-    from matmul_book.gpu.replay import Replay, Tape
+    from matmul_book.gpu.replay import Numbers, Replay, Tape
 
 _MOST_KEPT = 1024
-
-
-class _Known(NamedTuple):
-    replay: "Replay"
-    make_out: Callable[[Any], Any] | None
-    apart: list[tuple[int, int, int]]  # input i meets `out` if low < its address - out's < high
-    dtype: DType  # of the epilogue
 
 
 class Call(NamedTuple):
     library: Library
     key: tuple[Any, ...]  # the options; then for each array, None, or its signature and alignment
-    arrays: list[Any]  # those that were given, with `out` last
+    arrays: list[Any]  # those that were given
     addresses: list[int]
-    numbers: tuple[Any, ...]  # for `factors.rounded`
+    numbers: Sequence[Any]
 
 
-_known: dict[Hashable, _Known] = {}
-_layers: dict[Hashable, "LinearLayer"] = {}
+class Plan(NamedTuple):
+    """How to repeat a call."""
+
+    replay: "Replay"
+    written: Sequence[int]  # which of the given arrays. The first one's stream is the call's.
+    make_out: Callable[[Any], Any] | None = None  # for a result that is not among them
+    apart: Sequence[tuple[int, int, int]] = ()  # see `distances`
+    convert: Callable[..., "Numbers"] | None = None  # the call's numbers, for the kernels
+    reaches: Sequence[Reach] = ()  # it holds while these are current
 
 
-def new_tape() -> "Tape":
-    from matmul_book.gpu.replay import Tape
-
-    return Tape()
+known: dict[Hashable, Any] = {}  # a `Plan` for each call's key; and `lengths` has keys of its own
 
 
 def describe(
-    arrays: tuple[Any, ...], options: tuple[Any, ...], numbers: tuple[Any, ...] = ()
+    arrays: Sequence[Array | None], options: object, numbers: tuple[Any, ...] = ()
 ) -> Call | None:
     """None if the call is not on one library's GPU arrays. Some arrays may be None."""
     library, usual = library_of(arrays[0]), type(arrays[0])
@@ -78,112 +72,112 @@ def describe(
     return Call(library, tuple(key), given, addresses, numbers)
 
 
-def repeat(call: Call) -> Any | None:
-    """The call's result, if one like it has been remembered."""
+def repeat(call: Call, otherwise: Callable[[Call], Plan | None] | None = None) -> Any:
+    """Run a call from its plan, and return the first array written. With no plan, return None."""
     library, key, arrays, addresses, numbers = call
-    known = _known.get(key) or _at_a_new_length(call)
-    if known is None:
+    plan = known.get(key) or (otherwise and otherwise(call))
+    if plan is None:
         return None
-    replay, make_out, apart, dtype = known
-    rounded = factors.rounded(dtype, *numbers) if numbers else ()
+    replay, written, make_out, apart, convert, reaches = plan
+    for read in reaches:
+        if not read.is_current():
+            return None
+    if convert and numbers:
+        numbers = convert(*numbers)
     if make_out:
         out = make_out(arrays[0])
         addresses.append(address := library.pointer(out))
         if not address:  # as under PyTorch's FakeTensorMode
             return None
+    elif apart and _overlaps(apart, addresses):
+        return None
     else:
-        out = arrays[-1]
-        if _overlaps(apart, addresses):
-            return None
-        library.note_write(out)
-    replay.run(addresses, rounded, library.stream(out), library.scratch, out)
+        out = arrays[written[0] if written else 0]
+        for i in written:
+            library.note_write(arrays[i])
+    replay.run(addresses, numbers, library.stream(out), library.scratch, out)
     return out
 
 
-def _overlaps(apart: list[tuple[int, int, int]], addresses: list[int]) -> bool:
-    for i, low, high in apart:  # noqa: SIM110 (a generator costs more than the loop)
-        if low < addresses[i] - addresses[-1] < high:
-            return True
-    return False
+def perform(
+    call: Call | None,
+    gpu: Gpu | None,
+    inputs: list[Operand],
+    out: Operand,
+    work: Callable[[Workspace], None],
+    version: object = None,
+    debug: bool = False,
+    numbers: "Numbers" = (),
+    convert: Callable[..., "Numbers"] | None = None,
+) -> bool:
+    """Do a call's `work`, which writes all of `out`. Returns whether the next can repeat it.
+
+    Args:
+        call: Its arrays are the `inputs` and then `out`, unless the call has made that itself.
+        gpu: None for the simulator.
+        version: The one that the caller asked for, if any.
+        numbers: What `convert` makes of the call's: the very scalars that `work` passes on.
+    """
+    # The book's own choice of kernel reads nothing of the reader's.
+    tape = new_tape(watched=version is not None) if call and gpu else None
+    with workspace_for(gpu, out, inputs, debug, tape, poisons(version)) as space:
+        work(space)
+    if out.library:
+        out.library.note_write(out.given)
+    if not (call and tape):
+        return False
+    operands, made = [*inputs, out], len(call.arrays) == len(inputs)
+    apart = distances([reach(operand.view) for operand in operands])
+    if _overlaps(apart, [call.library.pointer(operand.given) for operand in operands]):
+        return False  # this call went through a copy, which the next may not need
+    make_out = call.library.maker(out.given, out.view.shape, out.view.dtype) if made else None
+    rest = {"make_out": make_out, "apart": apart, "convert": convert}
+    return remember(call, tape, operands, [len(inputs)], numbers, **rest)
+
+
+def new_tape(watched: bool = True) -> "Tape":
+    from matmul_book.gpu.replay import Tape
+
+    return Tape(reaches=[] if watched else None)
 
 
 def remember(
-    call: Call, problem: Problem | None, inputs: list[Operand], out: Operand, tape: "Tape"
+    call: Call,
+    tape: "Tape",
+    operands: Sequence[Operand],
+    written: Sequence[int],
+    numbers: "Numbers" = (),
+    **rest: Any,
 ) -> bool:
-    """Keep what a call did, if it can be done again. `inputs` are as in `describe`, but `out`."""
+    """Keep a `Plan`, unless the arrays are on several streams, which only the full path orders."""
     from matmul_book.gpu.replay import Replay
 
-    library, views = call.library, [cast(DeviceArray, x.view) for x in (*inputs, out)]
-    apart = _apart([reach(view) for view in views])
-    streams = {library.stream(operand.given) for operand in (*inputs, out)}
-    if len(streams) > 1 or _overlaps(apart, [view.pointer for view in views]):
+    if len({call.library.stream(operand.given) for operand in operands}) > 1:
         return False
-    made = len(call.arrays) == len(inputs)
-    make_out = library.maker(out.given, out.view.shape, out.view.dtype) if made else None
-    rounded = (problem.alpha, problem.beta) if problem and call.numbers else ()
-    replay = Replay.of(tape, views, rounded, library.device(out.given))
-    dtype = problem.epilogue_dtype if problem else out.view.dtype
-    _keep(call, _Known(replay, make_out, apart, dtype))
+    replay = Replay.of(tape, [cast(DeviceArray, operand.view) for operand in operands], numbers)
+    keep(call.key, Plan(replay, written, reaches=list(dict.fromkeys(tape.reaches or ())), **rest))
     return True
 
 
-def remember_layer(
-    call: Call, problem: Problem, inputs: list[Operand], out: Operand, gpu: Gpu
-) -> None:
-    """Keep a call of the default path, as the pattern for those with other lengths of A."""
-    from matmul_book.dispatch.gemm.lengths import LinearLayer
-
-    key, _, long = _without_m(call.key)
-    if key and key not in _layers and len(inputs[1].view.shape) == 2:
-        views = [cast(DeviceArray, x.view) for x in (*inputs, out)]
-        if len(_layers) >= _MOST_KEPT:
-            _layers.clear()
-        long += [True] * (len(views) - len(long))  # an `out` that the call made
-        _layers[key] = LinearLayer(problem, views, long, gpu)
-
-
-def _at_a_new_length(call: Call) -> _Known | None:
-    key, m, _ = _without_m(call.key)
-    layer, a = _layers.get(key), call.arrays[0]
-    if not layer or not (replay := layer.replay(m, call.addresses[0])):
-        return None
-    if len(call.arrays) < layer.arrays:
-        make_out = call.library.maker(a, (*a.shape[:-1], layer.n), layer.out_dtype)
-        return _keep(call, _Known(replay, make_out, [], layer.epilogue_dtype))
-    return _keep(call, _Known(replay, None, _apart(layer.reaches(m)), layer.epilogue_dtype))
-
-
-def _without_m(key: tuple[Any, ...]) -> tuple[tuple[Any, ...] | None, int, list[bool]]:
-    """A call's key without M, or None if it has no such key; M; and which arrays have M rows."""
-    leading, rest, long = key[1][0][:-1], list(key), list[bool]()
-    m, place = math.prod(leading), 1
-    while place < len(key):
-        if key[place] is None:
-            place += 1
-            continue
-        shape, strides, *others = key[place]
-        long.append(len(long) != 1 and shape[:-1] == leading)  # the second is B
-        if long[-1]:
-            if any(strides[i] != strides[i + 1] * shape[i + 1] for i in range(len(shape) - 2)):
-                return None, m, long
-            rest[place] = len(shape), shape[-1:], strides[-2:], *others
-        place += 2
-    return tuple(rest) if m > 1 else None, m, long
-
-
-def _apart(reaches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    *inputs, (start, end) = reaches
-    return [(i, start - last, end - first) for i, (first, last) in enumerate(inputs)]
-
-
-def _keep(call: Call, known: _Known) -> _Known:
-    if len(_known) >= _MOST_KEPT:
-        _known.clear()
-    _known[call.key] = known
-    return known
+def keep(key: Hashable, value: object) -> None:
+    if len(known) >= _MOST_KEPT:
+        known.clear()
+    known[key] = value
 
 
 def forget() -> None:
     """Plan every call afresh. Needed only if the package is told that the card has changed."""
-    _known.clear()
-    _layers.clear()
+    known.clear()
+
+
+def distances(reaches: list[tuple[int, int]]) -> list[tuple[int, int, int]]:
+    """(i, low, high): array i meets the last if low < its address - the last one's < high."""
+    *inputs, (start, end) = reaches
+    return [(i, start - last, end - first) for i, (first, last) in enumerate(inputs)]
+
+
+def _overlaps(apart: Sequence[tuple[int, int, int]], addresses: list[int]) -> bool:
+    for i, low, high in apart:  # noqa: SIM110 (a generator costs more than the loop)
+        if low < addresses[i] - addresses[-1] < high:
+            return True
+    return False

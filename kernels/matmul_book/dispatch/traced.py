@@ -1,15 +1,22 @@
-"""`matmul` and `gemm` as torch.compile sees them: each is one operator in its graph.
+"""A call as torch.compile sees it: one operator in its graph.
 
 A call that no operator can express ends the graph instead, and runs as it does when not compiled.
 """
 
+import ast
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 
-from matmul_book.dispatch import operators
+from matmul_book.dispatch import attention as attention_module
+from matmul_book.dispatch import pytorch
 from matmul_book.dispatch.gemm import api
 from matmul_book.dispatch.gemm.request import RESULTS
+from matmul_book.dispatch.operator import Arguments, Operator, by_key
+
+Shape = tuple[int, ...]
 
 _USUAL_RESULT = {
     getattr(torch, given.name): getattr(torch, results[0].name)
@@ -17,127 +24,140 @@ _USUAL_RESULT = {
 }
 
 
-def matmul(a: Any, b: Any, out: Any, version: Any, backend: Any, debug: Any) -> Any:
-    if not (
-        _fit(a, b, out)
-        and _are(str, version, backend)
-        and (out is None or out.dtype == _USUAL_RESULT[a.dtype])
-    ):
-        return _uncompiled(api.matmul, a, b, out=out, version=version, backend=backend, debug=debug)
-    result = _matmul(a, b, version, backend, bool(debug))
-    return result if out is None else out.copy_(result)
+def matmul(**given: Any) -> Any:
+    a, b = given["a"], given["b"]
+    if not _are_tensors(a, b) or a.dtype not in _USUAL_RESULT:
+        return _uncompiled(api.matmul, **given)
+    return _with_result(api.matmul, _matmul, given, _product_shape(a, b), _USUAL_RESULT[a.dtype])
 
 
-def gemm(
-    a: Any,
-    b: Any,
-    c: Any,
-    alpha: Any,
-    beta: Any,
-    scale_a: Any,
-    scale_b: Any,
-    bias: Any,
-    activation: Any,
-    out: Any,
-    out_dtype: Any,
-    precision: Any,
-    backend: Any,
+def gemm(**given: Any) -> Any:
+    a, b, out, dtype = given["a"], given["b"], given["out"], given["out_dtype"]
+    if not _are_tensors(a, b) or a.dtype not in _USUAL_RESULT:
+        return _uncompiled(api.gemm, **given)
+    if dtype is None:
+        scaled = given["scale_a"] is not None or given["scale_b"] is not None
+        dtype = out.dtype if _are_tensors(out) else _USUAL_RESULT[a.dtype]
+        dtype = torch.float32 if dtype == torch.int32 and scaled and out is None else dtype
+    return _with_result(api.gemm, _gemm, given, _product_shape(a, b), dtype)
+
+
+def attention(**given: Any) -> Any:
+    q, k, v = given["q"], given["k"], given["v"]
+    if not _are_tensors(q, k, v):
+        return _uncompiled(attention_module.attention, **given)
+    batch = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    lone_head = (1,) if q.dim() == 2 and max(k.dim(), v.dim()) > 2 else ()
+    shape = *batch, *lone_head, *q.shape[-3:]
+    return _with_result(attention_module.attention, _attention, given, shape, q.dtype)
+
+
+def operator(called: Operator, args: tuple[Any, ...], kwargs: Arguments) -> None:
+    given = dict(zip(called.names, args, strict=False)) | kwargs
+    written = [given.get(name) for name in called.writes]
+    rest = _packed({name: x for name, x in given.items() if name not in called.writes})
+    if rest and len(given) == len(args) + len(kwargs) and _are_tensors(*written):
+        _operator(*rest, called.key, written)
+    else:
+        _uncompiled(called, *args, **kwargs)
+
+
+def _with_result(
+    plain: Callable[..., Any], node: Callable[..., Any], given: Arguments, shape: Shape, dtype: Any
 ) -> Any:
-    arrays = [x if isinstance(x, torch.Tensor) else None for x in (scale_a, scale_b)]
-    numbers = [None if isinstance(x, torch.Tensor) else x for x in (scale_a, scale_b)]
-    if not (
-        _fit(a, b, out, c, bias, *arrays)
-        and _are((int, float), alpha, beta, *numbers)
-        and _are(str, activation, precision, backend)
-        and _are(torch.dtype, out_dtype)
-        and (out is None or out_dtype is None or out.dtype == out_dtype)
-    ):
-        terms = dict(alpha=alpha, beta=beta, scale_a=scale_a, scale_b=scale_b, bias=bias)
-        rest = dict(activation=activation, out_dtype=out_dtype, precision=precision)
-        return _uncompiled(api.gemm, a, b, c, **terms, **rest, out=out, backend=backend)
-    usual = _USUAL_RESULT[a.dtype]
-    if usual == torch.int32 and (scale_a is not None or scale_b is not None):
-        usual = torch.float32
-    dtype = out.dtype if out is not None else usual if out_dtype is None else out_dtype
-    words = activation, precision, backend
-    result = _gemm(a, b, c, bias, *arrays, alpha, beta, *numbers, *words, dtype)
+    """The `node` makes a new tensor. What it cannot take, the `plain` call takes or refuses."""
+    first, out = next(iter(given.values())), given["out"]
+    rest = _packed({name: x for name, x in given.items() if name not in ("out", "out_dtype")})
+    fits = out is None or (
+        _are_tensors(out)
+        and (out.device, out.dtype) == (first.device, dtype)
+        and out.shape == shape
+    )
+    if not (rest and fits and isinstance(dtype, torch.dtype)):
+        return _uncompiled(plain, **given)
+    result = node(*rest, shape, dtype)
     return result if out is None else out.copy_(result)
 
 
-def _are(kind: Any, *values: Any) -> bool:
-    return all(value is None or isinstance(value, kind) for value in values)
-
-
-def _fit(a: Any, b: Any, out: Any, *others: Any) -> bool:
-    """Whether an operator can take these arrays. If not, the plain call takes or refuses them."""
-    given = [a, b, *(x for x in (out, *others) if x is not None)]
-    return (
-        all(isinstance(x, torch.Tensor) and not operators.has_tangent(x) for x in given)
-        and not (torch.is_grad_enabled() and any(x.requires_grad for x in given))
-        and a.dtype in _USUAL_RESULT
-        and (out is None or (out.device == a.device and out.shape == _result_shape(a, b)))
+def _are_tensors(*values: object) -> bool:
+    """And need no gradients."""
+    return all(
+        isinstance(x, torch.Tensor)
+        and not (pytorch.has_tangent(x) or (x.requires_grad and torch.is_grad_enabled()))
+        for x in values
     )
+
+
+def _packed(given: Arguments) -> tuple[list[torch.Tensor], list[float], str] | None:
+    """Arguments as an operator takes them: tensors, numbers, and a text with the names and rest."""
+    tensors, numbers, constants = {}, {}, {}
+    for name, x in given.items():
+        if x is None or isinstance(x, bool | str):
+            constants[name] = x
+        elif isinstance(x, int | float):
+            numbers[name] = x
+        elif _are_tensors(x):
+            tensors[name] = x
+        else:
+            return None
+    text = f"{[*tensors, *numbers]!r}, {[(name, x) for name, x in constants.items()]!r}"
+    return list(tensors.values()), list(numbers.values()), text
+
+
+def _unpacked(tensors: list[torch.Tensor], numbers: list[float], text: str) -> Arguments:
+    names, constants = _parsed(text)
+    return dict(
+        zip(names, (*map(pytorch.as_array, tensors), *numbers), strict=True), **dict(constants)
+    )
+
+
+_parsed = lru_cache(maxsize=256)(ast.literal_eval)
 
 
 @torch.compiler.disable(
     reason="matmul_book: a graph holds only calls on tensors that need no gradients (for those, "
     "use matmul_book.nn), with plain numbers, PyTorch's types, and activations and versions by name"
 )
-def _uncompiled(function: Any, *args: Any, **options: Any) -> Any:
+def _uncompiled(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
     return function(*args, **options)
 
 
-def _result_shape(a: Any, b: Any) -> tuple[Any, ...]:
+def _product_shape(a: torch.Tensor, b: torch.Tensor) -> Shape:
     """Sides that do not match are left for the call itself to refuse."""
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.dim() > 2 else a.shape[:-2]
     return *batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ())
 
 
-def _new_for_matmul(a: Any, b: Any, *_: Any) -> Any:
-    return a.new_empty(_result_shape(a, b), dtype=_USUAL_RESULT[a.dtype])
+def _new_result(tensors: Any, numbers: Any, text: str, shape: Shape, dtype: Any) -> torch.Tensor:
+    return tensors[0].new_empty(shape, dtype=dtype)
 
 
-def _new_for_gemm(a: Any, b: Any, *rest: Any) -> Any:
-    return a.new_empty(_result_shape(a, b), dtype=rest[-1])
-
-
-def _run_matmul(a: Any, b: Any, version: Any, backend: Any, debug: Any) -> Any:
-    out = _new_for_matmul(a, b)
-    a, b, target = operators.arrays(a, b, out)
-    api.matmul(a, b, out=target, version=version, backend=backend, debug=debug)
+def _run(plain: Callable[..., Any], *args: Any) -> torch.Tensor:
+    out = _new_result(*args)
+    plain(**_unpacked(*args[:3]), out=pytorch.as_array(out))
     return out
 
 
-def _run_gemm(*args: Any) -> Any:
-    *tensors, alpha, beta, number_a, number_b, activation, precision, backend, _ = args
-    out = _new_for_gemm(*args)
-    a, b, c, bias, scale_a, scale_b, target = operators.arrays(*tensors, out)
-    api.gemm(
-        a,
-        b,
-        c,
-        alpha=alpha,
-        beta=beta,
-        scale_a=number_a if scale_a is None else scale_a,
-        scale_b=number_b if scale_b is None else scale_b,
-        bias=bias,
-        activation=activation,
-        out=target,
-        precision=precision,
-        backend=backend,
+def _run_operator(tensors: Any, numbers: Any, text: str, key: str, written: Any) -> None:
+    called = by_key[key]
+    if name := called.captured():
+        raise TypeError(
+            f"{called.__name__} uses the array {name}, of which torch.compile would know nothing: "
+            "pass it as an argument"
+        )
+    results = dict(zip(called.writes, map(pytorch.as_array, written), strict=True))
+    called(**_unpacked(tensors, numbers, text), **results)
+
+
+_PACKED = "Tensor[] tensors, Scalar[] numbers, str text"
+_matmul, _gemm, _attention = (
+    pytorch.define(
+        f"{plain.__name__}({_PACKED}, SymInt[] shape, ScalarType dtype) -> Tensor",
+        partial(_run, plain),
+        _new_result,
     )
-    return out
-
-
-_matmul = operators.define(
-    "matmul(Tensor a, Tensor b, str? version, str backend, bool debug)",
-    _run_matmul,
-    _new_for_matmul,
+    for plain in (api.matmul, api.gemm, attention_module.attention)
 )
-_gemm = operators.define(
-    "gemm(Tensor a, Tensor b, Tensor? c, Tensor? bias, Tensor? scale_a, Tensor? scale_b, "
-    "Scalar alpha, Scalar? beta, Scalar? number_a, Scalar? number_b, "
-    "str? activation, str? precision, str backend, ScalarType out_dtype)",
-    _run_gemm,
-    _new_for_gemm,
+_operator = pytorch.define(
+    f"operator({_PACKED}, str key, Tensor(a!)[] written) -> ()", _run_operator, lambda *_: None
 )

@@ -2,7 +2,7 @@
 
 import ctypes
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
@@ -23,6 +23,7 @@ _PROMOTIONS: dict[Any, Any] = {
     size: getattr(cu.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{size}B")
     for size in (128, 256)
 }
+_MODES = cu.CUstreamCaptureMode
 _SHARED_LIMIT = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 
 
@@ -32,10 +33,6 @@ def _ok(outcome: tuple[Any, ...]) -> Any:
         text = cu.cuGetErrorString(status)[1]
         raise GpuError(f"{status.name}: {text.decode()}" if text else status.name)
     return values[0] if values else None
-
-
-def start() -> None:
-    _ok(cu.cuInit(0))
 
 
 def version() -> int:
@@ -127,6 +124,51 @@ def order_after(ordinal: int, stream: int, earlier: int) -> None:
             cu.cuEventDestroy(event)
 
 
+def is_capturing(stream: int) -> bool:
+    """Whether work on this stream is being recorded as a CUDA graph, and not run."""
+    return bool(int(_ok(cu.cuStreamIsCapturing(stream))))
+
+
+@contextmanager
+def allowing_allocation() -> Iterator[None]:
+    """Let this thread call `cuMemAlloc`, which would otherwise fail during a capture, and end it.
+
+    The driver forbids it only because a replay will not allocate again, which is what we want.
+    """
+    before = _ok(cu.cuThreadExchangeStreamCaptureMode(_MODES.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        _ok(cu.cuThreadExchangeStreamCaptureMode(before))
+
+
+@cache
+def trial_stream(ordinal: int) -> int:
+    """A blocking stream: while it is captured, work on the default stream is an error."""
+    with using(ordinal):
+        return int(_ok(cu.cuStreamCreate(int(cu.CUstream_flags.CU_STREAM_DEFAULT))))
+
+
+def can_capture(work: Callable[[], object], ordinal: int) -> bool:
+    """Whether `work`, which runs well by itself, can be captured on the `trial_stream`.
+
+    It asks the driver directly: a capture of PyTorch's that fails leaves PyTorch unusable.
+    """
+    stream = trial_stream(ordinal)
+    with using(ordinal):
+        _ok(cu.cuStreamBeginCapture(stream, _MODES.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+    try:
+        work()
+    except Exception:  # each library has its own error for this
+        return False
+    finally:
+        with using(ordinal):
+            status, graph = cu.cuStreamEndCapture(stream)
+            if status == cu.CUresult.CUDA_SUCCESS:
+                cu.cuGraphDestroy(graph)
+    return bool(status == cu.CUresult.CUDA_SUCCESS)
+
+
 def variable(function: Any, name: str) -> int:
     """The address of a global variable of a kernel's module."""
     return int(_ok(cu.cuModuleGetGlobal(_ok(cu.cuFuncGetModule(function)), name.encode())))
@@ -165,76 +207,71 @@ def encoding(fields: MapFields) -> tuple[Any, ...]:
     )
 
 
-def encode(fields: MapFields) -> Any:
-    """A tensor map's 128 bytes."""
-    tensor_map = _ok(cu.cuTensorMapEncodeTiled(*encoding(fields)))
-    return _TensorMap(tensor_map.getPtr())
+class Pointer(ctypes.c_uint64):
+    """A kernel's parameter that holds a bare address."""
+
+    def point_at(self, address: int) -> None:
+        self.value = address
 
 
-def encode_on(ordinal: int, arguments: Sequence[Any]) -> Any:
-    """`encode`, from an `encoding`, on a thread that may have no context yet."""
-    status, tensor_map = cu.cuTensorMapEncodeTiled(*arguments)
-    if status:
-        with using(ordinal):
-            tensor_map = _ok(cu.cuTensorMapEncodeTiled(*arguments))
-    return _TensorMap(tensor_map.getPtr())
+class TensorMap:
+    """A kernel's parameter that holds a tensor map. It is encoded when it first gets an address."""
+
+    def __init__(self, ordinal: int, arguments: Sequence[Any], mended: bool = False) -> None:
+        self.ordinal, self.arguments, self.mended = ordinal, arguments, mended
+        self._memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
+        # The driver changes a map in place only if it lies on a multiple of 64 bytes.
+        self.address = round_up(ctypes.addressof(self._memory), _MAP_BYTES)
+        self._handle: Any = None
+
+    @classmethod
+    def of(cls, fields: MapFields, ordinal: int, blackwell: bool) -> "TensorMap":
+        """On a Blackwell, the map of a small tensor with gaps can fault unless bit 85 is cleared.
+
+        That is NVIDIA's advice in the release notes of driver 595.71.05. CUTLASS and Triton clear
+        the bit for every small tensor, gaps or none.
+        """
+        mended = blackwell and (ends := span(fields.lines))[1] - ends[0] < _SMALL_TENSOR_BYTES
+        return cls(ordinal, encoding(fields), mended)
+
+    def point_at(self, address: int) -> None:
+        if self._write(address)[0]:
+            with using(self.ordinal):  # a new thread has no context yet
+                _ok(self._write(address))
+        if self.mended:
+            ctypes.c_uint64.from_address(self.address + 8).value &= ~(1 << (85 - 64))
+
+    def _write(self, address: int) -> tuple[Any, ...]:
+        if self._handle is not None:
+            return cu.cuTensorMapReplaceAddress(self._handle, address)
+        element, rank, _, *rest = self.arguments
+        status, encoded = cu.cuTensorMapEncodeTiled(element, rank, address, *rest)
+        if not status:
+            ctypes.memmove(self.address, encoded.getPtr(), _MAP_BYTES)
+            self._handle = cu.CUtensorMap(_ptr=self.address)
+        return (status,)
+
+    def resized(
+        self, sizes: Mapping[int, int], box: tuple[int, int] | None, promotion: int | None
+    ) -> "TensorMap":
+        """A copy, with `sizes[x]` for each length or stride x, and perhaps another box."""
+        new = list(self.arguments)
+        for i in 3, 4:
+            new[i] = [cu.cuuint64_t(sizes[int(x)]) if int(x) in sizes else x for x in new[i]]
+        if box:
+            new[5] = [cu.cuuint32_t(box[0]), cu.cuuint32_t(box[1]), *new[5][2:]]
+            new[9] = _PROMOTIONS[promotion]
+        return TensorMap(self.ordinal, new, self.mended)
 
 
-def reshaped(
-    arguments: Sequence[Any], address: int, sizes: dict[int, int], box: Any, promotion: int | None
-) -> list[Any]:
-    """An `encoding` at another address, with `sizes[x]` for each length or stride x that it has."""
-    changed = list(arguments)
-    changed[2] = address
-    for i in 3, 4:
-        changed[i] = [cu.cuuint64_t(sizes[int(x)]) if int(x) in sizes else x for x in changed[i]]
-    if box:
-        changed[5] = [cu.cuuint32_t(box[0]), cu.cuuint32_t(box[1]), *changed[5][2:]]
-        changed[9] = _PROMOTIONS[promotion]
-    return changed
-
-
-def mend_for_blackwell(tensor_map: Any, fields: MapFields) -> None:
-    """There, the map of a small tensor with gaps can fault unless its bit 85 is cleared.
-
-    That is NVIDIA's advice in the release notes of driver 595.71.05. CUTLASS and Triton clear the
-    bit for every small tensor, gaps or none.
-    """
-    first, end = span(fields.lines)
-    if end - first < _SMALL_TENSOR_BYTES:
-        tensor_map.clear_bit_85()
-
-
-class _TensorMap:
-    """The driver changes a map in place only if it lies on a multiple of 64 bytes."""
-
-    mended = False
-
-    def __init__(self, bits: bytes | int) -> None:
-        self.memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
-        self.address = round_up(ctypes.addressof(self.memory), _MAP_BYTES)
-        ctypes.memmove(self.address, bits, _MAP_BYTES)
-        self.handle = cu.CUtensorMap(_ptr=self.address)
-
-    def clear_bit_85(self) -> None:
-        self.mended = True
-        ctypes.c_uint64.from_address(self.address + 8).value &= ~(1 << (85 - 64))
+def encode(fields: MapFields) -> TensorMap:
+    """A finished map, for a launch that is put together by hand on a Hopper."""
+    (made := TensorMap(current_device(), encoding(fields))).point_at(address_of(fields.lines))
+    return made
 
 
 def address_of_parameter(parameter: Any) -> int:
-    return parameter.address if type(parameter) is _TensorMap else ctypes.addressof(parameter)
-
-
-def repoint(ordinal: int, parameter: Any, address: int) -> None:
-    """Give a pointer or a tensor map another address."""
-    if type(parameter) is not _TensorMap:
-        parameter.value = address
-        return
-    if cu.cuTensorMapReplaceAddress(parameter.handle, address)[0]:
-        with using(ordinal):  # a new thread has no context yet
-            _ok(cu.cuTensorMapReplaceAddress(parameter.handle, address))
-    if parameter.mended:  # the driver may have set the bit again
-        parameter.clear_bit_85()
+    return parameter.address if type(parameter) is TensorMap else ctypes.addressof(parameter)
 
 
 @lru_cache(maxsize=1024)

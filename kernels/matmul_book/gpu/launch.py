@@ -3,16 +3,16 @@
 import ctypes
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 
 from matmul_book.gpu import driver
 from matmul_book.gpu.assemble import CompileReport
-from matmul_book.gpu.compiler.compile import Compiled, compile_all, compile_launch
+from matmul_book.gpu.compiler.compile import Compiled, compile_launch
 from matmul_book.gpu.compiler.tracing.structure import Address, flatten
 from matmul_book.gpu.compiler.tracing.symbols import BOOL, F32, F64, I32, I64, NUMBERS, type_of
 from matmul_book.gpu.matrix import DeviceArray
@@ -32,26 +32,11 @@ _C_TYPES = {
     F64: ctypes.c_double,
 }
 _MOST_STREAMS = 64
-_Encode = Callable[[Address | MapFields], Any]  # makes the parameter for an address or a tensor map
-
-
-class Pointer(NamedTuple):
-    """A parameter that holds an array's address: bare, or inside a tensor map."""
-
-    parameter: Any
-    array: DeviceArray
-
-
-class Scalar(NamedTuple):
-    """A parameter that holds one of a part's NumPy scalars."""
-
-    parameter: Any
-    number: np.generic
 
 
 @dataclass(eq=False)
 class Prepared:
-    """A launch as the driver takes it. It holds addresses, and keeps no array alive."""
+    """A launch as the driver takes it."""
 
     ordinal: int
     function: Any
@@ -61,6 +46,7 @@ class Prepared:
     overlap: bool
     parameters: list[Any]
     table: Any = None  # of the parameters' addresses
+    sources: Sequence[object] = ()  # for each parameter, the array or the number that it is from
     _configurations: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,6 +60,12 @@ class Prepared:
             self.sides, self.dynamic_shared, stream, self.cluster, self.overlap
         )
 
+    def point(self) -> None:
+        """Give each pointer and tensor map its array's address."""
+        for parameter, source in zip(self.parameters, self.sources, strict=True):
+            if isinstance(source, DeviceArray):
+                parameter.point_at(source.pointer)
+
     def start(self, stream: int) -> None:
         """Put the kernel on a stream, and return without waiting."""
         config = self._configurations.get(stream)
@@ -84,64 +76,25 @@ class Prepared:
         driver.launch(self.ordinal, self.function, config, self._table_address)
 
 
-def prepare(
-    launch: Launch,
-    gpu: Gpu,
-    compiled: Compiled | None = None,
-    pointers: list[Pointer] | None = None,
-    scalars: list[Scalar] | None = None,
-) -> Prepared:
-    """Compile and load a launch whose arrays are on the GPU, and encode its arguments.
+def prepare(launch: Launch, gpu: Gpu, compiled: Compiled | None = None) -> Prepared:
+    """Compile and load a launch whose arrays are on the GPU, and encode its arguments."""
+    (prepared := load(launch, gpu, compiled)).point()
+    return prepared
 
-    The parameters that hold addresses are appended to `pointers`, and the parts' NumPy scalars to
-    `scalars`.
-    """
+
+def load(launch: Launch, gpu: Gpu, compiled: Compiled | None = None) -> Prepared:
+    """`prepare`, but with no addresses yet. So its arrays may be stand-ins."""
     compiled = compiled or compile_launch(launch, gpu.arch)
-    found = [] if pointers is None else pointers
-
-    def pointer(leaf: Address | MapFields) -> Any:
-        if isinstance(leaf, Address):
-            found.append(Pointer(ctypes.c_uint64(leaf.array.pointer), leaf.array))
-        else:
-            found.append(Pointer(driver.encode(leaf), cast(DeviceArray, leaf.lines)))
-            if (gpu.arch.assembled_for or gpu.arch).family == "Blackwell":
-                driver.mend_for_blackwell(found[-1].parameter, leaf)
-        return found[-1].parameter
-
     if gpu.arch.has_tcgen05 and "tcgen05." in compiled.report.ptx:
         _say_never_run(gpu.name)
     require_shared_fits(launch, compiled, gpu.arch)
-    with driver.using(gpu.ordinal):
-        function = _loaded(compiled, gpu.ordinal)
-        prepared = _prepared(launch, compiled, gpu.ordinal, function, pointer, scalars)
-        if launch.shared_bytes:
-            driver.allow_shared(function, prepared.dynamic_shared)
-        return prepared
-
-
-def load_all(launches: list[Launch], gpu: Gpu, each: Callable[[int, int], None]) -> int:
-    """Compile side by side, and load. Returns the number of distinct kernels."""
-    distinct = compile_all(launches, gpu.arch, each)
-    for launch in distinct:
-        outline(launch, gpu, [])
-    return len(distinct)
-
-
-def outline(launch: Launch, gpu: Gpu, scalars: list[Scalar]) -> Prepared:
-    """`prepare`, but each address and tensor map is left as a `Placeholder`."""
-    compiled = compile_launch(launch, gpu.arch)
-    with driver.using(gpu.ordinal):
-        function = _loaded(compiled, gpu.ordinal)
-    return _prepared(launch, compiled, gpu.ordinal, function, Placeholder.of, scalars)
-
-
-class Placeholder(ctypes.c_uint64):
-    leaf: Address | MapFields
-
-    @classmethod
-    def of(cls, leaf: Address | MapFields) -> "Placeholder":
-        (made := cls()).leaf = leaf
-        return made
+    blackwell = (gpu.arch.assembled_for or gpu.arch).family == "Blackwell"
+    prepared = _prepared(launch, compiled, gpu.ordinal, blackwell)
+    prepared.function = _loaded(compiled, gpu.ordinal)
+    if launch.shared_bytes:
+        with driver.using(gpu.ordinal):
+            driver.allow_shared(prepared.function, prepared.dynamic_shared)
+    return prepared
 
 
 @cache
@@ -180,21 +133,23 @@ def describe(launch: Launch, arch: Architecture) -> dict[str, Any]:
     def anywhere(name: str, array: Any) -> DeviceArray:
         return DeviceArray(address_of(array) % CHUNK, array.shape, array.strides, array.dtype)
 
-    def pointer(leaf: Address | MapFields) -> Any:
-        if isinstance(leaf, Address):
-            return ctypes.c_uint64(leaf.array.pointer)
-        numbers = np.hstack([np.array(x, object) for x in driver.encoding(leaf)])
-        return (ctypes.c_uint64 * len(numbers))(*map(int, numbers))
+    def bits(parameter: Any, source: object) -> str:
+        if isinstance(parameter, driver.TensorMap):
+            numbers = np.hstack([np.array(x, object) for x in parameter.arguments])
+            parameter = (ctypes.c_uint64 * len(numbers))(*map(int, numbers))
+        elif isinstance(source, DeviceArray):
+            parameter.point_at(source.pointer)
+        return bytes(parameter).hex()
 
     launch = replace(launch, args=map_arrays("", launch.args, anywhere, anywhere))
     compiled = compile_launch(launch, arch)
     require_shared_fits(launch, compiled, arch)
-    prepared = _prepared(launch, compiled, 0, None, pointer)
+    prepared = _prepared(launch, compiled, 0, False)
     return {
         "ptx": _without_names(compiled.report.ptx),
         "ptxas": compiled.report.options,
         "launch": driver.settings_in(prepared.configuration(0)),
-        "parameters": [bytes(parameter).hex() for parameter in prepared.parameters],
+        "parameters": list(map(bits, prepared.parameters, prepared.sources)),
     }
 
 
@@ -208,47 +163,48 @@ def _without_names(ptx: str) -> str:
     return " ".join(ptx.split())
 
 
-def _prepared(
-    launch: Launch,
-    compiled: Compiled,
-    ordinal: int,
-    function: Any,
-    pointer: _Encode,
-    scalars: list[Scalar] | None = None,
-) -> Prepared:
-    scalars = [] if scalars is None else scalars
+def _prepared(launch: Launch, compiled: Compiled, ordinal: int, blackwell: bool) -> Prepared:
+    pairs = parameters_of(launch.args)
+    sources = [source for _, source in pairs]
+    made = [
+        driver.TensorMap.of(x, ordinal, blackwell) if isinstance(x, MapFields) else x
+        for x, _ in pairs
+    ]
+    sides = launch.grid_xyz + launch.block_xyz
+    shared = compiled.dynamic_shared + int(launch.shared_bytes)
     return Prepared(
-        ordinal,
-        function,
-        launch.grid_xyz + launch.block_xyz,
-        compiled.dynamic_shared + int(launch.shared_bytes),
-        launch.cluster,
-        launch.overlap,
-        [word for value in launch.args for word in _parameters(value, pointer, scalars)],
+        ordinal, None, sides, shared, launch.cluster, launch.overlap, made, sources=sources
     )
 
 
 @cache
 def _loaded(compiled: Compiled, ordinal: int) -> Any:
-    return driver.load(compiled.report.cubin, compiled.entry, compiled.dynamic_shared)
+    with driver.using(ordinal):
+        return driver.load(compiled.report.cubin, compiled.entry, compiled.dynamic_shared)
 
 
-def _parameters(value: Any, pointer: _Encode, scalars: list[Scalar]) -> list[Any]:
-    """One argument as the kernel parameters that Numba spreads it over."""
+def parameters_of(value: Any) -> list[tuple[Any, object]]:
+    """The kernel parameters that Numba spreads an argument over, each with its source.
+
+    A pointer is blank, and a tensor map is still its `MapFields`.
+    """
     if isinstance(value, DeviceArray):
         no_owner = 0, 0
-        before = map(ctypes.c_int64, (*no_owner, value.size, value.dtype.itemsize))
-        after = map(ctypes.c_int64, (*value.shape, *value.strides))
-        return [*before, pointer(Address(value)), *after]
+        before = [(ctypes.c_int64(x), x) for x in (*no_owner, value.size, value.dtype.itemsize)]
+        after = [(ctypes.c_int64(x), x) for x in (*value.shape, *value.strides)]
+        return [*before, (driver.Pointer(), value), *after]
     if isinstance(value, NUMBERS):
-        return [ctypes.create_string_buffer(np.asarray(value).tobytes())]
+        return [(ctypes.create_string_buffer(np.asarray(value).tobytes()), value)]
     if type(value) is tuple:
-        return [word for item in value for word in _parameters(item, pointer, scalars)]
+        return [pair for item in value for pair in parameters_of(item)]
     leaves: list[Any] = []
     flatten(value, leaves)
-    words = [
-        pointer(x) if isinstance(x, Address | MapFields) else _C_TYPES[type_of(x)](x)
-        for x in leaves
-    ]
-    scalars += [Scalar(*x) for x in zip(words, leaves, strict=True) if isinstance(x[1], np.generic)]
-    return words
+    return list(map(_parameter, leaves))
+
+
+def _parameter(leaf: Any) -> tuple[Any, object]:
+    if isinstance(leaf, Address):
+        return driver.Pointer(), leaf.array
+    if isinstance(leaf, MapFields):
+        return leaf, leaf.lines
+    return _C_TYPES[type_of(leaf)](leaf), leaf

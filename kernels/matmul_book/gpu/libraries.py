@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -71,7 +72,7 @@ class _PyTorch:
             raise TypeError(f"{name} is sparse, nested or lazily negated: make it a plain tensor")
         if lack := self._lack_of_storage(array):
             raise TypeError(f"{name} has no storage for a kernel to use: {lack}")
-        if not array.is_cuda:
+        if not self.is_on_gpu(array):
             raise TypeError(f"{name} is on {array.device}: move it with .cuda(), or use .numpy()")
         if self._has_gradients(array):
             raise ValueError(
@@ -84,6 +85,9 @@ class _PyTorch:
         if view.size and span(view)[1] > storage.data_ptr() + storage.nbytes():
             raise ValueError(f"{name} reaches past the end of its storage, which has been shrunk")
         return view
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return bool(array.is_cuda)
 
     def _lack_of_storage(self, array: Any) -> str | None:
         """Such a tensor's `data_ptr` need not be 0: a view adds its offset."""
@@ -215,7 +219,7 @@ class _Numba:
     def maker(self, like: Any, shape: tuple[int, ...], dtype: DType) -> Callable[[Any], Any]:
         from numba import cuda
 
-        from matmul_book.gpu.capture import allowing_allocation
+        from matmul_book.gpu.driver import allowing_allocation
 
         ordinal = self.device(like)
 
@@ -236,6 +240,8 @@ class _Numba:
 
 
 LIBRARIES: tuple[Library, ...] = (_PyTorch(), _CuPy(), _Numba())
+# True while a part, such as a tensor map, looks at where an array is. A replay can follow that.
+viewing = ContextVar("viewing", default=False)
 _BY_CLASS: dict[type, Library | None] = {}
 
 
@@ -243,13 +249,23 @@ def library_of(array: Any) -> Library | None:
     try:
         return _BY_CLASS[type(array)]
     except KeyError:
+        if type(array).__module__.startswith("numba.cuda.simulator"):
+            raise TypeError(
+                "this array is from Numba's own simulator, since NUMBA_ENABLE_CUDASIM is set: "
+                "unset it and restart Python, and with no GPU pass NumPy arrays"
+            ) from None
         owner = next((library for library in LIBRARIES if library.owns(array)), None)
         return _BY_CLASS.setdefault(type(array), owner)
 
 
 def _view_if_known(name: str, value: Any) -> DeviceArray | None:
-    library = library_of(value)
-    return library.view(name, value) if library else None
+    if not (library := library_of(value)):
+        return None
+    token = viewing.set(True)
+    try:
+        return library.view(name, value)
+    finally:
+        viewing.reset(token)
 
 
 VIEWERS.append(_view_if_known)

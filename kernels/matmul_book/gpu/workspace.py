@@ -1,13 +1,15 @@
 """One GPU and one stream: the place where a call allocates, copies and launches."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from matmul_book.gpu import driver
+from matmul_book.gpu.compiler.compile import reach_of
 from matmul_book.gpu.launch import prepare
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.gpu.probe import Gpu
@@ -17,9 +19,9 @@ from matmul_book.gpu.watchdog import run_watched
 from matmul_book.layouts.batches import broadcast, merged
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
-from matmul_book.layouts.strides import Strided, address_of, nearest_order, span
+from matmul_book.layouts.strides import Strided, address_of, is_aligned, nearest_order, span
 from matmul_book.layouts.swizzle import CHUNK
-from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.launch import Launch, map_arrays
 
 _BAND_BYTES = 2**24  # host and GPU trade this much at a time, so no second whole copy is needed
 _FAR_APART = 2**48
@@ -64,11 +66,12 @@ class Workspace:
         if self.debug:
             run_watched(launch, self.gpu, self.stream)
             return
-        notes = (self.tape.pointers, self.tape.scalars) if self.tape else (None, None)
-        prepared = prepare(launch, self.gpu, None, *notes)
+        prepared = prepare(launch, self.gpu)
         prepared.start(self.stream)
         if self.tape:
             self.tape.launches.append(prepared)
+        if self.tape and self.tape.reaches is not None:
+            self.tape.reaches.append(reach_of(launch, self.arch))
 
     def zero(self, target: Any) -> None:
         if self.holds(target):
@@ -129,6 +132,50 @@ class DryRun(Workspace):
 def _dense(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
     """The bytes of a row-major array, and then its strides."""
     return tuple(dtype.itemsize * math.prod(shape[i:]) for i in range(len(shape) + 1))
+
+
+@contextmanager
+def mirrored(launches: Sequence[Launch], gpu: Gpu, copy_back: bool) -> Iterator[list[Launch]]:
+    """Launches on NumPy arrays, with copies of their memory on the GPU, for the default stream.
+
+    Views keep their strides and alignment, and views of one buffer still share it.
+    """
+    arrays: list[Any] = []
+    mirrors: list[tuple[int, int, int, driver.Allocation]] = []  # first byte, end, and shift
+
+    def note(name: str, array: Any) -> Any:
+        arrays.append(array)
+        return array
+
+    def on_gpu(name: str, array: Any) -> DeviceArray:
+        start = address_of(array)
+        shift = next(shift for first, end, shift, _ in mirrors if first <= start <= end)
+        return DeviceArray(start + shift, array.shape, array.strides, array.dtype)
+
+    map_arrays("", tuple(launch.args for launch in launches), note, note)
+    if not all(map(is_aligned, arrays)):
+        raise ValueError("an array's elements are not aligned to their size: pass a copy")
+    with driver.using(gpu.ordinal):
+        for first, end in _merged_spans(arrays):
+            memory = driver.Allocation(gpu.ordinal, end - first + 4 * CHUNK)
+            mirrors += [(first, end, shift := memory.pointer + first % CHUNK - first, memory)]
+            driver.copy(first + shift, first, end - first, 0)
+        yield [replace(x, args=map_arrays("", x.args, on_gpu, on_gpu)) for x in launches]
+        driver.synchronize(0)
+        for array in arrays:
+            if copy_back and array.flags.writeable:
+                first, end = span(array)
+                driver.copy(first, span(on_gpu("", array))[0], end - first, 0)
+
+
+def _merged_spans(arrays: list[Strided]) -> list[list[int]]:
+    spans: list[list[int]] = []
+    for first, end in sorted(map(span, arrays)):
+        if spans and first <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], end)
+        else:
+            spans.append([first, end])
+    return spans
 
 
 def download(target: Any, source: Strided, gpu: Gpu, stream: int) -> None:

@@ -9,9 +9,9 @@ from collections import defaultdict
 from functools import cache
 
 from matmul_book.gpu.compiler.compile import Compiled, compile_launch
-from matmul_book.gpu.launch import Pointer, Prepared, prepare
+from matmul_book.gpu.launch import parameters_of
 from matmul_book.gpu.matrix import DeviceArray
-from matmul_book.gpu.probe import Gpu
+from matmul_book.layouts.hardware import Architecture
 from matmul_book.ptx.launch import Launch
 
 # An instruction, after any label, brace and predicate: its name, and its operands.
@@ -24,12 +24,11 @@ _ONLY_READS = re.compile(
 )
 
 
-def prepare_with_outputs(launch: Launch, gpu: Gpu) -> tuple[Prepared, list[DeviceArray]]:
-    """The launch as the driver takes it, and the arrays that it may write."""
-    compiled, pointers = compile_launch(launch, gpu.arch), list[Pointer]()
-    prepared = prepare(launch, gpu, compiled, pointers)
-    written = {id(prepared.parameters[i]) for i in _written_parameters(compiled)}
-    return prepared, [array for parameter, array in pointers if id(parameter) in written]
+def written_arrays(launch: Launch, arch: Architecture) -> list[DeviceArray]:
+    """Those among a launch's views of the GPU's memory that it may write."""
+    positions = _written_parameters(compile_launch(launch, arch))
+    pairs = parameters_of(launch.args)
+    return [source for i in positions if isinstance(source := pairs[i][1], DeviceArray)]
 
 
 @cache

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from types import FunctionType
+from typing import Any, Protocol
 
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.layouts.hardware import MAX_BLOCK_THREADS, MAX_GRID
@@ -15,6 +17,13 @@ MAX_CLUSTER = 8
 _MAX_BLOCK_DEPTH = 64
 
 Extent = int | tuple[int, ...]
+
+
+class Kernel(Protocol):
+    """A `@cuda.jit` function."""
+
+    py_func: FunctionType
+    targetoptions: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class Launch:
     `shared_bytes` is the size of `cuda.shared.array(0, dtype)`: Numba's dynamic shared memory.
     """
 
-    kernel: Any
+    kernel: Kernel
     grid: Extent
     block: Extent
     args: tuple[Any, ...]
@@ -64,11 +73,11 @@ class Launch:
                 f"{self.grid_xyz[0]}, so it cannot have {self.cluster}"
             )
 
-    @property
+    @cached_property
     def grid_xyz(self) -> tuple[int, ...]:
         return _three_sides("grid", self.grid)
 
-    @property
+    @cached_property
     def block_xyz(self) -> tuple[int, ...]:
         return _three_sides("block", self.block)
 

@@ -27,7 +27,7 @@ _FIRST_SIDE = 4096
 _FIRST_CALL = f"from {__name__} import time_first_call; print(f'{{time_first_call():.3g}}')"
 # These times depend on the host's code as well as on the kernels.
 _WARM_PATH = "dispatch/gemm/api.py", "dispatch/replay.py", "gpu/replay.py", "gpu/libraries.py"
-_NEW_LENGTH_PATH = "dispatch/gemm/lengths.py", "gpu/stencil.py"
+_NEW_LENGTH_PATH = "dispatch/gemm/lengths.py", "gpu/driver.py"
 _COLD_PATH = "gpu/compiler/cache.py", "gpu/compiler/cache_key.py"
 
 

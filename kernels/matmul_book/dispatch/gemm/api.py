@@ -3,27 +3,28 @@
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from matmul_book.dispatch import backends, repacking, replay
-from matmul_book.dispatch.gemm import plan
-from matmul_book.dispatch.gemm.factors import is_number
-from matmul_book.dispatch.gemm.request import RESULTS, Request
-from matmul_book.dispatch.workspaces import Unpoisoned, poisons, workspace_for
+from matmul_book.dispatch.gemm import lengths, plan
+from matmul_book.dispatch.gemm.request import RESULTS, Request, factors, is_number
+from matmul_book.dispatch.operands import Array, SomeArray
+from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.general.tuning import Choice
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.ptx.user_function import UserFunction
 
 
 def matmul(
-    a: Any,
-    b: Any,
+    a: SomeArray,
+    b: Array,
     *,
-    out: Any = None,
+    out: Array | None = None,
     version: str | Version | Choice | Unpoisoned | None = None,
     backend: str = "auto",
     debug: bool = False,
-) -> Any:
+) -> SomeArray:
     """NumPy's `a @ b`, with its rules for batches and for 1-D arrays.
 
     Args:
@@ -46,9 +47,9 @@ def matmul(
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         from matmul_book.dispatch import traced
 
-        return traced.matmul(a, b, out, version, backend, debug)
+        return traced.matmul(a=a, b=b, out=out, version=version, backend=backend, debug=debug)
     call = None if debug else replay.describe((a, b, out), (version, backend))
-    if call and (result := replay.repeat(call)) is not None:
+    if call and (result := replay.repeat(call, lengths.plan_for)) is not None:
         return result
     request = Request.of(a, b, out)
     if (given := request.problem.out.dtype) != (usual := RESULTS[request.problem.a.dtype][0]):
@@ -57,21 +58,21 @@ def matmul(
 
 
 def gemm(
-    a: Any,
-    b: Any,
-    c: Any = None,
+    a: SomeArray,
+    b: Array,
+    c: Array | None = None,
     *,
     alpha: float = 1.0,
     beta: float | None = None,
-    scale_a: Any = None,
-    scale_b: Any = None,
-    bias: Any = None,
+    scale_a: Array | float | None = None,
+    scale_b: Array | float | None = None,
+    bias: Array | None = None,
     activation: str | Callable[[Any], Any] | None = None,
-    out: Any = None,
+    out: Array | None = None,
     out_dtype: Any = None,
     precision: str | None = None,
     backend: str = "auto",
-) -> Any:
+) -> SomeArray:
     """`activation(alpha * a @ b + beta * c + bias)`, rounded once, at the end.
 
     Args:
@@ -101,8 +102,9 @@ def gemm(
     if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
         from matmul_book.dispatch import traced
 
-        settings = alpha, beta, scale_a, scale_b, bias, activation, out, out_dtype, precision
-        return traced.gemm(a, b, c, *settings, backend)
+        terms = dict(a=a, b=b, c=c, alpha=alpha, beta=beta, scale_a=scale_a, scale_b=scale_b)
+        rest = dict(out=out, out_dtype=out_dtype, precision=precision, backend=backend)
+        return traced.gemm(**terms, bias=bias, activation=activation, **rest)
     beta = _beta(c, beta)
     function = UserFunction.of(activation) if callable(activation) else activation
     in_place = c is out and c is not None
@@ -117,13 +119,15 @@ def gemm(
             (left_out, function, out_dtype, precision, backend, in_place),
             (alpha, beta, number_a, number_b),
         )
-    if call and (result := replay.repeat(call)) is not None:
+    if call and (result := replay.repeat(call, lengths.plan_for)) is not None:
         return result
     options = alpha, beta, function, out_dtype, precision, scale_a, scale_b
     return compute(Request.of(a, b, out, c, bias, *options), None, backend, call=call)
 
 
-def precompile(a: Any, b: Any, c: Any = None, *, progress: bool = True, **options: Any) -> int:
+def precompile(
+    a: Array, b: Array, c: Array | None = None, *, progress: bool = True, **options: Any
+) -> int:
     """Compile, side by side, every kernel that `gemm` could pick for a call of this kind.
 
     The kind is the arrays' types and orders, and the epilogue. On a Hopper their sizes do not
@@ -143,22 +147,18 @@ def precompile(a: Any, b: Any, c: Any = None, *, progress: bool = True, **option
     gpu = backends.choose(backend, plan.needs(request.problem, None), request.inputs[0].device)
     if gpu is None:
         return 0
-    from matmul_book.gpu.launch import load_all
+    from matmul_book.gpu.compiler.compile import compile_all
+    from matmul_book.gpu.launch import load
     from matmul_book.gpu.workspace import DryRun
-
-    def report(done: int, total: int) -> None:
-        if progress:
-            end = "\n" * (done == total)
-            print(f"\rmatmul_book: compiled {done} of {total} kernels", end=end, file=sys.stderr)
 
     space = DryRun(gpu)
     problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
     for family in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
         repacking.multiply(space, family, problem)
-    return load_all(space.launches, gpu, report)
+    return len([load(launch, gpu) for launch in compile_all(space.launches, gpu.arch, progress)])
 
 
-def _beta(c: Any, beta: float | None) -> float:
+def _beta(c: Array | None, beta: float | None) -> float:
     if beta is None and c is not None:
         raise TypeError("c needs a beta: pass beta=1 to add it, or out=c only to write there")
     return 0 if beta is None else beta
@@ -183,13 +183,12 @@ def compute(
     gpu, family = plan.select(request.problem, chosen, backend, request.inputs[0].device)
     (problem, out), shape = request.with_result(), request.shapes.result
     if 0 not in shape:
-        tape = replay.new_tape() if call and gpu else None
-        with workspace_for(gpu, out, request.inputs, debug, tape, poisons(version)) as space:
-            repacking.multiply(space, family, problem)
-        if out.library:
-            out.library.note_write(out.given)
-        kept = call and tape and replay.remember(call, problem, request.inputs, out, tape)
+        work = partial(repacking.multiply, family=family, problem=problem)
+        numbers, convert = (problem.alpha, problem.beta), partial(factors, problem.epilogue_dtype)
+        kept = replay.perform(
+            call, gpu, request.inputs, out, work, version, debug, numbers, convert
+        )
         if call and gpu and kept and chosen is None:
-            replay.remember_layer(call, problem, request.inputs, out, gpu)
+            lengths.remember(call, problem, [*request.inputs, out], gpu)
     scalar = not (shape or out.library or request.out)
     return out.given[()] if scalar else out.given

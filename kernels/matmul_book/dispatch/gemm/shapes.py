@@ -65,10 +65,10 @@ class Shapes:
         """A view of shape batch + (M, N), of something that broadcasts to the result."""
         shape = operand.view.shape
         if not _broadcasts(shape, self.result):
-            per_row = shape == (self.m,)
+            hint = f"; one value for each row has shape ({self.m}, 1)" if shape == (self.m,) else ""
             raise ValueError(
                 f"{operand.name} has shape {shape}, which does not broadcast to the result's "
-                f"{self.result}" + f"; one value for each row has shape ({self.m}, 1)" * per_row
+                f"{self.result}{hint}"
             )
         view = broadcast(operand.view, self.result)
         view = with_side(view, -1) if self.b_is_vector else view
@@ -83,7 +83,7 @@ class Shapes:
             raise ValueError(
                 f"{operand.name} has shape {shape}, but one scale has shape (), and one for each "
                 f"{each} has shape {sides}"
-                + f" or {(*self.batch, *sides)}" * bool(self.batch)
+                + (f" or {(*self.batch, *sides)}" if self.batch else "")
                 + ". A scale cannot vary along K, since it is applied after the sum"
             )
         view = broadcast(operand.view, (*self.batch, self.m, self.n))

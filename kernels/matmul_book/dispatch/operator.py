@@ -1,0 +1,218 @@
+"""`operator`: a function that returns launches, as a call like `gemm`."""
+
+import functools
+import inspect
+import sys
+import uuid
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from matmul_book.dispatch import autotune, launches, recording, replay
+from matmul_book.dispatch.operands import Array, Operand, take
+from matmul_book.gpu.libraries import library_of
+from matmul_book.layouts.strides import Strided, may_overlap
+from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.reach import Reach
+
+Function = Callable[..., Launch | Iterable[Launch]]
+Arguments = dict[str, Any]
+
+by_key: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+
+
+def operator(
+    *, writes: str | Sequence[str], configs: Sequence[object] = ()
+) -> Callable[[Function], "Operator"]:
+    """Turn a function that returns a `Launch`, or several, into a call that runs them.
+
+    The call takes the function's arguments, with any arrays that `run` takes, and returns the
+    array that it writes, or a tuple of them.
+
+    Args:
+        writes: The name of the argument that the kernels write, or several names.
+        configs: Values for the function's argument `cfg`. For each shape they are timed once, and
+            the fastest is used from then on. With no GPU, the first is.
+    """
+    return lambda function: Operator(function, writes, configs)
+
+
+class Operator:
+    """What `operator` makes. Giving `cfg=` to a call, or to a method, skips the tuning."""
+
+    __name__: str
+
+    def __init__(
+        self, function: Function, writes: str | Sequence[str], configs: Sequence[object]
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.configs = function, tuple(configs)
+        self.writes = (writes,) if isinstance(writes, str) else tuple(writes)
+        self.signature = _signature(function, self.writes, bool(self.configs))
+        self.key = f"{self.__name__}-{uuid.uuid4().hex}"  # by which a compiled graph finds it
+        by_key[self.key] = self
+        self.names = tuple(
+            x.name for x in self.signature.parameters.values() if x.kind != x.KEYWORD_ONLY
+        )
+        self._places = [(list(self.signature.parameters).index(x), x) for x in self.writes]
+        self._reach: Reach | None = None
+        self._captured: str | None = None
+        self._said: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__name__}{self.signature}, writing {', '.join(self.writes)}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from matmul_book.dispatch import traced
+
+            traced.operator(self, args, kwargs)
+        else:
+            facts: list[object] = [self, *kwargs]
+            arrays: list[Array] = []
+            launches.note_facts((*args, *kwargs.values()), facts, arrays)
+            if len({*map(id, arrays)}) < len(arrays):  # which of them are one and the same
+                facts += map([*map(id, arrays)].index, map(id, arrays))
+            call = replay.describe(arrays, tuple(facts)) if arrays else None
+            if not call or replay.repeat(call) is None:
+                self._perform(call, args, kwargs)
+        results = [args[i] if i < len(args) else kwargs[name] for i, name in self._places]
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def pick(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The `cfg` that a call with these arguments uses, or None if there are no `configs`."""
+        return self._bound(args, kwargs)[0].get("cfg") if self.configs else None
+
+    def launches(self, /, *args: Any, **kwargs: Any) -> list[Launch]:
+        """What such a call would start: for `simulate`, `compile_report` or `timeline`."""
+        return self._launches(self._bound(args, kwargs)[0])
+
+    def captured(self) -> str | None:
+        """The name of an array that the function reads from outside itself, if there is one."""
+        self._current_reach()
+        return self._captured
+
+    def _launches(self, arguments: Arguments) -> list[Launch]:
+        made = self.function(**arguments)
+        found = list(made) if isinstance(made, Iterable) else [made]
+        for launch in found:
+            if not isinstance(launch, Launch):
+                raise TypeError(
+                    f"{self.__name__} must return mb.Launch(...), or a list of them, "
+                    f"not {type(launch).__name__}"
+                )
+        return found
+
+    def _bound(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Arguments, list[Operand]]:
+        """The arguments by name, with `cfg`; and the arrays among them, in the order given."""
+        try:
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}{self.signature}: {error}") from None
+        arguments = dict(zip(self.names, args, strict=False)) | kwargs
+        operands = [
+            take(name, x)
+            for name, x in arguments.items()
+            if library_of(x) or isinstance(x, np.ndarray) or name in self.writes
+        ]
+        written = [x for x in operands if x.name in self.writes]
+        for operand in written:
+            operand.require_writable()
+        for operand in operands:
+            written[0].require_beside(operand)
+        if self.configs and "cfg" not in arguments:
+            arguments["cfg"] = autotune.pick(
+                self.configs,
+                lambda cfg: self._launches(arguments | {"cfg": cfg}),
+                self._current_reach(),
+                arguments,
+                written,
+            )
+        return arguments, operands
+
+    def _current_reach(self) -> Reach:
+        if not (self._reach and self._reach.is_current()):
+            self._reach = Reach(self.function, *self.configs)
+            self._captured = recording.array_in(self._reach)
+        return self._reach
+
+    def _checked(self, arguments: Arguments, operands: list[Operand]) -> list[Launch]:
+        """The launches. Tuning and PyTorch rely on `writes`, so it must be the whole truth."""
+        made = self._launches(arguments)
+        for viewed, arrays in map(launches.checked, made):
+            if arrays:
+                operands[0].require_beside(arrays[0])
+            if operands[0].library:
+                from matmul_book.gpu.writes import written_arrays
+
+                for array in written_arrays(viewed, launches.gpu_of(operands).arch):
+                    if undeclared := self._undeclared(array, operands):
+                        raise self._not_in_writes(undeclared.name)
+        return made
+
+    def _undeclared(self, array: Strided, operands: list[Operand]) -> Operand | None:
+        """The argument that `array` lies in, unless it lies in one that `writes` names."""
+        met = [x for x in operands if may_overlap(array, x.view)]
+        return met[0] if met and not any(x.name in self.writes for x in met) else None
+
+    def _not_in_writes(self, name: str) -> ValueError:
+        return ValueError(
+            f"{self.__name__} writes to {name}, which it does not declare: "
+            f"say writes={[*self.writes, name]}"
+        )
+
+    def _perform(self, call: replay.Call | None, args: tuple[Any, ...], kwargs: Arguments) -> None:
+        """The full path: call the function, run its launches, and see about replaying them."""
+        arguments, operands = self._bound(args, kwargs)
+        if not operands[0].library:
+            return self._on_numpy(arguments, operands)
+        reach = self._current_reach()
+        made = self._checked(arguments, operands)
+        written = [i for i, x in enumerate(operands) if x.name in self.writes]
+        try:
+            if reach.is_current():  # if the function changes what it reads, no two calls are alike
+                recording.remember(call, self._launches, arguments, operands, written, made, reach)
+        except recording.Unrepeatable as reason:
+            if str(reason) not in self._said:
+                self._said.add(str(reason))
+                words = f"{self.__name__} runs anew at every call, which is slow, because {reason}"
+                warnings.warn(words, stacklevel=3)
+        for launch in made:
+            launches.run(launch)
+        for i in written:
+            operands[0].library.note_write(operands[i].given)
+        return None
+
+    def _on_numpy(self, arguments: Arguments, operands: list[Operand]) -> None:
+        """There may be no compiler to say what a kernel writes, so look at what has changed."""
+        kept = [(x, x.given.copy()) for x in operands if self._undeclared(x.view, operands)]
+        for launch in self._checked(arguments, operands):
+            launches.run(launch)
+        changed = [(x, before) for x, before in kept if x.given.tobytes() != before.tobytes()]
+        for operand, before in changed:
+            operand.given[...] = before
+        if changed:
+            raise self._not_in_writes(changed[0][0].name)
+
+
+def _signature(function: Function, writes: tuple[str, ...], tuned: bool) -> inspect.Signature:
+    """The call's. It is the function's, but a `cfg` that is tuned is optional, and by keyword."""
+    if hasattr(function, "py_func") or not inspect.isfunction(function):
+        raise TypeError(f"an operator is a Python function that returns launches, not {function!r}")
+    name, found = function.__name__, dict(inspect.signature(function).parameters)
+    for each in found.values():
+        if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise TypeError(f"each of {name}'s arguments must be one value with a name, not {each}")
+    if not writes:
+        raise ValueError("writes must name the argument that the kernels write")
+    for wanted in *writes, *(["cfg"] if tuned else []):
+        if wanted not in found:
+            raise ValueError(f"{name} has no argument {wanted!r}; it has {', '.join(found)}")
+    for wanted in writes:
+        found[wanted] = found[wanted].replace(default=inspect.Parameter.empty)
+    if tuned:
+        found["cfg"] = found.pop("cfg").replace(kind=inspect.Parameter.KEYWORD_ONLY, default=...)
+    return inspect.Signature(list(found.values()), __validate_parameters__=False)
