@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.simulator.diagnosis import refuse
+from matmul_book.simulator.language.number_intrinsics import fmax, fmin
 from matmul_book.simulator.language.number_types import (
     C64,
     C128,
@@ -132,22 +133,20 @@ def _round_to_digits(x: Any, digits: int) -> Any:
     return type(x)(whole / rest / scale if digits >= 0 else whole * scale)
 
 
-def unified(*values: Any) -> list[Any]:
-    """The numbers, all converted to the type that holds them all."""
-    kinds = [kind_of(value) for value in values]
-    return [*map(cast_to(unify(kinds)), values)] if all(kinds) else list(values)
+def _extreme(original: Function, of_floats: Function) -> Function:
+    """Two floats go to CUDA's fmin or fmax, which drops a NaN. The rest compare as in Python."""
 
-
-def _extreme(original: Function) -> Function:
     def of_two(a: Any, b: Any) -> Any:
-        if type(a) is int is type(b):
+        if type(a) is int is type(b) or not all(kinds := [kind_of(a), kind_of(b)]):
             return original(a, b)
-        a, b = unified(a, b)
-        if kind_of(a) in REAL and (a != a or b != b):  # CUDA's fmin and fmax drop a NaN
-            return b if a != a else a
-        return original(a, b)
+        return original(*map(cast_to(unify(kinds)), (a, b)))
 
-    return pure(lambda *args: reduce(of_two, args if len(args) > 1 else args[0]))
+    def extreme(*args: Any) -> Any:
+        if len(args) == 2 and {*map(kind_of, args)} <= {*REAL}:
+            return unify(map(kind_of, args))(of_floats(*args))
+        return reduce(of_two, args if len(args) > 1 else args[0])
+
+    return pure(extreme)
 
 
 def _int(value: Any) -> Any:
@@ -236,8 +235,8 @@ FUNCTIONS: dict[Any, Any] = {
     ),
     divmod: overloaded(divmod, alike((I64, U64, *REAL), 2, _divmod)),
     pow: OPERATORS["**"],
-    min: _extreme(min),
-    max: _extreme(max),
+    min: _extreme(min, fmin),
+    max: _extreme(max, fmax),
     sum: pure(lambda values, start=0: reduce(OPERATORS["+"], values, start)),
     **{x: pure(partial(x)) for x in (math.gcd, math.isqrt, math.prod)},  # of constants
     bool: NumberType(DTYPES[bool]),

@@ -220,4 +220,5 @@ def stand_in(value: Any) -> Any:
     if home == "stubs" and not hasattr(value, "aliases"):  # only the vector types have those
         problem = f"Numba cannot compile {path} under a name of its own"
         return _Refused(partial(refuse, TypeError, problem, f"write cuda.{path} in the kernel"))
-    return INTRINSICS.get(path) or _Refused(partial(not_simulated, f"cuda.{path}"))
+    found = INTRINSICS.get(path) or INTRINSICS.get(_HOMES[home] + name)
+    return found or _Refused(partial(not_simulated, f"cuda.{path}"))

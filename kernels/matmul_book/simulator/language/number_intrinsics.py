@@ -56,8 +56,9 @@ def brev(value: Any) -> Any:
 
 
 def selp(test: Any, a: Any, b: Any) -> Any:
-    if dtype_of(a) != dtype_of(b) or dtype_of(a).str[1:] not in _SELECTED:
-        problem = f"cuda.selp cannot choose between {dtype_of(a)} and {dtype_of(b)}"
+    dtype = dtype_of(a)
+    if kind_of(test) is not bool or dtype != dtype_of(b) or dtype.str[1:] not in _SELECTED:
+        problem = "cuda.selp takes a comparison and two numbers of one type, but no 16-bit floats"
         refuse(TypeError, problem, "write `a if test else b`")
     return a if test else b
 
@@ -95,9 +96,18 @@ def _fused(a: float, b: float, c: float, dtype: DType) -> Any:
         return dtype.type(math.inf if exact > 0 else -math.inf)
 
 
+def fmax(a: Any, b: Any) -> Any:
+    """PTX's `max`: a NaN loses, and so does -0 against +0."""
+    return b if a != a or b > a or (a == b and math.copysign(1, a) < 0) else a
+
+
+def fmin(a: Any, b: Any) -> Any:
+    return -fmax(-a, -b)
+
+
 def _saturate(value: Any) -> Any:
     """Clamped to the range from 0 to 1. A NaN gives 0."""
-    return np.fmin(np.fmax(value, 0), 1)
+    return fmin(fmax(value, 0.0), 1.0)
 
 
 def _float_type(*values: Any) -> DType:
@@ -139,7 +149,7 @@ def _pair(dtype: DType, function: _Function, second: DType) -> _Function:
 
 _IN_NUMPY = (
     "cos cosh sin sinh tan tanh sqrt hypot exp exp2 expm1 log log2 log10 log1p "
-    "ceil floor trunc rint fabs copysign fmax fmin fmod"
+    "ceil floor trunc rint fabs copysign fmod"
 )
 _INVERSES = "cos cosh sin sinh tan tan2 tanh"
 _FAST = "cos sin tan exp exp10 pow log log2 log10"
@@ -152,6 +162,8 @@ _REAL: dict[str, _Function] = {
     "erf": math.erf,
     "erfc": math.erfc,
     "exp10": lambda x: 10**x,
+    "fmax": fmax,
+    "fmin": fmin,
     "nearbyint": np.rint,
     "normcdf": lambda x: math.erfc(-x / math.sqrt(2)) / 2,
     "pow": np.power,
@@ -175,19 +187,19 @@ _COMPARISONS = "eq", "ne", "ge", "gt", "le", "lt"
 _OF_A_HALF = "cos sin tanh sqrt rsqrt exp exp2 exp10 log log2 log10 ceil floor trunc rint"
 
 FP16: dict[str, _Function] = {
-    **{f"h{name}{end}": _on(_F16, _SUMS[name]) for name in _SUMS for end in ("", "_rn")},
-    **{f"h{name}_sat": _on(_F16, _saturating(_SUMS[name])) for name in _SUMS},
+    **{x: _on(_F16, _SUMS[name]) for name in _SUMS for x in (f"h{name}", f"__h{name}_rn")},
+    **{f"__h{name}_sat": _on(_F16, _saturating(_SUMS[name])) for name in _SUMS},
     **{f"h{name}": _on(_F16, _REAL[name]) for name in _OF_A_HALF.split()},
     **{f"h{name}": _comparison(name, with_nan=False) for name in _COMPARISONS},
-    **{f"h{name}u": _comparison(name, with_nan=True) for name in _COMPARISONS},
+    **{f"__h{name}u": _comparison(name, with_nan=True) for name in _COMPARISONS},
     "habs": _on(_F16, abs),
     "hneg": _on(_F16, operator.neg),
     "hdiv": _on(_F16, operator.truediv),
     "hrcp": _on(_F16, np.reciprocal),
     "hfma": _on(_F16, _fused_to_odd),
-    "hfma_sat": _on(_F16, _saturating(_fused_to_odd)),
-    "hmax": _on(_F16, np.fmax),
-    "hmin": _on(_F16, np.fmin),
+    "__hfma_sat": _on(_F16, _saturating(_fused_to_odd)),
+    "hmax": _on(_F16, fmax),
+    "hmin": _on(_F16, fmin),
     "htanh_approx": _on(_F16, np.tanh),
     "float2half": lambda x: np.float16(np.float32(x)),
     "double2half": np.float16,

@@ -12,7 +12,6 @@ from matmul_book.simulator.language.number_types import (
     BF16,
     DTYPES,
     F16,
-    F32,
     OF_DTYPE,
     ScalarType,
     as_number,
@@ -34,7 +33,9 @@ _UFUNCS = """
 @cache
 def _loop(ufunc: np.ufunc, kinds: tuple[ScalarType, ...]) -> list[ScalarType]:
     """NumPy's first loop that fits, but that an integer beside a float fits any float."""
-    given = [DTYPES[F32 if kind is BF16 else kind] for kind in kinds]
+    given = [DTYPES[kind] for kind in kinds]
+    if {F16, BF16} & {*kinds}:
+        return []
     mixed = any(dtype.kind in "fc" for dtype in given)
     for signature in ufunc.types:
         wanted = [np.dtype(code) for code in signature[: ufunc.nin]]
@@ -57,7 +58,8 @@ def _for_ufunc(ufunc: np.ufunc) -> Function:
             refuse(
                 NotImplementedError,
                 f"a kernel has no np.{ufunc.__name__} of {' and '.join(map(type_name, args))}",
-                "give it single numbers, or pass an array for the result as a last argument",
+                "give it single numbers, with np.float32() round a 16-bit float; or pass an array "
+                "for the result as a last argument",
             )
         pairs = zip(wanted, args, strict=True)
         return as_number(ufunc(*(DTYPES[kind].type(cast_to(kind)(x)) for kind, x in pairs)))

@@ -12,9 +12,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.cuda import cudaimpl, types
-from numba.cuda.extending import lower_builtin, lower_cast, models, register_model, typeof_impl
+from numba.cuda.extending import (
+    lower_builtin,
+    lower_cast,
+    models,
+    register_model,
+    typeof_impl,
+)
 from numba.cuda.np import numpy_support
 from numba.cuda.typeconv import Conversion
+from numba.cuda.typing.templates import AbstractTemplate, infer_global
 
 from matmul_book.gpu.compiler.passes import mends  # noqa: F401
 from matmul_book.gpu.compiler.tracing.symbols import F32, I32
@@ -73,9 +80,19 @@ def _round(context: Any, b: ir.IRBuilder, source: Any, target: Any, value: ir.Va
     return b.select(b.fcmp_unordered("uno", value, value), _I16(0x7FFF), rounded)
 
 
+@infer_global(float)
+@infer_global(int)
+class _ToPython(AbstractTemplate):
+    def generic(self, args: Any, kws: Any) -> Any:
+        result = types.float64 if self.key is float else types.int64
+        return result(_bfloat16) if args == (_bfloat16,) else None
+
+
 @lower_builtin(bool, _BFloat16)
-def _truth(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-    return _widen(context, b, _bfloat16, types.boolean, *args)
+@lower_builtin(float, _BFloat16)
+@lower_builtin(int, _BFloat16)
+def _convert(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    return _widen(context, b, _bfloat16, signature.return_type, *args)
 
 
 def _compare(sign: str, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:

@@ -17,8 +17,16 @@ from typing import Any, NamedTuple, NoReturn
 
 from llvmlite import ir
 
-from matmul_book.gpu.compiler.tracing.structure import Structure, flatten, leaf_types, rebuild
-from matmul_book.gpu.compiler.tracing.symbols import BOOL, I32, Symbol, builder, choose, convert
+from matmul_book.gpu.compiler.tracing.structure import Leaf, Structure, flatten, leaf_types, rebuild
+from matmul_book.gpu.compiler.tracing.symbols import (
+    BOOL,
+    I32,
+    Symbol,
+    builder,
+    choose,
+    convert,
+    wider,
+)
 from matmul_book.layouts.dtypes import FLOAT32, FLOAT64
 from matmul_book.ptx.bytecode import names_in
 from matmul_book.ptx.user_function import UserFunction
@@ -82,6 +90,8 @@ def _either(test: Any, first: Callable[[], Any], second: Callable[[], Any]) -> A
             one = _Outcome.of(first())
         with arms[1]:
             other = _Outcome.of(second())
+    if len(kinds := {x.structure.type for x in (one, other) if isinstance(x.structure, Leaf)}) > 1:
+        one, other = one.widened(wider(*kinds)), other.widened(wider(*kinds))
     one.require_like(other, "both sides of `x if test else y`")
     merged = list(one.leaves)
     for i, (x, y) in enumerate(zip(one.leaves, other.leaves, strict=True)):
@@ -128,6 +138,11 @@ class _Outcome(NamedTuple):
         leaves: list[Any] = []
         structure = flatten(value, leaves)
         return cls(structure, [*map(convert, leaves, leaf_types(structure))], builder.get().block)
+
+    def widened(self, to: ir.Type) -> "_Outcome":
+        """One number, converted at the end of its path."""
+        with builder.get().goto_block(self.block):
+            return self.of(Symbol(convert(Symbol(self.leaves[0]), to)))
 
     def require_like(self, other: "_Outcome", both: str) -> None:
         if self.structure != other.structure:

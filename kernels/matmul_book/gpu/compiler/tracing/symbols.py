@@ -70,8 +70,12 @@ def convert(number: Any, target: ir.Type) -> ir.Value:
     return (b.zext if source == BOOL else b.sext)(value, target)
 
 
+def wider(*types: ir.Type) -> ir.Type:
+    return max(types, key=_BY_WIDTH.index)
+
+
 def _common(x: Any, y: Any, narrowest: ir.Type) -> tuple[ir.Value, ir.Value]:
-    widest = max((type_of(x), type_of(y), narrowest), key=_BY_WIDTH.index)
+    widest = wider(type_of(x), type_of(y), narrowest)
     return convert(x, widest), convert(y, widest)
 
 
