@@ -112,7 +112,7 @@ def _times(
             on_gpu = [next(left) for _ in each]
             try:
                 ready[i] = [prepare(launch, gpu) for launch in on_gpu]
-                changed += [x for launch in on_gpu for x in written_arrays(launch, gpu.arch)]
+                changed += [x for prepared in ready[i] for x in written_arrays(prepared)]
             except _UNFIT as error:
                 failures[i] = error
         if not ready:

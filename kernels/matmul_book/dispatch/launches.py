@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from matmul_book.gpu.libraries import library_of
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.probe import Gpu
 from matmul_book.layouts.hardware import ANY_GPU
-from matmul_book.layouts.strides import address_of
+from matmul_book.layouts.strides import Strided, address_of
 from matmul_book.ptx.launch import Change, Launch, map_arrays
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.simulator.run import run_blocks
+
+if TYPE_CHECKING:
+    from matmul_book.gpu.launch import Prepared
 
 Start = Callable[[Launch, Gpu, int], None]  # starts a launch on the GPU's arrays, on a stream
 
@@ -42,18 +45,19 @@ def run(launch: Launch, *, backend: str = "auto", debug: bool = False) -> None:
     on_gpu = operands and operands[0].library
     if not (on_gpu or backends.choose(backend, ANY_GPU)):
         run_blocks(launch)
-    elif call:
-        _start_and_remember(call, viewed, operands)
-    else:
-        from matmul_book.gpu.watchdog import run_watched
+        return
+    from matmul_book.gpu.watchdog import run_watched
 
-        try:
+    try:
+        if call:
+            _start_and_remember(call, viewed, operands)
+        else:
             run_with(launch, run_watched if debug else _start)
-        except UnsupportedInstruction as error:
-            if on_gpu or backend == "gpu":
-                raise
-            backends.note_old_card(error.cause.splitlines()[0])
-            run_blocks(launch)
+    except UnsupportedInstruction as error:
+        if on_gpu or backend == "gpu":
+            raise
+        backends.note_old_card(error.cause.splitlines()[0])
+        run_blocks(launch)
 
 
 def run_with(launch: Launch, start: Start) -> None:
@@ -61,13 +65,22 @@ def run_with(launch: Launch, start: Start) -> None:
     viewed, operands = checked(launch)
     gpu = gpu_of(operands)
     if operands and operands[0].library:
-        with _on_its_stream(operands, _written(viewed, operands, gpu), gpu) as space:
+        with _on_its_stream(operands, _loaded(viewed, operands)[1]) as space:
             start(viewed, gpu, space.stream)
     else:
         from matmul_book.gpu.workspace import mirrored
 
         with mirrored([launch], gpu, copy_back=True) as (copy,):
             start(copy, gpu, 0)
+
+
+def written_by(launch: Launch) -> list[Strided]:
+    """The GPU arrays that a launch may write."""
+    if (call := _describe(launch)) and (plan := replay.known.get(call.key)):
+        return [take("array", call.arrays[i]).view for i in plan.written]
+    viewed, operands = checked(launch)
+    on_gpu = operands and operands[0].library
+    return [operands[i].view for i in _loaded(viewed, operands)[1]] if on_gpu else []
 
 
 def gpu_of(operands: Sequence[Operand]) -> Gpu:
@@ -81,27 +94,34 @@ def _start(launch: Launch, gpu: Gpu, stream: int) -> None:
 
 
 def _start_and_remember(call: replay.Call, launch: Launch, operands: list[Operand]) -> None:
-    numbers, gpu, tape = iter(call.numbers), gpu_of(operands), replay.new_tape()
+    from matmul_book.gpu.compiler.compile import reach_of
+    from matmul_book.gpu.replay import Tape
+
+    numbers = iter(call.numbers)
     args = tuple(next(numbers) if type(x) in NUMBERS else x for x in launch.args)
-    written = _written(launch, operands, gpu)
-    with _on_its_stream(operands, written, gpu) as space:
-        space.tape = tape
-        space.run(replace(launch, args=args))
+    prepared, written = _loaded(replace(launch, args=args), operands)
+    prepared.point()
+    with _on_its_stream(operands, written) as space:
+        prepared.start(space.stream)
+    tape = Tape([], [prepared], [reach_of(launch, space.arch)])
     replay.remember(call, tape, operands, written, call.numbers)
 
 
-def _written(launch: Launch, operands: list[Operand], gpu: Gpu) -> list[int]:
+def _loaded(launch: Launch, operands: list[Operand]) -> tuple["Prepared", list[int]]:
+    """A `checked` launch as the driver takes it, and which of its operands it may write."""
+    from matmul_book.gpu.launch import load
     from matmul_book.gpu.writes import written_arrays
 
-    owners = {array.owner for array in written_arrays(launch, gpu.arch)}
-    return [i for i, x in enumerate(operands) if cast(DeviceArray, x.view).owner in owners]
+    prepared = load(launch, gpu_of(operands))
+    owners = {array.owner for array in written_arrays(prepared)}
+    return prepared, [i for i, x in enumerate(operands) if x.owner in owners]
 
 
-def _on_its_stream(operands: list[Operand], written: list[int], gpu: Gpu) -> Any:
+def _on_its_stream(operands: list[Operand], written: list[int]) -> Any:
     """With Numba's arrays, that is the stream of the first one written."""
     for i in written:
-        cast(Any, operands[i].library).note_write(operands[i].given)
-    return on_stream_of(operands[written[0] if written else 0], operands, gpu)
+        operands[i].note_write()
+    return on_stream_of(operands[written[0] if written else 0], operands, gpu_of(operands))
 
 
 def with_views(launch: Launch, each: Change = lambda name, array: array) -> Launch:
@@ -127,7 +147,7 @@ def checked(launch: object) -> tuple[Launch, list[Operand]]:
             operand = take(name, array.owner.memory)
             if address_of(operand.view) != array.owner.address:
                 raise ValueError(f"{name}'s array has moved in memory: make {name} again")
-            array = replace(array, owner=cast(DeviceArray, operand.view).owner)
+            array = replace(array, owner=operand.owner)
         else:
             operand = Operand(name, array, array, None)
         operands.append(operand)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from matmul_book.gpu.libraries import Library, library_of
+from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import Strided, address_of, is_aligned, overlaps_itself
 
@@ -39,6 +40,15 @@ class Operand:
     @property
     def device(self) -> int | None:
         return self.library.device(self.given) if self.library else None
+
+    @property
+    def owner(self) -> Owner:
+        """Of an array on the GPU. Each view that is taken of `view` has it too."""
+        return cast(DeviceArray, self.view).owner
+
+    def note_write(self) -> None:
+        if self.library:
+            self.library.note_write(self.given)
 
     def new(self, shape: tuple[int, ...], dtype: DType) -> "Operand":
         """An uninitialised array of the same kind, on the same device."""

@@ -79,8 +79,10 @@ class Operator:
             call = replay.describe(arrays, tuple(facts)) if arrays else None
             if not call or replay.repeat(call) is None:
                 self._perform(call, args, kwargs)
-        results = [args[i] if i < len(args) else kwargs[name] for i, name in self._places]
-        return tuple(results) if len(results) > 1 else results[0]
+        if len(self._places) > 1:
+            return tuple([args[i] if i < len(args) else kwargs[name] for i, name in self._places])
+        i, name = self._places[0]
+        return args[i] if i < len(args) else kwargs[name]
 
     def pick(self, /, *args: Any, **kwargs: Any) -> Any:
         """The `cfg` that a call with these arguments uses, or None if there are no `configs`."""
@@ -139,20 +141,6 @@ class Operator:
             self._captured = recording.array_in(self._reach)
         return self._reach
 
-    def _checked(self, arguments: Arguments, operands: list[Operand]) -> list[Launch]:
-        """The launches. Tuning and PyTorch rely on `writes`, so it must be the whole truth."""
-        made = self._launches(arguments)
-        for viewed, arrays in map(launches.checked, made):
-            if arrays:
-                operands[0].require_beside(arrays[0])
-            if operands[0].library:
-                from matmul_book.gpu.writes import written_arrays
-
-                for array in written_arrays(viewed, launches.gpu_of(operands).arch):
-                    if undeclared := self._undeclared(array, operands):
-                        raise self._not_in_writes(undeclared.name)
-        return made
-
     def _undeclared(self, array: Strided, operands: list[Operand]) -> Operand | None:
         """The argument that `array` lies in, unless it lies in one that `writes` names."""
         met = [x for x in operands if may_overlap(array, x.view)]
@@ -170,7 +158,11 @@ class Operator:
         if not operands[0].library:
             return self._on_numpy(arguments, operands)
         reach = self._current_reach()
-        made = self._checked(arguments, operands)
+        made = self._launches(arguments)
+        # Tuning and PyTorch rely on `writes`, so it must be the whole truth.
+        for array in (x for launch in made for x in launches.written_by(launch)):
+            if undeclared := self._undeclared(array, operands):
+                raise self._not_in_writes(undeclared.name)
         written = [i for i, x in enumerate(operands) if x.name in self.writes]
         try:
             if reach.is_current():  # if the function changes what it reads, no two calls are alike
@@ -183,13 +175,13 @@ class Operator:
         for launch in made:
             launches.run(launch)
         for i in written:
-            operands[0].library.note_write(operands[i].given)
+            operands[i].note_write()
         return None
 
     def _on_numpy(self, arguments: Arguments, operands: list[Operand]) -> None:
         """There may be no compiler to say what a kernel writes, so look at what has changed."""
         kept = [(x, x.given.copy()) for x in operands if self._undeclared(x.view, operands)]
-        for launch in self._checked(arguments, operands):
+        for launch in self._launches(arguments):
             launches.run(launch)
         changed = [(x, before) for x, before in kept if x.given.tobytes() != before.tobytes()]
         for operand, before in changed:

@@ -17,6 +17,7 @@ from matmul_book.gpu.libraries import library_of
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.layouts.strides import viewed
 from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.origins import is_readers
 from matmul_book.ptx.reach import Reach
 
 if TYPE_CHECKING:
@@ -90,7 +91,9 @@ def remember(
     zeroing = DryRun(gpu)
     for array in origins.zeroed:
         zeroing.zero(origins.traced_back("", viewed("array", array)))
-    reaches += [reach_of(launch, gpu.arch) for launch in again]
+    for launch in again:  # a kernel that the function names has been walked already
+        if not _read_by(kernels := reach_of(launch, gpu.arch)) <= _read_by(reach):
+            reaches.append(kernels)
     tape = Tape(origins.scratch, [load(x, gpu) for x in zeroing.launches] + loaded, reaches)
     replay.remember(call, tape, operands, written)
     return None
@@ -104,7 +107,7 @@ def _without_values(
     """PyTorch lets its tensors be watched. Other arrays are replaced by bare views."""
     origins, watch = Origins(), cast(Any, nullcontext())
     for operand in operands:
-        origins.add(operand.given, cast(DeviceArray, operand.view).owner)
+        origins.add(operand.given, operand.owner)
     if operands[0].kind == "PyTorch":
         from matmul_book.dispatch.pytorch import OnlyViews
 
@@ -125,6 +128,10 @@ def array_in(reach: Reach) -> str | None:
     """The name by which a library's array is read, whose values the walk cannot watch."""
     found = (name for name, x in reach.values if library_of(x) or isinstance(x, DeviceArray))
     return next((name or "in an argument" for name in found), None)
+
+
+def _read_by(reach: Reach) -> set[int]:
+    return {id(x) for _, x in reach.values} | {id(x) for x in reach.functions if is_readers(x)}
 
 
 def _facts(prepared: "Prepared", real: "Prepared", origins: Origins) -> list[object]:

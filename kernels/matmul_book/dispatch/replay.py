@@ -118,12 +118,14 @@ def perform(
         version: The one that the caller asked for, if any.
         numbers: What `convert` makes of the call's: the very scalars that `work` passes on.
     """
-    # The book's own choice of kernel reads nothing of the reader's.
-    tape = new_tape(watched=version is not None) if call and gpu else None
+    tape = None
+    if call and gpu:
+        from matmul_book.gpu.replay import Tape
+
+        tape = Tape(reaches=None if version is None else [])  # the default reads no reader's global
     with workspace_for(gpu, out, inputs, debug, tape, poisons(version)) as space:
         work(space)
-    if out.library:
-        out.library.note_write(out.given)
+    out.note_write()
     if not (call and tape):
         return False
     operands, made = [*inputs, out], len(call.arrays) == len(inputs)
@@ -133,12 +135,6 @@ def perform(
     make_out = call.library.maker(out.given, out.view.shape, out.view.dtype) if made else None
     rest = {"make_out": make_out, "apart": apart, "convert": convert}
     return remember(call, tape, operands, [len(inputs)], numbers, **rest)
-
-
-def new_tape(watched: bool = True) -> "Tape":
-    from matmul_book.gpu.replay import Tape
-
-    return Tape(reaches=[] if watched else None)
 
 
 def remember(

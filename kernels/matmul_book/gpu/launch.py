@@ -47,6 +47,7 @@ class Prepared:
     parameters: list[Any]
     table: Any = None  # of the parameters' addresses
     sources: Sequence[object] = ()  # for each parameter, the array or the number that it is from
+    compiled: Compiled | None = None
     _configurations: dict[int, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -164,7 +165,7 @@ def _without_names(ptx: str) -> str:
 
 
 def _prepared(launch: Launch, compiled: Compiled, ordinal: int, blackwell: bool) -> Prepared:
-    pairs = parameters_of(launch.args)
+    pairs = _parameters(launch.args)
     sources = [source for _, source in pairs]
     made = [
         driver.TensorMap.of(x, ordinal, blackwell) if isinstance(x, MapFields) else x
@@ -173,7 +174,7 @@ def _prepared(launch: Launch, compiled: Compiled, ordinal: int, blackwell: bool)
     sides = launch.grid_xyz + launch.block_xyz
     shared = compiled.dynamic_shared + int(launch.shared_bytes)
     return Prepared(
-        ordinal, None, sides, shared, launch.cluster, launch.overlap, made, sources=sources
+        ordinal, None, sides, shared, launch.cluster, launch.overlap, made, None, sources, compiled
     )
 
 
@@ -183,7 +184,7 @@ def _loaded(compiled: Compiled, ordinal: int) -> Any:
         return driver.load(compiled.report.cubin, compiled.entry, compiled.dynamic_shared)
 
 
-def parameters_of(value: Any) -> list[tuple[Any, object]]:
+def _parameters(value: Any) -> list[tuple[Any, object]]:
     """The kernel parameters that Numba spreads an argument over, each with its source.
 
     A pointer is blank, and a tensor map is still its `MapFields`.
@@ -196,7 +197,7 @@ def parameters_of(value: Any) -> list[tuple[Any, object]]:
     if isinstance(value, NUMBERS):
         return [(ctypes.create_string_buffer(np.asarray(value).tobytes()), value)]
     if type(value) is tuple:
-        return [pair for item in value for pair in parameters_of(item)]
+        return [pair for item in value for pair in _parameters(item)]
     leaves: list[Any] = []
     flatten(value, leaves)
     return list(map(_parameter, leaves))

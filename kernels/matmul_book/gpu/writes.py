@@ -8,11 +8,9 @@ import re
 from collections import defaultdict
 from functools import cache
 
-from matmul_book.gpu.compiler.compile import Compiled, compile_launch
-from matmul_book.gpu.launch import parameters_of
+from matmul_book.gpu.compiler.compile import Compiled
+from matmul_book.gpu.launch import Prepared
 from matmul_book.gpu.matrix import DeviceArray
-from matmul_book.layouts.hardware import Architecture
-from matmul_book.ptx.launch import Launch
 
 # An instruction, after any label, brace and predicate: its name, and its operands.
 _INSTRUCTION = re.compile(r"(?:[\s{}]|[\w$]+:(?!:))*(?:@\S+\s+)?([a-z][\w.:]*)\s(.*)", re.DOTALL)
@@ -24,11 +22,10 @@ _ONLY_READS = re.compile(
 )
 
 
-def written_arrays(launch: Launch, arch: Architecture) -> list[DeviceArray]:
-    """Those among a launch's views of the GPU's memory that it may write."""
-    positions = _written_parameters(compile_launch(launch, arch))
-    pairs = parameters_of(launch.args)
-    return [source for i in positions if isinstance(source := pairs[i][1], DeviceArray)]
+def written_arrays(prepared: Prepared) -> list[DeviceArray]:
+    assert prepared.compiled
+    sources = (prepared.sources[i] for i in _written_parameters(prepared.compiled))
+    return [source for source in sources if isinstance(source, DeviceArray)]
 
 
 @cache

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import runpy
 import statistics
 import subprocess
 import sys
@@ -12,14 +13,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from matmul_book.authoring.studies.study import study
-from matmul_book.benchmark.cases import Case
+from matmul_book.benchmark.cases import Bare, Case
 from matmul_book.benchmark.results import Rows
 from matmul_book.benchmark.timing import import_torch
 from matmul_book.checking import check
+from matmul_book.dispatch.attention import attention
 from matmul_book.dispatch.gemm.api import gemm, matmul, precompile
+from matmul_book.dispatch.launches import run
+from matmul_book.dispatch.operator import operator
 from matmul_book.general.choosing import MENU
 from matmul_book.gpu.compiler import cache
+from matmul_book.ladder import v4_tma_epilogue
+from matmul_book.ladder.versions import configure
+from matmul_book.layouts.dtypes import BFLOAT16
 
 _CALLS = 200  # few enough that the driver's queue never fills
 _TURNS = 31
@@ -27,8 +36,11 @@ _FIRST_SIDE = 4096
 _FIRST_CALL = f"from {__name__} import time_first_call; print(f'{{time_first_call():.3g}}')"
 # These times depend on the host's code as well as on the kernels.
 _WARM_PATH = "dispatch/gemm/api.py", "dispatch/replay.py", "gpu/replay.py", "gpu/libraries.py"
+_OTHER_CALLS = "dispatch/operator.py", "dispatch/launches.py", "dispatch/attention.py", "nn.py"
 _NEW_LENGTH_PATH = "dispatch/gemm/lengths.py", "gpu/driver.py"
-_COLD_PATH = "gpu/compiler/cache.py", "gpu/compiler/cache_key.py"
+_COLD_PATH = "gpu/compiler/cache.py", "ptx/reach.py"
+_SMALL = 256, 256, 256
+_HEADS = 1, 2, 128, 64
 
 
 def _operands(side: int) -> Any:
@@ -38,11 +50,31 @@ def _operands(side: int) -> Any:
     return a, b, c
 
 
-@study(lambda: [Case(None, (256, 256, 256)), *_WARM_PATH])
-def host_time(runs: list[Any]) -> Rows:
-    """Seconds until a warm call returns, on a product so small that the GPU keeps up."""
-    torch, (a, b, c), alphas = import_torch(), _operands(runs[0].shape[0]), itertools.count(2)
-    linear = torch.nn.functional.linear
+def _warm_runs() -> list[Any]:
+    heads = Bare(configure("a2").launch(*np.empty((4, *_HEADS), BFLOAT16)))
+    products = Case(None, _SMALL), Case(None, _SMALL, "F"), Case("v4", _SMALL)
+    return [*products, heads, *_WARM_PATH, *_OTHER_CALLS]
+
+
+@study(_warm_runs)
+def host_time(_: Any) -> Rows:
+    """Seconds until a warm call returns, on arrays so small that the GPU keeps up."""
+    from matmul_book import nn
+
+    torch, (a, b, c), alphas = import_torch(), _operands(_SMALL[0]), itertools.count(2)
+    linear, q = torch.nn.functional.linear, a.new_ones(_HEADS)
+    # V4 as a reader would have it, in a module whose globals each call must look at.
+    launch, cfg = (
+        runpy.run_path(v4_tma_epilogue.__file__, run_name="mine")["launch"],
+        configure("v4").cfg,
+    )
+    mine, sets = operator(writes="c", configs=[cfg])(launch), [(a, b, c), _operands(_SMALL[0])]
+    arrays, launches = itertools.cycle(sets), itertools.cycle([launch(*x, cfg) for x in sets])
+
+    def theirs() -> None:
+        x, y, out = next(arrays)
+        torch.matmul(x, y, out=out)
+
     pairs: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
         "new result": (lambda: matmul(a, b), lambda: torch.matmul(a, b)),
         "with out": (lambda: matmul(a, b, out=c), lambda: torch.matmul(a, b, out=c)),
@@ -51,10 +83,18 @@ def host_time(runs: list[Any]) -> Rows:
             lambda: gemm(a, b, c, alpha=next(alphas), beta=2),
             lambda: torch.addmm(c, a, b, alpha=next(alphas), beta=2),
         ),
+        "your operator": (lambda: mine(*next(arrays)), theirs),
+        "run": (lambda: run(next(launches)), theirs),
+        "attention": (
+            lambda: attention(q, q, q),
+            lambda: torch.nn.functional.scaled_dot_product_attention(q, q, q),
+        ),
+        "nn.linear": (lambda: nn.linear(a, b), lambda: linear(a, b)),
     }
+    check(mine(a, b, c), a, b)
     check(matmul(a, b), a, b)
     return [
-        _row(call, [[_until_return(run, _CALLS) for run in pair] for _ in range(_TURNS)])
+        _row(call, [[_until_return(x, _CALLS) for x in pair] for _ in range(_TURNS)])
         for call, pair in pairs.items()
     ]
 
@@ -67,17 +107,20 @@ def new_length(_: Any) -> Rows:
     check(gemm(x, weight.T)[:128], x[:128], weight.T)
     linear(x, weight)
     turns = [
-        [_until_return(run, 1) for run in (partial(gemm, a, weight.T), partial(linear, a, weight))]
+        [
+            _until_return(each, 1)
+            for each in (partial(gemm, a, weight.T), partial(linear, a, weight))
+        ]
         for a in (x[:m] for m in random.Random(0).sample(range(2, _FIRST_SIDE), _CALLS))
     ]
     return [_row("new length", turns), _row("new length, mean", turns, statistics.mean)]
 
 
-def _until_return(run: Callable[[], Any], calls: int) -> float:
+def _until_return(call: Callable[[], Any], calls: int) -> float:
     import_torch().cuda.synchronize()
     start = time.perf_counter()
     for _ in range(calls):
-        run()
+        call()
     return (time.perf_counter() - start) / calls
 
 
