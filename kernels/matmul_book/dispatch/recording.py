@@ -91,9 +91,7 @@ def remember(
     zeroing = DryRun(gpu)
     for array in origins.zeroed:
         zeroing.zero(origins.traced_back("", viewed("array", array)))
-    for launch in again:  # a kernel that the function names has been walked already
-        if not _read_by(kernels := reach_of(launch, gpu.arch)) <= _read_by(reach):
-            reaches.append(kernels)
+    reaches += [reach_of(launch, gpu.arch) for launch in again]
     tape = Tape(origins.scratch, [load(x, gpu) for x in zeroing.launches] + loaded, reaches)
     replay.remember(call, tape, operands, written)
     return None
@@ -128,10 +126,6 @@ def array_in(reach: Reach) -> str | None:
     """The name by which a library's array is read, whose values the walk cannot watch."""
     found = (name for name, x in reach.values if library_of(x) or isinstance(x, DeviceArray))
     return next((name or "in an argument" for name in found), None)
-
-
-def _read_by(reach: Reach) -> set[int]:
-    return {id(x) for _, x in reach.values} | {id(x) for x in reach.functions if is_readers(x)}
 
 
 def _facts(prepared: "Prepared", real: "Prepared", origins: Origins) -> list[object]:
