@@ -365,3 +365,12 @@ def test_numba_arrays_on_different_streams(torch, shape):
     assert not torch.cuda.ExternalStream(int(streams[2].handle)).query()
     cuda.synchronize()
     assert (out.copy_to_host() == 2 * k).all()
+
+
+def test_an_activation_has_its_own_values_at_a_new_length(torch):
+    """Each layer is first seen at one length, and compiled for another after `shift` has moved."""
+    b = torch.ones(64, 1024, device="cuda", dtype=torch.half)
+    for m in 16, 4096:
+        for shift in 1, 2:
+            found = mb.gemm(b.new_ones(m, 64), b, activation=lambda x: x + shift)  # noqa: B023
+            assert (found == 64 + shift).all()

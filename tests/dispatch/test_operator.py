@@ -1,5 +1,6 @@
 """`mb.operator` in the simulator, and on a stand-in for CuPy's arrays."""
 
+import copy
 import itertools
 import random
 import re
@@ -66,6 +67,10 @@ def test_on_numpy_arrays_with_several_launches_and_results():
     assert (first is y, second is z) == (True, True)
     assert [y.tolist(), z.tolist()] == multiples(6, -6)
     assert len(both.launches(counting(), y, z=z)) == 3
+
+
+def test_a_model_that_holds_one_can_be_copied():
+    assert copy.deepcopy([scale])[0] is scale
 
 
 def test_with_no_gpu_the_first_config_is_taken(monkeypatch):

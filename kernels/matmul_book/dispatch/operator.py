@@ -2,8 +2,8 @@
 
 import functools
 import inspect
+import itertools
 import sys
-import uuid
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +22,7 @@ Function = Callable[..., Launch | Iterable[Launch]]
 Arguments = dict[str, Any]
 
 by_key: "weakref.WeakValueDictionary[str, Operator]" = weakref.WeakValueDictionary()
+_serial = itertools.count()
 
 
 def operator(
@@ -44,6 +45,7 @@ class Operator:
     """What `operator` makes. Giving `cfg=` to a call, or to a method, skips the tuning."""
 
     __name__: str
+    __qualname__: str
 
     def __init__(
         self, function: Function, writes: str | Sequence[str], configs: Sequence[object]
@@ -52,7 +54,7 @@ class Operator:
         self.function, self.configs = function, tuple(configs)
         self.writes = (writes,) if isinstance(writes, str) else tuple(writes)
         self.signature = _signature(function, self.writes, bool(self.configs))
-        self.key = f"{self.__name__}-{uuid.uuid4().hex}"  # by which a compiled graph finds it
+        self.key = f"{self.__name__} {next(_serial)}"  # by which a compiled graph finds it
         by_key[self.key] = self
         self.names = tuple(
             x.name for x in self.signature.parameters.values() if x.kind != x.KEYWORD_ONLY
@@ -64,6 +66,9 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"<operator {self.__name__}{self.signature}, writing {', '.join(self.writes)}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__  # so that it is copied and pickled as a function is
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
@@ -125,7 +130,7 @@ class Operator:
             operand.require_writable()
         for operand in operands:
             written[0].require_beside(operand)
-        if self.configs and "cfg" not in arguments:
+        if self.configs and arguments.get("cfg") is None:
             arguments["cfg"] = autotune.pick(
                 self.configs,
                 lambda cfg: self._launches(arguments | {"cfg": cfg}),
@@ -206,5 +211,5 @@ def _signature(function: Function, writes: tuple[str, ...], tuned: bool) -> insp
     for wanted in writes:
         found[wanted] = found[wanted].replace(default=inspect.Parameter.empty)
     if tuned:
-        found["cfg"] = found.pop("cfg").replace(kind=inspect.Parameter.KEYWORD_ONLY, default=...)
+        found["cfg"] = found.pop("cfg").replace(kind=inspect.Parameter.KEYWORD_ONLY, default=None)
     return inspect.Signature(list(found.values()), __validate_parameters__=False)

@@ -17,7 +17,6 @@ from matmul_book.gpu.libraries import library_of
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.layouts.strides import viewed
 from matmul_book.ptx.launch import Launch
-from matmul_book.ptx.origins import is_readers
 from matmul_book.ptx.reach import Reach
 
 if TYPE_CHECKING:
