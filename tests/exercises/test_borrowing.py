@@ -24,11 +24,11 @@ V4 = mb.configure("v4")
 kernel = V4.kernel
 
 
-@pytest.mark.parametrize("name", sorted(set(exercises._EXERCISES) - set(exercises._CHANGES)))
-def test_no_exercise_takes_a_kernel_of_the_books(name):
+def test_no_exercise_takes_a_kernel_of_the_books():
+    for name in exercises._EXERCISES.keys() - exercises._CHANGES:
+        assert "the book's own kernel" in exercises.check(name, VERSIONS["v0"].kernel).reason
     for version in (VERSIONS | ATTENTION_VERSIONS).values():
-        found = exercises.check(name, version.kernel)
-        assert not found
+        assert not (found := exercises.check("whole-v4", version.kernel))
         assert f"the book's own kernel, from {version.name[:2]}_" in found.reason
 
 

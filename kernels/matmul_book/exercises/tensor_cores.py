@@ -27,7 +27,7 @@ from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.mma_plan import plan_mma
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts import Launch, TensorMap
-from matmul_book.ptx.user_function import names_in
+from matmul_book.ptx.bytecode import names_in
 
 
 def count_wgmmas(answer: Any) -> str:
