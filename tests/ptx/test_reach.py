@@ -141,6 +141,15 @@ def test_an_installed_package_is_named_and_not_entered():
     assert not reach.portable
 
 
+def test_a_caller_covers_what_it_calls():
+    scope = defined("Plain.y = 1\ndef g(): return x + Plain.y", "g() + o.x")
+    caller, callee = Reach(scope["f"]), Reach(scope["g"])
+    assert caller.covers(callee)
+    assert not callee.covers(caller)
+    scope["x"] = 2
+    assert not Reach(scope["f"]).covers(callee)
+
+
 def test_a_long_chain_does_not_overflow_the_stack():
     scope = defined("t = end = [1]\nfor _ in range(3000): t = [t]", "t")
     reach = Reach(scope["f"])

@@ -12,7 +12,7 @@ import sys
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from operator import attrgetter, call, is_
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ _BOOKKEEPING = (  # in a class
 )
 _MISSING: Any = object()
 _CODE, _DEFAULTS, _KEYWORDS = map(attrgetter, ("__code__", "__defaults__", "__kwdefaults__"))
+_members_of = lru_cache(maxsize=1024)(vars)  # one view of a class, so that walks watch alike
 
 
 class Jitted:
@@ -87,6 +88,11 @@ class Reach:
         """The same for the package's own code, which reads far more names."""
         return self._ours.hold()
 
+    def covers(self, other: "Reach") -> bool:
+        """Whether, from now on, `other` is current whenever this is."""
+        watched = other._readers.added <= self._readers.added
+        return watched and other.is_current() and self.is_current()
+
 
 class _Watches:
     """Getters, their arguments and what they gave, so that the check has no loop in Python."""
@@ -94,12 +100,12 @@ class _Watches:
     def __init__(self) -> None:
         self._by_identity: tuple[list[Any], ...] = [], [], []
         self._by_value: tuple[list[Any], ...] = [], [], []
-        self._added: set[tuple[Any, int]] = set()
+        self.added: set[tuple[Any, int]] = set()
 
     def add(self, getter: Callable[[Any], Any], argument: Any, by_value: bool = False) -> Any:
         found = getter(argument)
-        if (key := (getter, id(argument))) not in self._added:
-            self._added.add(key)
+        if (key := (getter, id(argument))) not in self.added:
+            self.added.add(key)
             columns = self._by_value if by_value else self._by_identity
             for column, item in zip(columns, (getter, argument, found), strict=True):
                 column.append(item)
@@ -297,7 +303,7 @@ class _Walk:
         if is_library(cls):
             return self._outside(cls, cls.__qualname__, via)
         self.facts.append((cls.__module__, cls.__qualname__))
-        members, via = vars(cls), self._inside(cls, via)._replace(in_class=True)
+        members, via = _members_of(cls), self._inside(cls, via)._replace(in_class=True)
         self._members(members, via, {x for x in members if _is_boilerplate(cls, x)})
         self.visit((type(cls), *cls.__bases__), via)
 

@@ -90,7 +90,7 @@ def reach_of(launch: Launch, arch: Architecture) -> Reach:
 
 
 def compile_all(
-    launches: Sequence[Launch], arch: Architecture, progress: object = False
+    launches: Sequence[Launch], arch: Architecture, progress: bool = False
 ) -> list[Launch]:
     """Compile side by side. Returns one launch of each kernel.
 
