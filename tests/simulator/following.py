@@ -98,7 +98,7 @@ def all_advice():
 def _holders(tree, module):
     """The expressions that a fix comes from."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".fail"):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith((".fail", "refuse")):
             yield from node.args[-1:]
         elif isinstance(node, ast.Assign | ast.AugAssign):
             name = ast.unparse(node).partition(" ")[0]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from matmul_book.errors import BadAccess, Deadlock, Race
 from matmul_book.layouts.hardware import WARP, WARPGROUP
 from matmul_book.simulator.control_flow import detour_at
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.machine import advice
 from matmul_book.simulator.machine.ordering import (
     NEVER,
@@ -162,10 +163,9 @@ class MBarrier:
 
     def wait(self, thread: "Thread", parity: int) -> None:
         if parity not in (0, 1):
-            self.block.fail(
+            refuse(
                 BadAccess,
                 f"a wait on {self.name} asks for parity {parity}",
-                [(thread.name, here())],
                 "a parity is 0 or 1: pass the phase's number % 2",
             )
         while self.phase % 2 == parity:

@@ -9,7 +9,7 @@ from matmul_book.errors import BadAccess, KernelError, Race
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.ptx.instruction import Instruction
-from matmul_book.simulator.diagnosis import diagnosis
+from matmul_book.simulator.diagnosis import diagnosis, refuse
 from matmul_book.simulator.machine.barriers import HardwareBarrier, MBarrier
 from matmul_book.simulator.machine.fences import Released
 from matmul_book.simulator.machine.global_memory import GlobalMemory
@@ -120,10 +120,9 @@ class Block:
         """The block of this rank in the cluster."""
         blocks = self.cluster.blocks
         if not 0 <= rank < len(blocks):
-            self.fail(
+            refuse(
                 BadAccess,
                 f"a cluster of {len(blocks)} has no block of rank {rank}",
-                [(thread.name, here())],
                 "ranks count from 0: launch with Launch(..., cluster=n), and use the same n in "
                 "the kernel",
             )
@@ -189,12 +188,11 @@ class Block:
         name = f"named barrier {barrier}" if barrier else "syncthreads"
         clash = found and found.present and found.size != size
         if clash or not 0 <= barrier < _HARDWARE_BARRIERS:
-            self.fail(
+            refuse(
                 BadAccess,
                 f"{name} is in use for another number of threads"
                 if clash
                 else f"there is no {name}",
-                [(thread.name, here())],
                 "give each set of threads a barrier of its own, from 1 to 15",
             )
         return self.barrier_of(barrier, name, size)

@@ -12,6 +12,7 @@ import numpy as np
 
 from matmul_book.errors import Deadlock, KernelError
 from matmul_book.layouts.hardware import WARP
+from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.machine.barriers import ClusterBarrier
 from matmul_book.simulator.machine.block import Block, Dim3, Grid
 from matmul_book.simulator.machine.deadlock import explain_deadlock, explain_loops
@@ -20,7 +21,6 @@ from matmul_book.simulator.machine.fibers import current_fiber
 from matmul_book.simulator.machine.hazards import UnwrittenRead
 from matmul_book.simulator.machine.ordering import ClockUpdate, reaching
 from matmul_book.simulator.machine.thread import Thread
-from matmul_book.simulator.source import here
 
 MOST_OPERATIONS = 2**27  # in one `while` loop, by all the threads of a cluster together
 
@@ -138,11 +138,10 @@ class Cluster:
         """
         self._repeated[thread] = self.changes if repeated else -1
         if operations * (len(self._looping) + 1) > MOST_OPERATIONS:
-            thread.block.fail(
+            refuse(
                 KernelError,
                 f"a `while` loop is still going after about {MOST_OPERATIONS:,} operations, "
                 "which is the simulator's limit",
-                [(thread.name, here())],
                 "check that the loop can end. If it does, write it with `for`, or simulate a "
                 "smaller problem",
             )

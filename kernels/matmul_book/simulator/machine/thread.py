@@ -129,10 +129,9 @@ class Thread:
     def _require_supported(self, instruction: Instruction) -> None:
         block, targets = self.block, self.block.grid.targets
         if not (able := [arch for arch in targets if arch.includes(instruction.needs)]):
-            block.fail(
+            refuse(
                 UnsupportedInstruction,
                 instruction.missing_from(targets[0]),
-                [(self.name, here())],
                 f"run this kernel on {instruction.needs}, or simulate that",
             )
         targets[:] = able
@@ -176,10 +175,9 @@ class Thread:
         """What a compiled part would receive: a dtype for a type, and an integer of 32 bits."""
         value = self.block.program.to_part(value)
         if type(value) is int and not _LOWEST <= value <= MAX_INDEX:
-            self.block.fail(
+            refuse(
                 BadAccess,
                 f"{callee} is given {value:,}, which does not fit in 32 bits",
-                [(self.name, here())],
                 "on a GPU a part would see only the low 32 bits: pass a uint64 to keep all",
             )
         return counted(value) if self.block.trace else value
@@ -312,12 +310,7 @@ class Thread:
     def meet(self, barrier: int, threads: int, waits: bool = True) -> None:
         if threads % WARP and (barrier or threads != len(self.block.threads)):
             fix = f"a barrier counts whole warps: make it a multiple of {WARP}"
-            self.block.fail(
-                BadAccess,
-                f"barrier {barrier} is given {threads} threads",
-                [(self.name, here())],
-                fix,
-            )
+            refuse(BadAccess, f"barrier {barrier} is given {threads} threads", fix)
         found = self.block.hardware_barrier(self, barrier, threads)
         found.require_whole_warp(self)
         found.join(self, waits)
@@ -335,10 +328,9 @@ class Thread:
             and block.checks
             and not self.clock.covers(block.cluster.previous_kernel, 1)
         ):
-            block.fail(
+            refuse(
                 Race,
                 "global memory is used while the kernel before this one may still be using it",
-                [(self.name, here())],
                 "a launch with overlap=True starts early: call wait_for_previous_kernel() first",
             )
 
