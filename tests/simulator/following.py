@@ -3,6 +3,7 @@
 import ast
 import inspect
 import linecache
+import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -98,7 +99,7 @@ def all_advice():
 def _holders(tree, module):
     """The expressions that a fix comes from."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith((".fail", "refuse")):
+        if isinstance(node, ast.Call) and re.search(r"\b(fail|refuse)$", ast.unparse(node.func)):
             yield from node.args[-1:]
         elif isinstance(node, ast.Assign | ast.AugAssign):
             name = ast.unparse(node).partition(" ")[0]

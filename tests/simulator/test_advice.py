@@ -8,7 +8,8 @@ from numba import cuda
 
 import matmul_book as mb
 from matmul_book import parts
-from matmul_book.ptx.threads import broadcast, named_barrier  # noqa: F401 (in cures)
+from matmul_book.ptx.memory import load_shared, store
+from matmul_book.ptx.threads import broadcast, named_barrier
 from simulator.following import Cases, X, fix_given
 
 case = Cases()
@@ -226,6 +227,20 @@ def mirror_in_global_memory(out, x):
     i = cuda.grid(1)
     x[i] *= 2
     out[i] = x[i ^ 63]
+
+
+@parts.part
+def mirrored(s, t, meets):
+    store("shared", np.dtype("i4"))(parts.shared_address(s, 0, t), t)
+    if meets:
+        named_barrier(0, 64)
+    return load_shared(parts.shared_address(s, 0, 63 - t))
+
+
+@case("put named_barrier(0, 64) just before the `return`", {"False": "True"}, want=MIRRORED - 1)
+def inside_a_part(out, x):
+    s = cuda.shared.array((1, 64), np.int32)
+    out[cuda.threadIdx.x] = mirrored(s, cuda.threadIdx.x, False)
 
 
 # A line that races with itself
