@@ -16,6 +16,7 @@ from dispatch.stand_in import There, install
 from support import ROOT
 
 OFFSET = 0
+TICKS = itertools.count()
 
 
 @cuda.jit
@@ -163,20 +164,33 @@ class TestOnAGpu:
             state.step += 1
             return scaling(x, y, state.step)
 
-        assert results(mine) == multiples(1, 4, 9)
+        with pytest.warns(UserWarning, match="changes a value that it reads"):
+            assert results(mine) == multiples(1, 4, 9)
 
     @pytest.mark.parametrize(
         ("function", "factors", "reason"),
         [
             (lambda x, y: scaling(x, y, x.numbers[0]), (1, 4, 9), "needs more than its arrays'"),
             (lambda x, y: scaling(There(np.ones(4, "f4").cumsum()), y), (1, 1, 1), "not one of"),
-            (lambda x, y: scaling(x, y, 1 + random.random() / 1e9), (1, 2, 3), "launches differ"),
+            (
+                lambda x, y: scaling(x, y, 1 + random.random() / 1e9),
+                (1, 2, 3),
+                "random may give a new",
+            ),
+            (lambda x, y: scaling(x, y, 1 + next(TICKS) / 1e12), (1, 2, 3), "launches differ"),
+            (lambda x, y: mb.run(scaling(x, y)) or scaling(y, y, 2), (2, 4, 6), "needs more than"),
+            (lambda x, y: scaling(x, y, 2 if x[:1] else 0), (2, 4, 6), "the host cannot test"),
         ],
     )
     def test_what_cannot_be_replayed_is_right_and_named_once(self, function, factors, reason, gpu):
         with pytest.warns(UserWarning, match=f"runs anew at every call.*{reason}") as caught:
             assert results(mb.operator(writes="y")(function)) == multiples(*factors)
         assert [warning.filename for warning in caught] == [__file__]
+
+    def test_arrays_inside_an_argument(self, gpu):
+        mine = mb.operator(writes="y")(lambda xs, y: scaling(xs[1], y))
+        with pytest.warns(UserWarning, match="pass that as an argument by itself"):
+            assert results(lambda x, y: mine([y, x], y)) == multiples(1, 2, 3)
 
     def test_a_captured_array_is_read_at_every_call(self, gpu):
         table = There(counting())

@@ -128,3 +128,12 @@ def test_a_graph_of_calls_on_numba_arrays_with_no_out(shape):
         found = [result.copy_to_host() for result in results]
         stream.synchronize()
         assert all((x == value * k).all() for x in found)
+
+
+def test_a_write_to_a_read_only_array_is_not_lost_in_silence():
+    x, y = np.ones((2, 4, 4), "f4")
+    x.flags.writeable = False
+    double(x, y)
+    with pytest.raises(ValueError, match="wrote to a read-only array"):
+        double(y, x)
+    assert (x.max(), y.min()) == (1, 2)

@@ -61,11 +61,13 @@ def pick(
 
 
 def _kind(name: str, value: object) -> object:
-    """What an argument does to the time. A float seldom does anything, and often changes."""
+    """All of an argument that earns another timing. A number may be new at every call."""
     if library_of(value) or isinstance(value, np.ndarray):
         view = take(name, value).view
         return view.shape, view.strides, str(view.dtype)
-    return "float" if isinstance(value, float | np.floating) else value
+    if isinstance(value, tuple | list):
+        return tuple(_kind(name, item) for item in value)
+    return "a number" if type(value) in launches.NUMBERS else value
 
 
 def _times(

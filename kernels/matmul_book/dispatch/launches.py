@@ -76,7 +76,8 @@ def run_with(launch: Launch, start: Start) -> None:
 
 def written_by(launch: Launch) -> list[Strided]:
     """The GPU arrays that a launch may write."""
-    if (call := _describe(launch)) and (plan := replay.known.get(call.key)):
+    plan = replay.known.get(call.key) if (call := _describe(launch)) else None
+    if call and plan and all(reach.is_current() for reach in plan.reaches):
         return [take("array", call.arrays[i]).view for i in plan.written]
     viewed, operands = checked(launch)
     on_gpu = operands and operands[0].library

@@ -6,7 +6,8 @@ import itertools
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -162,26 +163,47 @@ class Operator:
         arguments, operands = self._bound(args, kwargs)
         if not operands[0].library:
             return self._on_numpy(arguments, operands)
-        reach = self._current_reach()
+        names, reaches = {x.name for x in operands}, None
+        others = [
+            x
+            for name, x in arguments.items()
+            if name not in names and not any(x is cfg for cfg in self.configs)
+        ]
+        with self._unless_unrepeatable(call):
+            reaches = recording.reaches_to_watch(call, others, self._current_reach())
         made = self._launches(arguments)
         # Tuning and PyTorch rely on `writes`, so it must be the whole truth.
         for array in (x for launch in made for x in launches.written_by(launch)):
             if undeclared := self._undeclared(array, operands):
                 raise self._not_in_writes(undeclared.name)
         written = [i for i, x in enumerate(operands) if x.name in self.writes]
-        try:
-            if reach.is_current():  # if the function changes what it reads, no two calls are alike
-                recording.remember(call, self._launches, arguments, operands, written, made, reach)
-        except recording.Unrepeatable as reason:
-            if str(reason) not in self._said:
-                self._said.add(str(reason))
-                words = f"{self.__name__} runs anew at every call, which is slow, because {reason}"
-                warnings.warn(words, stacklevel=3)
+        if call and reaches:
+            with self._unless_unrepeatable(call):
+                recording.remember(
+                    call,
+                    lambda views: self._launches(arguments | views),
+                    operands,
+                    written,
+                    made,
+                    reaches,
+                )
         for launch in made:
             launches.run(launch)
         for i in written:
             operands[i].note_write()
         return None
+
+    @contextmanager
+    def _unless_unrepeatable(self, call: replay.Call | None) -> Iterator[None]:
+        try:
+            yield
+        except recording.Unrepeatable as reason:
+            if call:
+                replay.keep(call.key, recording.REFUSED)
+            words = f"{self.__name__} runs anew at every call, which is slow, because {reason}"
+            if words not in self._said:
+                self._said.add(words)
+                warnings.warn(words, stacklevel=5)
 
     def _on_numpy(self, arguments: Arguments, operands: list[Operand]) -> None:
         """There may be no compiler to say what a kernel writes, so look at what has changed."""

@@ -6,6 +6,8 @@ from typing import Any
 
 from matmul_book.layouts.dtypes import DType
 
+_NO_VALUES = "the values of a view are on the GPU, and the host cannot test them"
+
 
 @dataclass(frozen=True, eq=False)
 class Owner:
@@ -22,6 +24,20 @@ class DeviceArray:
     strides: tuple[int, ...]  # in bytes
     dtype: DType
     owner: Any = field(default=None, repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        raise TypeError(_NO_VALUES)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float):
+            raise TypeError(_NO_VALUES)
+        return isinstance(other, DeviceArray) and vars(self) | {"owner": None} == vars(other) | {
+            "owner": None
+        }
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """One GPU and one stream: the place where a call allocates, copies and launches."""
 
+import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -162,10 +163,13 @@ def mirrored(launches: Sequence[Launch], gpu: Gpu, copy_back: bool) -> Iterator[
             driver.copy(first + shift, first, end - first, 0)
         yield [replace(x, args=map_arrays("", x.args, on_gpu, on_gpu)) for x in launches]
         driver.synchronize(0)
-        for array in arrays:
-            if copy_back and array.flags.writeable:
-                first, end = span(array)
-                driver.copy(first, span(on_gpu("", array))[0], end - first, 0)
+        for array in sorted(arrays if copy_back else (), key=lambda x: not x.flags.writeable):
+            first, end = span(array)
+            landing = None if array.flags.writeable else np.empty(end - first, np.uint8)
+            target = first if landing is None else address_of(landing)
+            driver.copy(target, span(on_gpu("", array))[0], end - first, 0)
+            if landing is not None and landing.tobytes() != ctypes.string_at(first, end - first):
+                raise ValueError("the kernel wrote to a read-only array, which is left as it was")
 
 
 def _merged_spans(arrays: list[Strided]) -> list[list[int]]:
