@@ -31,10 +31,6 @@ class There:
     def __post_init__(self):
         self.shape = self.numbers.shape
 
-    @property
-    def __cuda_array_interface__(self):
-        raise NotImplementedError
-
     def __getitem__(self, index):
         return replace(self, numbers=self.numbers[index])
 

@@ -171,7 +171,11 @@ class TestOnAGpu:
         ("function", "factors", "reason"),
         [
             (lambda x, y: scaling(x, y, x.numbers[0]), (1, 4, 9), "needs more than its arrays'"),
-            (lambda x, y: scaling(There(np.ones(4, "f4").cumsum()), y), (1, 1, 1), "not one of"),
+            (
+                lambda x, y: scaling(There(np.ones(4, "f4").cumsum()), y),
+                (1, 1, 1),
+                "not an argument",
+            ),
             (
                 lambda x, y: scaling(x, y, 1 + random.random() / 1e9),
                 (1, 2, 3),
@@ -189,7 +193,7 @@ class TestOnAGpu:
 
     def test_arrays_inside_an_argument(self, gpu):
         mine = mb.operator(writes="y")(lambda xs, y: scaling(xs[1], y))
-        with pytest.warns(UserWarning, match="pass that as an argument by itself"):
+        with pytest.warns(UserWarning, match="an argument by itself"):
             assert results(lambda x, y: mine([y, x], y)) == multiples(1, 2, 3)
 
     def test_a_captured_array_is_read_at_every_call(self, gpu):

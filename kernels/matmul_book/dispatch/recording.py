@@ -23,7 +23,7 @@ from matmul_book.ptx.reach import Reach
 if TYPE_CHECKING:
     from matmul_book.gpu.launch import Prepared
 
-_FOREIGN = "it uses an array that is not one of its arguments: pass that in"
+_FOREIGN = "it uses an array that is not an argument by itself: pass it as one"
 _SEEN, REFUSED = None, False  # in the place of a plan
 _CHANGING = "random.", "numpy.random.", "secrets.", "uuid.", "time.", "datetime."
 _PLAIN = type(None), int, float, str, np.generic, np.dtype
