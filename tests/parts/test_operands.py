@@ -180,12 +180,15 @@ def lagging_in_a_part(r, s_b, steps):
     return parts.repeat(steps, turn, (r, 0))[0]
 
 
-@device
-def accumulator_restarted(r, s_b, steps):
-    r_a = rounded(0)
-    for step in range(steps):
-        r = wait(mma(parts.zero_accumulator(64, 256) + step, r_a, s_b), 1)
-    return r
+def restarting_the_accumulator(pending):
+    @device
+    def loop(r, s_b, steps):
+        r_a = rounded(0)
+        for step in range(steps):
+            r = wait(mma(parts.zero_accumulator(64, 256) + step, r_a, s_b), pending)
+        return r
+
+    return loop
 
 
 @device
@@ -253,8 +256,11 @@ def test_an_a_overwritten_in_flight_is_a_race(loop):
 
 
 def test_so_is_an_accumulator():
-    with pytest.raises(mb.Race, match="an accumulator is given new numbers"):
-        mb.simulate(launch_of(accumulator_restarted, np.zeros((64, 32), F16)))
+    c = np.zeros((64, 32), F16)
+    with pytest.raises(mb.Race, match=r"(?s)an accumulator is given new numbers.*none pending"):
+        mb.simulate(launch_of(restarting_the_accumulator(pending=1), c))
+    mb.simulate(launch_of(restarting_the_accumulator(pending=0), c))
+    np.testing.assert_array_equal(c, (ROW + COL) % 5 @ B[:, -32:] + STEPS - 1)
 
 
 @pytest.mark.compiler

@@ -59,7 +59,7 @@ class Architecture:
         raise ValueError(f"unknown arch {name!r}; choose from {', '.join(map(str, known))}")
 
     def __str__(self) -> str:
-        return f"sm_{self.capability}{'a' * self.specific}"
+        return f"sm_{self.capability}{'a' if self.specific else ''}"
 
     @property
     def shared_bytes(self) -> int:

@@ -115,6 +115,7 @@ from matmul_book.ptx.packed import (
     word_as_float,
 )
 from matmul_book.ptx.part import Part, collective, part, repeat, switch
+from matmul_book.ptx.threads import named_barrier, named_barrier_arrive
 
 __all__ = [
     "Accumulator",
@@ -185,6 +186,8 @@ __all__ = [
     "lop3",
     "maximum",
     "multiply_slice",
+    "named_barrier",
+    "named_barrier_arrive",
     "pack",
     "packed_add",
     "packed_fma",

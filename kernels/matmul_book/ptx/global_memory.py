@@ -87,21 +87,21 @@ def load_element(address: Any, dtype: DType, used: Any = True) -> Any:
     cheaper than a branch, and harmless even while another thread writes it. The simulator reports
     no race for it, and gives nonsense, so that a result which did depend on it is wrong.
     """
-    return _element_load(dtype)(address, used)
+    return _element_load(np.dtype(dtype))(address, used)
 
 
 @part
 def load_four(address: Any, dtype: DType) -> tuple[Any, ...]:
     """Four neighbouring numbers of 32 bits, in one instruction."""
-    return _four_load(dtype)(address)
+    return _four_load(np.dtype(dtype))(address)
 
 
 @part
 def store_element(address: Any, value: Any, dtype: DType) -> None:
     """Write one number as a `dtype`."""
-    (_rounding_store(dtype) if dtype in _ROUNDING_STORES else store("global", dtype))(
-        address, value
-    )
+    dtype = np.dtype(dtype)
+    write = _rounding_store(dtype) if dtype in _ROUNDING_STORES else store("global", dtype)
+    write(address, value)
 
 
 @part

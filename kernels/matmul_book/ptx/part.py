@@ -41,14 +41,15 @@ def part(function: F) -> F:
             "value in, or use matmul_book.ptx.threads.thread_index"
         )
 
+    ours = str(function.__module__).startswith("matmul_book.")
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        backend = current.get()
-        return (
-            function(*args, **kwargs)
-            if backend.inside_part
-            else backend.call(function, args, kwargs)
-        )
+        backend: Any = current.get()
+        # The simulator gives a reader's part the GPU's operators and `math`. Ours need neither.
+        bound = not ours and hasattr(backend, "bind_part")
+        body = backend.bind_part(function) if bound else function
+        return body(*args, **kwargs) if backend.inside_part else backend.call(body, args, kwargs)
 
     return cast(F, mark(call))
 
@@ -56,7 +57,8 @@ def part(function: F) -> F:
 def collective(threads: int) -> Callable[[F], F]:
     """Make a part that this many threads call together, and in which they never branch apart.
 
-    The simulator runs it once for them all. An edited copy might do anything, so that is ordinary.
+    The simulator runs it once for them all, which is quicker: a number that differs between them
+    is then a NumPy array. A copy made by `mb.edit` might branch, so each thread runs that itself.
     """
 
     def define(function: F) -> F:

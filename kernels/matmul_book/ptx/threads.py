@@ -43,7 +43,10 @@ def elect(warp: Group) -> EachB32:
 
 @instruction("bar.sync $barrier, $threads;")
 def named_barrier(thread: Thread, barrier: B32, threads: int) -> None:
-    """`syncthreads` for part of a block. There are 16 barriers, and `syncthreads` uses number 0."""
+    """`syncthreads` for part of a block. There are 16 barriers.
+
+    `syncthreads` uses number 0, `sync_warpgroup` those from 1 on, and `RoundRobin` those from 9 on.
+    """
     thread.meet(barrier, threads)
 
 

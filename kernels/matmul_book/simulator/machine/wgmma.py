@@ -13,20 +13,14 @@ from matmul_book.errors import Race
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import WARPGROUP
 from matmul_book.ptx.machine import Array
+from matmul_book.simulator.machine.counting import counted
 from matmul_book.simulator.machine.fibers import running
-from matmul_book.simulator.machine.hazards import MMA
-from matmul_book.simulator.machine.ordering import Access, ClockUpdate, common, reaching
+from matmul_book.simulator.machine.ordering import MMA, Access, ClockUpdate, common, reaching
 from matmul_book.simulator.machine.shared import Cells
 from matmul_book.simulator.source import Site, here
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.groups import Group
-
-
-_WAIT_FIRST = (
-    "work out the next A's numbers, then call warpgroup_wait with none pending, and only then "
-    "as_operand or words_as_operand"
-)
 
 
 class _Place(NamedTuple):
@@ -83,9 +77,9 @@ class Promise:
                 [self.product.access.actor(), (f"the read by {thread.name}", here())],
                 "commit the wgmma, and wait with none pending: r_acc = warpgroup_wait(r_acc)",
             )
-        return self.product.values[
-            slice(None) if thread.acting_for else thread.index % WARPGROUP, register
-        ]
+        rows = slice(None) if thread.acting_for else thread.index % WARPGROUP
+        value = self.product.values[rows, register]
+        return counted(value) if thread.block.trace and thread.inside_part else value
 
     def settled(self, row: int) -> Any:
         return (*self.product.values[row], *self.others) if self.product.waited_for else self
@@ -177,7 +171,8 @@ class TensorCores:
                 Race,
                 "A's registers are written again while a wgmma may still be reading them",
                 [product.access.actor(), (writer, new.site or here())],
-                f"a loop uses the same registers at every turn: {_WAIT_FIRST}",
+                "a loop uses the same registers at every turn: work out the next A's numbers, "
+                "wait with none pending, and only then call as_operand or words_as_operand",
             )
 
     def start(
