@@ -18,6 +18,11 @@ def add(a, b):
     return a + b
 
 
+@parts.part
+def root(value):
+    return value**0.5
+
+
 # (the fix's words, a faulty body, the same as the words have it). Each must store 2 in out[0].
 LINES = [
     (
@@ -98,6 +103,11 @@ LINES = [
         "out[0] = np.int16(cuda.shfl_sync(1, np.int32(np.int16(2)), 0))",
     ),
     ("set this lane's", "cuda.syncwarp(2); out[0] = 2", "cuda.syncwarp(3); out[0] = 2"),
+    (
+        "do that in the kernel, and pass the result in",
+        "out[0] = root(x[3])",
+        "out[0] = x[3] ** 0.5",
+    ),
     ("rows start on multiples of 16 bytes", "out[0] = second(x[1:])", "out[0] = second(x)"),
 ]
 

@@ -11,7 +11,6 @@ from matmul_book.simulator.machine import advice
 from matmul_book.simulator.machine.ordering import (
     ATOMIC,
     COPY,
-    MMA,
     READ,
     WRITE,
     Access,
@@ -22,8 +21,6 @@ from matmul_book.simulator.machine.ordering import (
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.shared import Buffer
-
-__all__ = ["ATOMIC", "MMA", "READ", "WRITE", "History", "UnwrittenRead"]
 
 _ACROSS_BLOCKS = (
     "a multicast writes to every block, so its sender must first hear from the readers in all of "
