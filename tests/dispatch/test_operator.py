@@ -13,6 +13,7 @@ from numba import cuda
 
 import matmul_book as mb
 from dispatch.stand_in import There, install
+from matmul_book.dispatch import autotune
 from support import ROOT
 
 OFFSET = 0
@@ -208,6 +209,32 @@ class TestOnAGpu:
         with pytest.raises(ValueError, match="writes to x, which it does not declare"):
             results(mb.operator(writes="y")(lambda x, y: scaling(y, x[1:])))
         assert not gpu.launches
+
+    def test_the_fastest_config_that_runs_is_picked_once(self, gpu, monkeypatch, tmp_path):
+        from matmul_book.gpu import driver, stopwatch
+
+        def tuned(x, y, cfg):
+            if not cfg:
+                raise ValueError("none at all")
+            return [scaling(x, y, cfg)] * cfg
+
+        def launches_made(work):
+            gpu.launches.clear(), work()
+            return len(gpu.launches)
+
+        monkeypatch.setenv("MATMUL_BOOK_CACHE", str(tmp_path))
+        monkeypatch.setattr(autotune, "_picks", {})
+        monkeypatch.setattr(driver, "is_capturing", lambda _: False)
+        monkeypatch.setattr(stopwatch, "saved", lambda *_: lambda: None)
+        monkeypatch.setattr(stopwatch, "microseconds", lambda x, *_: [*map(launches_made, x)])
+        declare = mb.operator(writes="y", configs=[4, 0, 2, 3])
+        with pytest.warns(UserWarning, match="0 is left out of the tuning: none at all"):
+            assert results(declare(tuned)) == multiples(2, 4, 6)
+        autotune._picks.clear()  # as in another process
+        monkeypatch.setattr(driver, "is_capturing", lambda _: True)
+        assert results(declare(tuned)) == multiples(2, 4, 6)
+        with pytest.raises(RuntimeError, match="while a graph is captured"):
+            declare(tuned)(There(counting(2)), There(counting(2)))
 
     def test_run_replays_with_new_arrays_and_numbers(self, gpu, monkeypatch):
         def run(x, y):

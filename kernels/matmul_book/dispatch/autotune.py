@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from typing import cast
 
 import numpy as np
@@ -16,7 +16,9 @@ from matmul_book.gpu.libraries import library_of
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.gpu.probe import Gpu
 from matmul_book.layouts.hardware import ANY_GPU
+from matmul_book.ptx.bytecode import code_digest
 from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.origins import is_readers
 from matmul_book.ptx.reach import Reach
 
 _UNFIT = ValueError, CompileError, UnsupportedInstruction  # too big a tile, say, or the wrong card
@@ -39,9 +41,9 @@ def pick(
     from matmul_book.gpu.compiler import cache
 
     problem = Reach(gpu.name, *[(name, _kind(name, x)) for name, x in sorted(arguments.items())])
-    key = hashlib.sha256(f"pick {reach.digest} {problem.digest}".encode()).hexdigest()
-    on_disk = reach.portable and problem.portable
-    if key not in _picks and on_disk and (stored := cache.load_bytes(key)):
+    code = reach.digest if reach.portable else (_code_alone(reach), configs)
+    key = hashlib.sha256(f"pick {code} {problem.digest}".encode()).hexdigest()
+    if key not in _picks and (stored := cache.load_bytes(key)):
         _picks[key] = int(stored)
     if key not in _picks:
         stream = out.library.stream(out.given) if out.library else 0
@@ -55,9 +57,14 @@ def pick(
         if not times:
             return configs[0]  # the call itself will say what is wrong with it
         _picks[key] = min(times, key=times.__getitem__)
-        if on_disk:
-            cache.store_bytes(key, b"%d" % _picks[key])
+        cache.store_bytes(key, b"%d" % _picks[key])
     return configs[_picks[key]]
+
+
+@lru_cache(maxsize=64)
+def _code_alone(reach: Reach) -> list[object]:
+    """It means the same in any process. It leaves values out, but a stale pick is only slower."""
+    return [code_digest(x.__code__) for x in reach.functions if is_readers(x)]
 
 
 def _kind(name: str, value: object) -> object:
