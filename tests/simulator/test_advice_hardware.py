@@ -419,7 +419,7 @@ def starts_afresh_at_each_turn(out, x, g_x):
 
 
 @case(
-    "then call warpgroup_wait with none pending, and only then as_operand",
+    "wait with none pending, and only then call as_operand",
     {"pending=1": "pending=0"},
     want=[128],
     block=128,
