@@ -12,7 +12,6 @@ import numpy as np
 
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.backend import current
-from matmul_book.ptx.bytecode import names_in as names_in
 from matmul_book.ptx.origins import package_of
 from matmul_book.ptx.reach import Reach
 

@@ -1,5 +1,7 @@
 """Parts mean the same in a device function as in a kernel, to both back ends."""
 
+import math
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -139,3 +141,16 @@ def test_a_v4_made_of_device_functions(backend):
     assert_same(c, exact(a, b))
     report = mb.compile_report(launch)
     assert (report.spill_bytes, report.stack_bytes, report.warnings) == (0, 0, ())
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_device_function_keeps_its_own_fastmath(fast):
+    sine = cuda.jit(device=True, fastmath=fast)(lambda x: math.sin(x))
+
+    @cuda.jit(fastmath=not fast)
+    def kernel(g_x):
+        g_x[0] = sine(g_x[0])
+
+    ptx = mb.compile_report(mb.Launch(kernel, 1, 1, (np.zeros(1, np.float32),))).ptx
+    assert ("sin.approx" in ptx) == fast

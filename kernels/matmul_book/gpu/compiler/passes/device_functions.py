@@ -15,8 +15,8 @@ from numba.cuda.extending import typeof_impl
 
 from matmul_book.ptx.bytecode import names_in
 from matmul_book.ptx.origins import is_readers, package_of
-from matmul_book.ptx.part import is_part
-from matmul_book.ptx.reach import Jitted
+from matmul_book.ptx.part import PartClass, is_part
+from matmul_book.ptx.reach import Jitted, Reach
 
 copies: ContextVar[dict[Any, Any]] = ContextVar("copies")  # for the kernel that is being compiled
 
@@ -58,7 +58,11 @@ def inline_calls(state: Any) -> None:
         return callers.get(id(call.block.body[call.position]), (None, set()))[1]
 
     while True:
-        calls = [call for call in _calls(state.func_ir) if call.function not in callers_of(call)]
+        calls = [
+            call
+            for call in _calls(state.func_ir, bool(state.flags.fastmath))
+            if call.function not in callers_of(call)
+        ]
         # Numba gives all calls of a function the same `cuda.shared.array`, so it cannot be copied.
         counts = Counter(call.function for call in calls)
         chosen = [call for call in calls if not _declares_shared(call.function)]
@@ -76,15 +80,22 @@ def _declares_shared(function: FunctionType) -> bool:
     return "shared" in names_in(function.__code__)
 
 
-def _calls(function_ir: Any) -> Iterator[_Call]:
+def _calls(function_ir: Any, fastmath: bool) -> Iterator[_Call]:
     function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)
     for block in function_ir.blocks.values():
         for position, statement in enumerate(block.body):
             call = getattr(statement, "value", None)
             if isinstance(call, ir.expr_types) and call.op == "call" and not call.vararg:
-                function = _body_of(_named_by(function_ir, call.func))
-                if function and _fits(call, function):
+                function = _body_of(callee := _named_by(function_ir, call.func))
+                if function and _fits(call, function) and not _rounds_apart(callee, fastmath):
                     yield _Call(block, position, function)
+
+
+def _rounds_apart(callee: Any, fastmath: bool) -> bool:
+    """A body that is written out takes its caller's `fastmath`. One that calls parts must be."""
+    if isinstance(callee, FunctionType) or bool(callee.targetoptions.get("fastmath")) == fastmath:
+        return False
+    return not any(is_part(x) or isinstance(x, PartClass) for _, x in Reach(callee).values)
 
 
 def _fits(call: Any, function: FunctionType) -> bool:
