@@ -81,7 +81,7 @@ WRONG = [
         "cuda.atomic.add(g_total, 0, s_x[0])",
         "g_total[0] += s_x[0]",
     ),
-    ("grid-sum", "in a loop", "        cuda.syncthreads()\n        half", "        half"),
+    ("grid-sum", "end each turn", "        cuda.syncthreads()\n        half", "        half"),
     ("grid-sum", "Deadlock", "        cuda.syncthreads()", "            cuda.syncthreads()"),
     ("grid-sum", NUMBERS, "if t == 0", "if t < 2"),
     ("grid-sum", NUMBERS, "half > 0", "half > 1"),
@@ -469,18 +469,14 @@ def test_a_second_buffer_with_one_barrier_can_miss_a_phase_on_every_seed(monkeyp
         assert not found
 
 
-@pytest.mark.compiler
-@pytest.mark.parametrize(
-    "edit",
-    [
-        ("double", "2 * g_x[i]", "len(repr(10)) * g_x[i]"),
-        ("soft-cap", "x / 30", "float(str(x)) / 30"),
-    ],
-    ids=lambda edit: edit[0],
-)
-def test_what_only_python_can_run_is_refused(edit):
-    assert not (found := edited(*edit))
-    assert "right in the simulator, but does not compile" in found.reason
+@pytest.mark.parametrize("name", ["double", "soft-cap"])
+def test_what_only_the_simulator_can_run_is_refused(name, monkeypatch):
+    def refuse(launch):
+        raise mb.CompileError("no such instruction")
+
+    monkeypatch.setattr(exercises, "compile_report", refuse)
+    assert not (found := edited(name))
+    assert found.reason.endswith("does not compile.\nCompileError: no such instruction")
 
 
 @pytest.mark.compiler
