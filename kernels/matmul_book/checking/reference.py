@@ -153,11 +153,9 @@ class Reference:
             share[(got == exact) | overflowed | ((got != got) & (exact != exact))] = 0
             share[share != share] = np.inf
         worst = float(share.max())
-        for blank, others in ("zeros", got != 0), ("NaN", got == got):
-            if worst > 1 and not others.any():
-                raise AssertionError(
-                    f"result is all {blank}, and a @ b is not. Did the kernel write it?"
-                )
+        if worst > 1 and ((zeros := (got == 0).all()) or (got != got).all()):
+            blank = f"result is all {'zeros' if zeros else 'NaN'}, and a @ b is not"
+            raise AssertionError(f"{blank}. Did the kernel write it?")
         if worst > 1:
             raise AssertionError(self._describe(got, share, tolerance, dtype))
         if (step := self.suspect(got, dtype)) and step.evidence > 1:
@@ -187,12 +185,10 @@ class Reference:
         )
         rng, worst_rows = np.random.default_rng(0), _largest(squares.sum(1))
         anywhere = [rng.permutation(size)[:_SAMPLED].tolist() for size in squares.shape]
-        suspects = [
-            likeliest_step(
-                *map(_on_host, (a[rows], b[:, cols], error[rows][:, cols], slack[rows][:, cols]))
-            )
-            for rows, cols in (anywhere, (worst_rows, _largest(squares[worst_rows].sum(0))))
-        ]
+        suspects = []
+        for rows, cols in anywhere, (worst_rows, _largest(squares[worst_rows].sum(0))):
+            sample = a[rows], b[:, cols], error[rows][:, cols], slack[rows][:, cols]
+            suspects.append(likeliest_step(*map(_on_host, sample)))
         return max(filter(None, suspects), key=lambda step: step.evidence, default=None)
 
     def _describe(self, got: Any, share: Any, tolerance: Any, dtype: DType) -> str:

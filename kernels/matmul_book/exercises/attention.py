@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.checking.attention import check_attention
-from matmul_book.exercises.judging import (
-    Run,
-    Simulated,
-    Wrong,
-    as_numbers,
-    expect,
-    require_tensor_cores,
-    unwritten,
-)
+from matmul_book.exercises.judging import Run, Simulated, Wrong, as_numbers, expect, unwritten
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.running import simulate
@@ -76,7 +68,7 @@ def own_attention(kernel: Any) -> Simulated:
     both = {"a window and a cap": lambda x, query, key: window(cap(x, query, key), query, key)}
     faults = {name: fault(change) for name, change in (_CHANGES | both).items()}
     if right := next((name for name, found in faults.items() if not found), None):
-        require_tensor_cores(run)
+        run.require_tensor_cores()
         return Simulated(f"That is attention with {right}: a kernel of your own.", run)
     if not fault(None):
         raise Wrong("That is plain causal attention still.")

@@ -7,7 +7,6 @@ import numpy as np
 
 from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
-    Run,
     Simulated,
     Wrong,
     demand,
@@ -15,7 +14,6 @@ from matmul_book.exercises.judging import (
     integers,
     multiplies,
     produces,
-    require_tensor_cores,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.descriptors import InstructionDescriptor
@@ -25,6 +23,7 @@ from matmul_book.parts import Launch, TensorMap, TmemPipeline, epilogues, tensor
 
 _FIELDS = {4: "the sums' type", 7: "A's type", 10: "B's type", 15: "A's order", 16: "B's order"}
 _FIELDS |= {17: "N", 24: "M"}
+_SMALL = {"tile_n": 32, "tile_k": 16}
 
 
 def allocated_columns(answer: Any) -> str:
@@ -74,21 +73,17 @@ def row_sums(kernel: Any) -> Simulated:
 
     a, b = integers((128, 16)), integers((16, 32))
     run = produces((a.astype(FLOAT32) @ b).sum(axis=1), launch_of, a, b, seeds=range(2))
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("Each thread had a whole row, so no thread needed another's help.", run)
-
-
-def _rung(kernel: Any, name: str, shape: tuple[int, int, int], **sizes: int) -> Run:
-    return multiplies(kernel, configure(name, tile_n=32, tile_k=16, **sizes), shape)
 
 
 def b1_bugs(kernel: Any) -> Simulated:
     reason = "The first product overwrites, the tensor cores say when, and the columns go back."
-    return Simulated(reason, _rung(kernel, "b1", (100, 24, 40)))
+    return Simulated(reason, multiplies(kernel, configure("b1", **_SMALL), (100, 24, 40)))
 
 
 def issuer(kernel: Any) -> Simulated:
-    run = _rung(kernel, "b2", (100, 24, 104), stages=3)
+    run = multiplies(kernel, configure("b2", stages=3, **_SMALL), (100, 24, 104))
     pairs = [target.partition(" into ")[0].split(" @ ") for target in run.targets("tcgen05.mma")]
     stages = [len(set(ring)) for ring in zip(*pairs, strict=True)]
     demand(stages == [2, 3], "A should go round a ring of two stages, and B round one of three")
@@ -98,7 +93,7 @@ def issuer(kernel: Any) -> Simulated:
 
 
 def late_release(kernel: Any) -> Simulated:
-    run = _rung(kernel, "b2", (100, 24, 72), stages=2)
+    run = multiplies(kernel, configure("b2", stages=2, **_SMALL), (100, 24, 72))
     demand(len(run.targets("tcgen05.mma")) > 1, "only one stage of the ring was used")
     return Simulated("Only the tensor cores know when they have finished with a stage.", run)
 
@@ -112,14 +107,14 @@ def tmem_slices(kernel: Any) -> Simulated:
 
     a, b = integers((128, 16)), integers((16, 48))
     run = produces(a @ b, launch_of, a, b, seeds=range(2))
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     demand(len(run.targets("store")) == 1, "all three slices should go through the one buffer")
     return Simulated("Three slices went through one buffer, each after the last had left.", run)
 
 
 def two_accumulators(kernel: Any) -> Simulated:
     do_without(kernel, TmemPipeline)
-    run = _rung(kernel, "b5", (100, 152, 40), stages=2, blocks=1)
+    run = multiplies(kernel, configure("b5", stages=2, blocks=1, **_SMALL), (100, 152, 40))
     filled = groupby(x.target.partition(" into ")[2] for x in run.events("tcgen05.mma"))
     demand(len(list(filled)) == 5, "the tiles should take the two accumulators in turn")
     reason = "The tensor cores filled each accumulator in turn, and the epilogue gave it back."

@@ -11,7 +11,10 @@ import numpy as np
 from matmul_book.exercises.judging import Wrong
 from matmul_book.ptx.bytecode import names_read
 from matmul_book.ptx.origins import OURS, is_readers, package_of
+from matmul_book.ptx.part import is_part
 from matmul_book.ptx.reach import Reach
+
+_ReadyMade = ModuleType | Callable[..., Any] | str
 
 
 def require_own_kernel(answer: Any) -> None:
@@ -26,7 +29,13 @@ def require_own_kernel(answer: Any) -> None:
             )
 
 
-def do_without(answer: Any, *ready_made: ModuleType | Callable[..., Any] | str) -> None:
+def require_own_part(answer: Any, *ready_made: _ReadyMade) -> None:
+    if not is_part(answer):
+        raise Wrong("The answer should be a function with @parts.part above it.")
+    do_without(answer, *ready_made)
+
+
+def do_without(answer: Any, *ready_made: _ReadyMade) -> None:
     """It may not use these functions, classes or modules, nor attributes of these names."""
     reach = Reach(answer)
     values = (x.type if isinstance(x, np.dtype) else x for _, x in reach.values)
@@ -44,7 +53,7 @@ def _is_the_books_kernel(function: FunctionType) -> bool:
     return is_kernel and package_of(function) == OURS
 
 
-def _path(x: ModuleType | Callable[..., Any] | str) -> list[str]:
+def _path(x: _ReadyMade) -> list[str]:
     """Its dotted name, which a copy from `mb.edit` shares. A method goes by its class's."""
     if isinstance(x, str):
         return ["", x]

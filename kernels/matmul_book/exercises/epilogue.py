@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from matmul_book import parts
-from matmul_book.exercises.borrowing import do_without
+from matmul_book.exercises.borrowing import require_own_part
 from matmul_book.exercises.judging import (
     Simulated,
     demand,
@@ -15,8 +15,6 @@ from matmul_book.exercises.judging import (
     integers,
     multiplies,
     produces,
-    require_part,
-    require_ring,
     unwritten,
 )
 from matmul_book.ladder.versions import Version, configure
@@ -46,8 +44,7 @@ def most_stages(answer: Any) -> str:
 
 
 def staged_store(store: Any) -> Simulated:
-    require_part(store)
-    do_without(store, epilogues)
+    require_own_part(store, epilogues)
 
     @cuda.jit
     def kernel(g_a: Any, g_b: Any, g_c: Any) -> None:
@@ -82,7 +79,7 @@ def whole_v4(kernel: Any) -> Simulated:
     loaders, multipliers = ({x.warpgroup for x in run.events(kind)} for kind in ("load", "wgmma"))
     demand(not loaders & multipliers, "a warpgroup of its own should do the loading")
     demand(len(multipliers) == 2, "each of the two consumers should multiply a strip of the tile")
-    require_ring(run, 3)
+    run.require_ring(3)
     grouped = _takes_tiles_in_groups(kernel, configure(version, tile_n=16, group=3))
     demand(grouped, "each block must take one tile, in the raster's order")
     reason = "A producer that runs ahead, tiles in groups, and stores by TMA"

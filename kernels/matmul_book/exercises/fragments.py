@@ -13,7 +13,6 @@ from matmul_book.exercises.judging import (
     expect,
     integers,
     produces,
-    require_tensor_cores,
     written,
 )
 from matmul_book.layouts.dtypes import FLOAT32
@@ -38,7 +37,7 @@ def fragment_owner(function: Any) -> str:
 def wmma_loop(kernel: Any) -> Simulated:
     a, b = integers((16, 64)), integers((64, 16))
     run = produces(a.astype(FLOAT32) @ b, lambda *arrays: Launch(kernel, 1, 32, arrays), a, b)
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     once = run.trace.bytes["global_written"] == 16 * 16 * FLOAT32.itemsize
     demand(once, "C should be stored just once, after the last product")
     return Simulated("The accumulator stayed in registers for all four steps, as in V1.", run)

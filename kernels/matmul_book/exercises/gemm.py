@@ -20,7 +20,6 @@ from matmul_book.exercises.judging import (
     integers,
     produces,
     require_equal,
-    require_tensor_cores,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, INT8
@@ -108,9 +107,7 @@ def update_in_place(options: Any) -> str:
         want, before = decay * w - rate * (x.T.astype(FLOAT32) @ dy), w.copy()
         given = {**options(w, rate, decay), "backend": "simulator"}
         if not np.array_equal(w, before):
-            raise Wrong(
-                "`options` changed w itself, which costs a pass of its own: leave it to gemm."
-            )
+            raise Wrong("`options` changed w itself, which costs a pass: leave it to gemm.")
         gemm(x.T, dy, **given)
         if np.array_equal(w, before):
             raise Wrong("w has not changed. Where does gemm put its result?")
@@ -156,7 +153,7 @@ def gated_pairs(kernel: Any) -> Simulated:
     a, b, bias = integers((64, 16)), integers((16, 32)), np.arange(-16, 16, dtype=FLOAT32)
     z = a.astype(FLOAT32) @ b + bias
     run = produces(np.maximum(z[:, ::2], 0) * z[:, 1::2], launch_of, a, b, bias, seeds=[0])
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("Half as many numbers left the registers as the product has.", run)
 
 
@@ -174,7 +171,7 @@ def fused_bias(kernel: Any) -> Simulated:
         *(a, b, bias),
         seeds=[0],
     )
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("A whole layer in one kernel, with no second pass over C.", run)
 
 
@@ -186,5 +183,5 @@ def row_softmax(kernel: Any) -> Simulated:
         weights = np.exp(z - z.max(1, keepdims=True))
         want = (weights / weights.sum(1, keepdims=True)).astype(FLOAT16)
         run = produces(want, partial(_as_v4, kernel), a, b, seeds=[0], rtol=1e-3)
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("Four lanes agreed on each row's largest number, and then on its sum.", run)

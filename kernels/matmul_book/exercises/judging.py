@@ -10,7 +10,6 @@ import numpy as np
 from matmul_book.ladder.versions import Version
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, DType
 from matmul_book.parts import Launch, TensorMap
-from matmul_book.ptx.part import is_part
 from matmul_book.running import simulate
 from matmul_book.simulator.trace import Event, Trace
 
@@ -33,6 +32,35 @@ class Run(NamedTuple):
     def targets(self, *kinds: str) -> set[str]:
         """The buffers or barriers of those events."""
         return {event.target for event in self.events(*kinds)}
+
+    def require_tensor_cores(self) -> None:
+        done = self.trace.operations
+        demand(done["tensor"] > done["ordinary"], "the tensor cores should do the multiplying")
+
+    def require_ring(self, stages: int) -> None:
+        """The one block's products go through this many stages, and its loads can overlap them.
+
+        A trace shows one order of many, so what happened to come first proves nothing. The loads
+        can overlap if the producer fills the whole ring without waiting for the end of a product.
+        """
+        used = len(self.targets("wgmma"))
+        demand(used >= stages, f"the products use only {used} of the ring's {stages} stages")
+        producer, buffers = self.events("load")[0].warpgroup, self.targets("load")
+        filled, consumers, released = set[str](), set[int | None](), set[str]()
+        for event in takewhile(lambda _: filled != buffers, self.trace.events):
+            warpgroup, kind, target = event.warpgroup, event.kind, event.target
+            if kind == "load":
+                filled.add(target)
+            elif kind == "wgmma":
+                consumers.add(warpgroup)
+            elif kind == "arrive" and warpgroup in consumers:
+                released.add(target)
+            waits = (kind, warpgroup) == ("wait", producer) and target in released
+            demand(
+                not (waits or (filled and target == "syncthreads")),
+                "the loads cannot run ahead of the products: the producer waits for the consumers "
+                f"at `{target}` before it has filled every stage",
+            )
 
 
 class Simulated(NamedTuple):
@@ -138,7 +166,7 @@ def multiplies(kernel: Any, version: Version, *shapes: tuple[int, int, int]) -> 
     for seed, (m, n, k) in enumerate(shapes):
         a, b = integers((m, k)), integers((k, n))
         run = produces(a @ b, launch_of, a, b, seeds=[seed])
-        require_tensor_cores(run)
+        run.require_tensor_cores()
     return run
 
 
@@ -151,46 +179,10 @@ def multiplies_one_tile(kernel: Any, threads: int, tile_k: int, n: int, k: int) 
 
     a, b = integers((64, k)), integers((k, n))
     run = produces(a @ b, launch_of, a, b, seeds=[k])
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return run
 
 
 def demand(condition: Any, complaint: str) -> None:
     if not condition:
         raise Wrong(f"The numbers are right, but {complaint}.")
-
-
-def require_part(answer: Any) -> None:
-    if not is_part(answer):
-        raise Wrong("The answer should be a function with @parts.part above it.")
-
-
-def require_tensor_cores(run: Run) -> None:
-    done = run.trace.operations
-    demand(done["tensor"] > done["ordinary"], "the tensor cores should do the multiplying")
-
-
-def require_ring(run: Run, stages: int) -> None:
-    """The one block's products go through this many stages, and its loads can overlap them.
-
-    A trace shows one order of many, so what happened to come first proves nothing. The loads can
-    overlap if the producer fills the whole ring and never waits for the end of a product.
-    """
-    used = len(run.targets("wgmma"))
-    demand(used >= stages, f"the products use only {used} of the ring's {stages} stages")
-    producer, buffers = run.events("load")[0].warpgroup, run.targets("load")
-    filled, consumers, released = set[str](), set[int | None](), set[str]()
-    for event in takewhile(lambda _: filled != buffers, run.trace.events):
-        warpgroup, kind, target = event.warpgroup, event.kind, event.target
-        if kind == "load":
-            filled.add(target)
-        elif kind == "wgmma":
-            consumers.add(warpgroup)
-        elif kind == "arrive" and warpgroup in consumers:
-            released.add(target)
-        waits = (kind, warpgroup) == ("wait", producer) and target in released
-        demand(
-            not (waits or (filled and target == "syncthreads")),
-            "the loads cannot run ahead of the products: the producer waits for the consumers "
-            f"at `{target}` before it has filled every stage",
-        )

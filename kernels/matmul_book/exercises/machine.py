@@ -104,15 +104,10 @@ def occupancy(answer: Any) -> str:
 def tiled_traffic(answer: Any) -> str:
     launch = configure("v0_tiled", tile=8).launch(*np.zeros((3, 16, 16), FLOAT16))
     mistakes = {
-        1024: (
-            "A step loads a tile of A and a tile of B, at two bytes an element, "
-            "and every block loads its own."
-        ),
+        1024: "In each step, every block loads its own tiles of A and B, at two bytes an element.",
         512: "Count bytes, and count them for every block and every step.",
         2560: "That includes the writes of C.",
-        4096: (
-            "A float16 has two bytes, and a block loads only the tiles in its own row and column."
-        ),
+        4096: "A float16 has two bytes, and a block loads only its own row and column of tiles.",
         16_384: "That is plain V0. Here a block loads each element of a tile just once.",
     }
     otherwise = "Multiply the blocks, the steps in a block, and the bytes in a step."

@@ -13,7 +13,6 @@ from matmul_book.exercises.judging import (
     expect,
     integers,
     produces,
-    require_tensor_cores,
     shuffled,
 )
 from matmul_book.ladder.versions import configure
@@ -63,7 +62,7 @@ def persistent_triangle(kernel: Any) -> Simulated:
     run = produces(a @ b, launch_of, a, b, seeds=[0])
     needed = sum(range(1, 6)) * 64 * (64 + 8) * a.itemsize
     demand(run.trace.bytes["global_read"] <= needed, "it loads tiles that hold only zeros")
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     workers = {event.block for event in run.events("wgmma")}
     demand(len(workers) == 2, "one block did all the work")
     demand(len(run.targets("wgmma")) > 1, "only one stage of the ring was used")

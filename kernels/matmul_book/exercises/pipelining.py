@@ -17,7 +17,6 @@ from matmul_book.exercises.judging import (
     multiplies,
     multiplies_one_tile,
     produces,
-    require_ring,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
@@ -29,10 +28,7 @@ _WENT_ROUND = "The ring went round more than twice, with no race and no deadlock
 def stage_and_parity(answer: Any) -> str:
     lap, stage = divmod(13, 5)
     mistakes = {
-        (3, 1): (
-            "The stage is right. A consumer's parity follows the lap, counted from "
-            "0, and not the step."
-        ),
+        (3, 1): "The stage is right. The parity follows the lap, counted from 0, and not the step.",
         (3, 2): "That is the stage and the lap. A parity is 0 or 1.",
         (2, 0): "Steps and stages are both counted from 0.",
         (2, 3): "That is the lap and the stage. Give the stage, and then the lap's parity.",
@@ -62,7 +58,8 @@ def own_pipeline(ring: Any) -> Simulated:
         raise Wrong("The answer should be a class that derives from parts.Part.")
     do_without(ring, parts.Pipeline, parts.ClusterPipeline, parts.TmemPipeline)
     for stages, consumers in (3, 2), (4, 1):
-        require_ring(run := _multiplies_through(ring, stages, consumers), stages)
+        run = _multiplies_through(ring, stages, consumers)
+        run.require_ring(stages)
     return Simulated(_WENT_ROUND, run)
 
 
@@ -101,5 +98,5 @@ def _multiplies_through(ring: Any, stages: int, consumers: int) -> Run:
 def consumer(kernel: Any) -> Simulated:
     version = configure("v2", tile_n=32, tile_k=16, stages=3)
     run = multiplies(kernel, version, (120, 24, 72), (128, 32, 128))  # the exercise has one tile
-    require_ring(run, 3)
+    run.require_ring(3)
     return Simulated(_WENT_ROUND, run)

@@ -13,7 +13,6 @@ from matmul_book.exercises.judging import (
     expect,
     integers,
     produces,
-    require_tensor_cores,
     shuffled,
 )
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
@@ -56,7 +55,7 @@ def ldmatrix_rows(kernel: Any) -> Simulated:
         raise Wrong(f"For B{place.tolist()}, the tensor cores got B{found.tolist()}. {why}")
     a, b = integers((16, 16)), integers((16, 16)).T
     run = produces(a.astype(FLOAT32) @ b, launch_of, a, b, seeds=[0])
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     once = run.trace.bytes["shared_read"] == a.nbytes + b.nbytes
     demand(once, "one ldmatrix for each of A and B should read all of it, once")
     return Simulated("Four matrices, in the order in which two mma.syncs want them.", run)

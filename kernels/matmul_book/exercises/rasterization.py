@@ -12,10 +12,7 @@ def count_strips(answer: Any) -> str:
     rows, cols = zip(*tiles_in_order(16, 16, 8, 32), strict=True)
     mistakes = {
         18: "That is the plain order, with no groups.",
-        32: (
-            "That counts the blocks. Those in one row share a tile row of A, and "
-            "those in one column a tile column of B."
-        ),
+        32: "That counts the blocks. Those in one row share A's tiles, and in one column B's.",
         64: "That is two for each block, but blocks in the same row or column share them.",
         16: "The wave ends before it is as wide as the group is tall.",
         24: "The wave ends before it has crossed the whole group.",

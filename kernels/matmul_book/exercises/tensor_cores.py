@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from matmul_book import parts
-from matmul_book.exercises.borrowing import do_without
+from matmul_book.exercises.borrowing import do_without, require_own_part
 from matmul_book.exercises.judging import (
     Simulated,
     Wrong,
@@ -17,8 +17,6 @@ from matmul_book.exercises.judging import (
     multiplies,
     multiplies_one_tile,
     produces,
-    require_part,
-    require_tensor_cores,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import round_up
@@ -61,11 +59,8 @@ def derive_descriptor(answer: Any) -> str:
     ):
         layout = TileLayout.of((rows, 256), FLOAT16, "C", swizzle)
         want = replace(Descriptor.of(layout, k_major=False), address=address + layout.offset(k, 0))
-        case, bits = (
-            f"For {address=}, {rows=}, {swizzle=} and {k=}",
-            answer(address, rows, swizzle, k),
-        )
-        if not isinstance(bits, int | np.integer):
+        case = f"For {address=}, {rows=}, {swizzle=} and {k=}"
+        if not isinstance(bits := answer(address, rows, swizzle, k), int | np.integer):
             raise Wrong(f"A descriptor is one integer, and yours gives {bits!r}.")
         got = Descriptor.decode(int(bits))
         for name, words in advice.items():
@@ -87,8 +82,7 @@ def side_by_side(kernel: Any) -> Simulated:
 
 
 def bare_product(product: Any) -> Simulated:
-    require_part(product)
-    do_without(product, parts)
+    require_own_part(product, parts)
 
     @parts.part
     def accumulator(g_a: Any, g_b: Any) -> parts.Accumulator:
@@ -106,7 +100,7 @@ def bare_product(product: Any) -> Simulated:
 
     a, b = integers((2, 64, 64))
     run = produces(a @ b, launch_of, a, b, seeds=range(2))
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("Nothing stood between you and the hardware. The rest is bookkeeping.", run)
 
 

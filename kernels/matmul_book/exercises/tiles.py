@@ -6,16 +6,8 @@ import numpy as np
 from numba import cuda
 
 from matmul_book import parts
-from matmul_book.exercises.borrowing import do_without
-from matmul_book.exercises.judging import (
-    Simulated,
-    Wrong,
-    as_numbers,
-    demand,
-    produces,
-    require_part,
-    shuffled,
-)
+from matmul_book.exercises.borrowing import do_without, require_own_part
+from matmul_book.exercises.judging import Simulated, Wrong, as_numbers, demand, produces, shuffled
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.swizzle import BANK_BYTES, turns
 from matmul_book.layouts.tiles import TileLayout
@@ -72,8 +64,7 @@ def two_tiles(kernel: Any) -> Simulated:
 
 
 def own_load(load: Any) -> Simulated:
-    require_part(load)
-    do_without(load, parts.tma_load, parts.tma_multicast)
+    require_own_part(load, parts.tma_load, parts.tma_multicast)
 
     @cuda.jit
     def kernel(g_x: Any, row: int, col: int, g_out: Any) -> None:

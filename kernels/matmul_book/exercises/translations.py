@@ -4,13 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.exercises.judging import (
-    Simulated,
-    demand,
-    integers,
-    produces,
-    require_tensor_cores,
-)
+from matmul_book.exercises.judging import Simulated, demand, integers, produces
 from matmul_book.layouts.dtypes import FLOAT32
 from matmul_book.parts import Launch, TensorMap
 
@@ -31,5 +25,5 @@ def from_triton(kernel: Any) -> Simulated:
 
     (a, x), (b, y) = integers((2, 64, 32)), integers((2, 32, 48))
     run = produces(a @ b + x @ y, launch_of, a, b, x, y)
-    require_tensor_cores(run)
+    run.require_tensor_cores()
     return Simulated("The buffers, the barrier and the waits are what Triton writes for you.", run)
