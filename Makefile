@@ -3,7 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: book serve test lab outputs fingerprints pins clean
+# Tests start Python hundreds of times, and each would compile the package's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: book serve quick test ruff mypy test-pytorch lab outputs fingerprints pins clean
 
 book: .venv/installed
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going
@@ -13,16 +16,34 @@ PORT ?= 8000
 serve: book
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _build/html $(PORT)
 
+# Compiled kernels are kept between runs, except in CI.
+KERNELS := .venv/kernel-cache
+PYTEST := $(BIN)/pytest -q --kernel-cache $(KERNELS)
+
+# No compiler, browser or notebook, and a sample of each long sweep: see conftest.py.
+NOT_QUICK := tests/book tests/commands/test_record.py tests/figures/test_in_a_browser.py
+quick: ruff
+	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal -m "not (gpu or compiler or slow)" \
+		--sample $(NOT_QUICK:%=--ignore=%) -k "not doctor" tests
+
 # With CARDS=all, the chapters' kernels are also compiled for every supported card.
 # With SLOW=1, the tests marked slow run too.
-PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py tests/test_architecture.py::test_only_nn_needs_pytorch
-test: .venv/installed .venv/pytorch/installed
+test: ruff .venv/pytorch/installed
+	$(if $(CI),rm -rf $(KERNELS))
+	$(MAKE) --no-print-directory --jobs 2 mypy test-pytorch
+	$(PYTEST) -n auto --maxprocesses 8 --dist loadgroup $(if $(SLOW),--slow) tests
+	$(PYTEST) -n auto --maxprocesses 4 --dist loadscope --nbval --cards='$(CARDS)' notebooks
+
+ruff: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+mypy: .venv/installed
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup $(if $(SLOW),--slow) tests
-	PYTHONPATH=$(CURDIR)/.venv/pytorch $(BIN)/pytest -q -m "not gpu" $(PYTORCH_TESTS)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadscope --nbval --cards='$(CARDS)' notebooks
+
+PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py tests/test_architecture.py::test_only_nn_needs_pytorch
+test-pytorch: .venv/pytorch/installed
+	PYTHONPATH=$(CURDIR)/.venv/pytorch $(PYTEST) -m "not gpu" $(PYTORCH_TESTS)
 
 # Installs only what a reader needs. EXTRA, cu13 or cu12, adds NVIDIA's compiler.
 EXTRA ?= $(if $(shell command -v nvidia-smi),cu13)

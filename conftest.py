@@ -2,7 +2,9 @@
 
 import gc
 import os
+import re
 import tempfile
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,12 @@ from matmul_book.gpu.probe import require_compiler
 from matmul_book.layouts.hardware import CARDS, HOPPER
 
 NEEDS = {"gpu": lambda: backends.gpu_with(HOPPER), "compiler": require_compiler}
+# These tests simulate whole kernels in many cases, so `--sample` runs only some of each one's.
+SWEEPS = re.compile(
+    r"tests/(checking|dispatch|exercises|general|gpu|hardware|ladder)/"
+    r"|tests/simulator/test_(deletions|diagnoses|advice_hardware|clusters|tcgen05)"
+)
+STRIDE = 11  # a prime, so that it does not keep step with any short list of parameters
 
 
 def pytest_addoption(parser):
@@ -23,6 +31,7 @@ def pytest_addoption(parser):
         "--cards", help="with --nbval, also compile for these: 'sm_75 sm_100a', or all"
     )
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--sample", action="store_true", help="run few cases of the long sweeps")
     parser.addoption("--site", type=Path, help="a built book to test; default: a current one")
 
 
@@ -56,7 +65,20 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+def _sample(config, items):
+    seen, kept, dropped = Counter(), [], []
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        (dropped if SWEEPS.match(test) and seen[test] % STRIDE else kept).append(item)
+        seen[test] += 1
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+@pytest.hookimpl(trylast=True)  # after -m and -k have chosen
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("sample"):
+        _sample(config, items)
     missing = {} if config.getoption("slow") else {"slow": "slow: run make test SLOW=1"}
     for need, probe in NEEDS.items():
         try:
