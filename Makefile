@@ -21,6 +21,7 @@ KERNELS := .venv/kernel-cache
 PYTEST := $(BIN)/pytest -q --kernel-cache $(KERNELS)
 
 # No compiler, browser or notebook, and a sample of each long sweep: see conftest.py.
+# The test of doctor runs every version.
 NOT_QUICK := tests/book tests/commands/test_record.py tests/figures/test_in_a_browser.py
 quick: ruff
 	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal -m "not (gpu or compiler or slow)" \

@@ -25,7 +25,7 @@ def test_filling_the_card_gains_most_by_far():
     assert {first, second} == {"K in 8 pieces", "128×64 tiles"}
     assert GAINS[second] > 1.5 * GAINS[rest[-1]]
     widths = {lead for lead in rest if lead.endswith(" wide")}
-    assert {*rest[-6:]} == {*widths, "double steps", "no zeros at the edge", "tiles in turns"}
+    assert {*rest[-6:]} == {*widths, "double steps", "no zeros at the edge", "ping-pong"}
     assert rest[-7] == "overlapping launches"
     assert 1 < GAINS["neighbours in a GPC"] < GAINS["overlapping launches"]
     assert [lead for lead in rest if GAINS[lead] < 0.97] == ["prefetch all along"]
@@ -96,7 +96,7 @@ def test_the_clock_takes_back_part_of_a_gain():
     for shape in (2048, 50304, 768), (8192, 8192, 512):
         gain, loss = (OURS[shape][key] / THEIRS[shape][key] for key in ("tensor_cores", "ghz"))
         assert 0.2 < -math.log(loss) / math.log(gain) < 0.5  # "about a third"
-    assert 1 < GAINS["late stores"] < 1.04
+    assert 1 < GAINS["deferred stores"] < 1.04
 
 
 def test_what_the_sweep_of_layers_shows():
