@@ -376,7 +376,7 @@ class _Walk:
                 self.visit((name, members[name]), via._replace(name=name))
         else:
             via.watches.add(type, x)
-            self._members(via.watches.add(vars, x) if kind.__dictoffset__ else {}, via)
+            self._members(via.watches.add(vars, x) if hasattr(x, "__dict__") else {}, via)
         for base in kind.__mro__:
             for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
                 if inspect.ismemberdescriptor(slot):
@@ -422,7 +422,10 @@ class _Walk:
 
 
 def _dict_of(x: object) -> dict[str, Any]:
-    return vars(x) if type(x).__dictoffset__ else {}
+    try:
+        return vars(x)
+    except TypeError:  # it has none to show, as a TypeVar from Python 3.12 on
+        return {}
 
 
 def is_frozen(cls: type) -> bool:
