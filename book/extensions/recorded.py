@@ -11,6 +11,7 @@ from docutils import nodes
 from docutils.statemachine import StringList
 from sphinx.util.docutils import SphinxDirective
 
+import result_tables
 from matmul_book import figures
 from matmul_book.authoring.notebooks import outdated_timings
 from matmul_book.benchmark import results, tables
@@ -21,14 +22,14 @@ from matmul_book.ladder.versions import VERSIONS
 _LADDER = [*VERSIONS, TUNED]
 # Each table, and the results that it shows.
 _TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
-    "speeds": (tables.speeds_markdown, _LADDER),
+    "speeds": (result_tables.speeds_markdown, _LADDER),
     "suite-summary": (tables.suite_summary_markdown, [SUITE]),
-    "suite": (tables.suite_markdown, [SUITE]),
-    "gemm": (tables.gemm_markdown, ["number_formats", "batch", "fusion"]),
-    "calls": (tables.calls_markdown, ["host_time", "new_length", "first_call"]),
-    "method": (tables.method_markdown, []),
-    "machine": (tables.machine_markdown, []),
-    "cards": (tables.cards_markdown, [*_LADDER, SUITE, "layers"]),
+    "suite": (result_tables.suite_markdown, [SUITE]),
+    "gemm": (result_tables.gemm_markdown, ["number_formats", "batch", "fusion"]),
+    "calls": (result_tables.calls_markdown, ["host_time", "new_length", "first_call"]),
+    "method": (result_tables.method_markdown, []),
+    "machine": (result_tables.machine_markdown, []),
+    "cards": (result_tables.cards_markdown, [*_LADDER, SUITE, "layers"]),
 }
 _OF_EVERY_CARD = "machine", "cards"
 

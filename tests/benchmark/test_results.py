@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
+import result_tables
 from matmul_book import __main__ as command_line
 from matmul_book import figures
 from matmul_book.benchmark import bench, results, tables, timeline
@@ -160,7 +161,9 @@ def test_the_suites_mean_is_geometric_and_leaves_the_unaligned_shapes_out():
     assert tables.suite_summary_markdown(found).splitlines()[2:] == [
         "| Tuned, the default | B column-major | 2.000 | 0.500 | 1024³ |"
     ]
-    assert "| 4095³ | 1.0 ±0.0% | 99.0 ±0.0% | 99.000 | – | – |" in tables.suite_markdown(found)
+    assert "| 4095³ | 1.0 ±0.0% | 99.0 ±0.0% | 99.000 | – | – |" in result_tables.suite_markdown(
+        found
+    )
     assert "suite changed" in found.warning(["tuned"])
     assert found.warning(["v4"]) is None
 
@@ -170,12 +173,12 @@ def test_the_table_of_cards_has_the_layers_of_those_that_ran_them():
     times = {"tuned": 2, "cublas_alone": 1, "tuned_alone": 2}
     rows = [times | {"shape": [x, 64, 64], "cublas": x} for x in (1, 16)]
     cards = replace(found, card="one", studies={"layers": rows}), replace(found, studies={})
-    assert tables.cards_markdown(*cards).endswith("| one | 2.000 | 0.500 | 0.500 | 0.500 |")
+    assert result_tables.cards_markdown(*cards).endswith("| one | 2.000 | 0.500 | 0.500 | 0.500 |")
 
 
 def test_a_cards_name_stays_text_in_a_table():
     row = Measurement("cuBLAS", SHAPE, "bfloat16", "C", (1.0, 1.0), (1.0, 1.0))
-    assert r"\<b\>\|" in tables.machine_markdown(Results("", "<b>|", {}, {}, {}, (row,)))
+    assert r"\<b\>\|" in result_tables.machine_markdown(Results("", "<b>|", {}, {}, {}, (row,)))
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v4"])
