@@ -134,7 +134,7 @@ def test_it_means_what_it_does_to_numba(body, want):
 REFUSED = {
     "m[0, :] += 1\n0": (NotImplementedError, r"no `\+=` for the array m and int64"),
     "m == m": (NotImplementedError, "no `==` for the array m and the array m"),
-    "m.copy()[0, 0]": (NotImplementedError, "m.copy would make a new array"),
+    "m.copy()[0, 0]": (NotImplementedError, "no `copy` for the array m"),
     "m.T.ravel()[0]": (NotImplementedError, "m.ravel would make a new array"),
     "m.sort()": (NotImplementedError, "no `sort` for the array m"),
     "m.reshape(4)[0]": (ValueError, "m.reshape fails"),

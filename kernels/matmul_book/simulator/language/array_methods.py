@@ -27,7 +27,6 @@ from matmul_book.simulator.language.number_types import (
 )
 from matmul_book.simulator.language.operators import OPERATORS
 
-_NEED_NEW_MEMORY = "copy", "astype", "flatten", "cumsum", "cumprod", "nonzero", "clip", "take"
 _LACKING = {F16: ("argmin", "argmax"), BF16: ("sum", "prod", "mean", "var", "std")}  # in Numba
 
 
@@ -106,13 +105,8 @@ class ArrayMethods(Indexed):
             return partial(self._reduce, name)
         if not hasattr(self.data, name):
             raise AttributeError(f"the array {self.name} has no attribute `{name}`")
-        if name in _NEED_NEW_MEMORY:
-            self._refuse_new_array(name)
-        refuse(
-            NotImplementedError,
-            f"the simulator has no `{name}` for the array {self.name}",
-            "write it as a loop",
-        )
+        problem = f"a kernel has no `{name}` for the array {self.name}, and cannot allocate another"
+        refuse(NotImplementedError, problem, "loop over the elements, and work on one at a time")
 
     def _refuse_new_array(self, name: str) -> NoReturn:
         refuse(

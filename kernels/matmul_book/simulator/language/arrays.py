@@ -26,7 +26,7 @@ from matmul_book.simulator.language.number_types import (
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.ordering import READ, WRITE
 from matmul_book.simulator.machine.shared import Buffer
-from matmul_book.simulator.source import Site, here, name_of
+from matmul_book.simulator.source import Site, name_of
 
 WHOLE_INDEX = (
     "divide with // and not /, or convert with int(). A variable that is a float on any path is "
@@ -136,11 +136,9 @@ class LocalArray(ArrayMethods):
         pass
 
     def out_of_bounds(self, index: tuple[Any, ...]) -> NoReturn:
-        thread = running()
-        thread.block.fail(
+        refuse(
             BadAccess,
             f"{self.name}[{', '.join(map(str, index))}] is outside its shape {self.shape}",
-            [(thread.name, here())],
             "test the index against the shape first: a GPU checks nothing, and would touch "
             "whatever lies there",
         )
@@ -159,12 +157,10 @@ class _WatchedArray(LocalArray):
 
     def note(self, index: tuple[int, ...], kind: str) -> None:
         if not self._written:
-            thread = running()
-            thread.block.fail(
+            refuse(
                 BadAccess,
                 f"{self.name} is used as an earlier turn of the loop left it, but on a GPU its "
                 "declaration gives the same memory in every turn",
-                [(thread.name, here())],
                 "declare two arrays before the loop, and swap them at the end of each turn",
             )
         start = self._offset
@@ -175,13 +171,9 @@ class _WatchedArray(LocalArray):
             self._written[start:end] = b"\1" * self.itemsize
         elif 0 in self._written[start:end]:
             element = np.unravel_index(start // self._whole.itemsize, self._whole.shape)
-            thread = running()
-            thread.block.fail(
-                BadAccess,
-                f"{self.name}[{', '.join(map(str, element))}] is read, but nothing has written it",
-                [(thread.name, here())],
-                "a local array starts with whatever its memory held: set each element first",
-            )
+            name = f"{self.name}[{', '.join(map(str, element))}]"
+            fix = "a local array starts with whatever its memory held: set each element first"
+            refuse(BadAccess, f"{name} is read, but nothing has written it", fix)
 
 
 @dataclass(frozen=True)
@@ -209,11 +201,10 @@ class Pointer:
             array.out_of_bounds(self.index if min(self.index) < 0 else corner)
         start = int(np.dot(self.index, array.strides)) + self.extra_bytes
         if (start | max(array.strides)) % _WMMA_ALIGNMENT:
-            thread.block.fail(
+            refuse(
                 BadAccess,
                 f"the tile at {array.name}{list(self.index)} has lines that do not start on "
                 f"multiples of {_WMMA_ALIGNMENT} bytes",
-                [(thread.name, here())],
                 "WMMA needs that of the tile's corner and of the array's line length",
             )
         thread.touch_global(
@@ -265,16 +256,14 @@ class ArgumentArray(LocalArray):
                 self.out_of_bounds(tuple(index))
         line: Any = *index[:axis], slice(first, first + count), *index[axis + 1 :]
         target = self.data[line]
-        thread = running()
         if (address_of(target) + inside) % nbytes or not target.flags.c_contiguous:
-            thread.block.fail(
+            refuse(
                 BadAccess,
                 f"a {nbytes}-byte {'load from' if kind == READ else 'store to'} {self.name}{index} "
                 f"is not on {nbytes} contiguous, aligned bytes of it",
-                [(thread.name, here())],
                 f"use a row-major array whose rows start on multiples of {nbytes} bytes",
             )
-        thread.touch_global(kind, self, address_of(target) + inside, nbytes)
+        running().touch_global(kind, self, address_of(target) + inside, nbytes)
         return target.view(np.uint8)[inside : inside + nbytes]
 
 

@@ -229,9 +229,9 @@ def with_operators(code: CodeType, operators: dict[str, Callable[[Any, Any], Any
     """`code` with no other change than these functions in place of those operators."""
     listing, steps = listing_of(code), []
     for step in listing.steps:
-        symbol = ((_name(step) == "BINARY_OP" and operator_in(step)) or [""])[0].rstrip("=")
-        if symbol in operators:
-            steps += _located(_call(operators[symbol], 2), step)
+        found = _name(step) == "BINARY_OP" and operator_in(step)
+        if found and (function := operators.get(found[0].removesuffix("="))):
+            steps += _located(_call(function, 2), step)
         elif _name(step) == "LOAD_CONST" and type(step.arg) is CodeType:
             steps += _located([("LOAD_CONST", with_operators(step.arg, operators))], step)
         else:

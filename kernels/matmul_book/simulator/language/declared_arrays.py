@@ -137,13 +137,9 @@ def _dynamic_array(thread: "Thread", dtype: DType) -> SharedArray:
 class ConstantArray(LocalArray):
     def note(self, index: tuple[int, ...], kind: str) -> None:
         if kind != READ:
-            thread = running()
-            thread.block.fail(
-                BadAccess,
-                f"{self.name} is in constant memory, which a kernel cannot write",
-                [(thread.name, here())],
-                "pass the array as an argument, or copy it to a local or shared array",
-            )
+            problem = f"{self.name} is in constant memory, which a kernel cannot write"
+            fix = "pass the array as an argument, or copy it to a local or shared array"
+            refuse(BadAccess, problem, fix)
 
 
 def constant_array(array: Any) -> LocalArray:

@@ -117,9 +117,8 @@ def _cmath() -> dict[Any, Function]:
 
 
 def _rect(radius: Any, angle: Any) -> complex:
-    return (
-        complex(math.nan, math.nan) if math.isinf(angle) and radius else cmath.rect(radius, angle)
-    )
+    undefined = math.isinf(angle) and radius
+    return complex(math.nan, math.nan) if undefined else cmath.rect(radius, angle)
 
 
 def _round_to_digits(x: Any, digits: int) -> Any:
@@ -150,8 +149,6 @@ def _extreme(original: Function, of_floats: Function) -> Function:
 
 
 def _int(value: Any) -> Any:
-    if isinstance(value, str):
-        return int(value)
     return value if kind_of(value) in SIGNED + UNSIGNED else cast_to(I64)(value)
 
 

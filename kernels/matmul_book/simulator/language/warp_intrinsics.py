@@ -33,10 +33,9 @@ def _members(thread: "Thread", name: str, mask: Any) -> int:
     """A mask's 32 bits, less any lanes that the block does not have."""
     mask, lane = int(mask) & _ALL_LANES, thread.index % WARP
     if not mask >> lane & 1:
-        thread.block.fail(
+        refuse(
             BadAccess,
             f"lane {lane} calls {name} with the mask {mask:#010x}, which leaves it out",
-            [(thread.name, here())],
             "a mask has a bit for each lane that makes the call: set this lane's, or keep the "
             "lane away with a branch",
         )
@@ -236,11 +235,10 @@ def counting_barrier(name: str, verdict: Callable[[list[bool]], int]) -> Callabl
         votes.append(_truth(name, predicate) and bool(cast(predicate, _INT32)))
         syncthreads()
         if len(votes) < len(block.threads):
-            block.fail(
+            refuse(
                 Deadlock,
                 f"only {len(votes)} of {len(block.threads)} threads reach {name}, and the rest "
                 "another kind of syncthreads",
-                [(thread.name, here())],
                 f"all the block's threads must reach {name}: {advice.to_reach([here()])}",
             )
         return cast(verdict(votes), _INT32)
