@@ -347,7 +347,7 @@ def test_numpys_rules_for_batches_and_vectors(first, second, version, backend):
 
 @pytest.mark.parametrize("dtype", ["f2", "f8"])
 def test_a_permuted_and_reversed_batch_takes_one_launch_and_no_copy(dtype, launches, monkeypatch):
-    monkeypatch.delattr(Workspace, "empty")
+    monkeypatch.setattr(Workspace, "empty", None)
     a = whole((2, 8, 3, 16), dtype).transpose(0, 2, 1, 3)[::-1]
     b = whole((2, 1, 24, 16), dtype).mT
     bias = whole((3, 1, 24), dtype)

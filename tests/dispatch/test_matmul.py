@@ -133,7 +133,7 @@ def test_infinities_and_nans_stay_in_their_rows(version, backend):
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 @pytest.mark.parametrize(("version", "out_order"), [("v4", "C"), ("v4", "F"), ("p3", "F")])
 def test_aligned_operands_are_not_copied(version, orders, out_order, monkeypatch):
-    monkeypatch.delattr(Workspace, "empty")
+    monkeypatch.setattr(Workspace, "empty", None)
     a, b = operands(16, 24, 32, orders=orders)
     out = np.empty((16, 24), np.float16, out_order)
     assert_same(mb.matmul(a, b, out=out, version=little(version), backend="simulator"), exact(a, b))

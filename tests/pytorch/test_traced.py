@@ -34,6 +34,13 @@ def test_one_graph_serves_every_length(device, compiled):
     assert graphs == [["matmul_book.gemm"]]
 
 
+def test_tracing_does_not_walk_the_loaded_modules():
+    """PyTorch 2.11 fails if a module is imported while it does."""
+    found = torch._dynamo.explain(lambda x: mb.matmul(x, x))(integers(8, 8))
+    torch.compiler.reset()
+    assert not [guard.name for guard in found.out_guards if "sys'].modules" in guard.name]
+
+
 def test_every_option_reaches_the_kernel(compiled):
     def fused(a, b, c, bias, scale, alpha):
         scales = {"scale_a": scale, "scale_b": 0.5}

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import itertools
-import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 
 from matmul_book.dispatch import autotune, launches, recording, replay
 from matmul_book.dispatch.operands import Array, Operand, take
+from matmul_book.gpu import libraries
 from matmul_book.gpu.libraries import library_of
 from matmul_book.layouts.strides import Strided, may_overlap
 from matmul_book.ptx.launch import Launch
@@ -72,7 +72,7 @@ class Operator:
         return self.__qualname__  # so that it is copied and pickled as a function is
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        if (torch := libraries.torch) and torch.compiler.is_dynamo_compiling():
             from matmul_book.dispatch import traced
 
             traced.operator(self, args, kwargs)

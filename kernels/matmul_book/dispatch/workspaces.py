@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-
 from matmul_book.dispatch.operands import Operand
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import Gpu, find_gpu
@@ -51,18 +49,6 @@ def poisons(version: object) -> bool:
     return isinstance(version, Choice) or (isinstance(version, Version) and version.is_changed)
 
 
-@dataclass
-class _PoisonedHost(HostWorkspace):
-    poison: int = 0
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Strided:
-        self.set_bytes(array := np.empty(shape, dtype), self.poison)
-        return array
-
-    def set_bytes(self, target: Any, byte: int) -> None:
-        target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
-
-
 @contextmanager
 def workspace_for(
     gpu: Gpu | None,
@@ -79,7 +65,7 @@ def workspace_for(
             card = gpu or find_gpu(out.device)
             space = stack.enter_context(on_stream_of(out, inputs, card, debug, tape))
         if not gpu:
-            space = (_PoisonedHost if poison else HostWorkspace)(bridge=space)
+            space = HostWorkspace(bridge=space)
         if poison:
             space.poison = 0x80 if out.view.dtype.kind == "i" else 0xFF  # nearly -2**31, or NaN
             if space.holds(out.view) and not any(may_overlap(out.view, x.view) for x in inputs):

@@ -14,6 +14,18 @@ from matmul_book.layouts.strides import VIEWERS, span
 _FARTHEST_OFFSET = 2**40  # more bytes than any GPU has
 
 
+def __getattr__(name: str) -> Any:
+    """`libraries.torch` is PyTorch if the caller has imported it, or else None.
+
+    torch.compile can read that, where it would walk the whole of `sys.modules`, and may fail to.
+    """
+    if name != "torch":
+        raise AttributeError(name)
+    if torch := sys.modules.get(name):
+        globals()[name] = torch
+    return torch
+
+
 class Library(Protocol):
     name: str
     to_numpy: str  # the call that copies one of its arrays to the host

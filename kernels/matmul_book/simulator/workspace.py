@@ -18,12 +18,19 @@ class Workspace:
     arch: Architecture = HOPPER
     multiprocessors: int = H100_MULTIPROCESSORS
     instead: Callable[[Launch], None] | None = None  # takes the launches, if they are not to run
+    poison: int | None = None  # a byte to fill each new array with
 
     def holds(self, matrix: Any) -> bool:
         return isinstance(matrix, np.ndarray)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
-        return np.empty(shape, dtype)
+        array = np.empty(shape, dtype)
+        if self.poison:
+            self.set_bytes(array, self.poison)
+        return array
+
+    def set_bytes(self, target: Any, byte: int) -> None:
+        target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
 
     def run(self, launch: Launch) -> None:
         if self.instead:

@@ -1,7 +1,6 @@
 """`matmul`, `gemm` and `precompile`: validate, describe, choose, launch."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from matmul_book.dispatch.gemm.request import RESULTS, Request, factors, is_numb
 from matmul_book.dispatch.operands import Array, SomeArray
 from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.general.tuning import Choice
+from matmul_book.gpu import libraries
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.ptx.user_function import UserFunction
 
@@ -44,7 +44,7 @@ def matmul(
         `out`, or a new array of the same kind. With GPU arrays the call returns before the
         kernel ends, as the array's own library would, and on that library's current stream.
     """
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+    if (torch := libraries.torch) and torch.compiler.is_dynamo_compiling():
         from matmul_book.dispatch import traced
 
         return traced.matmul(a=a, b=b, out=out, version=version, backend=backend, debug=debug)
@@ -99,7 +99,7 @@ def gemm(
     Returns:
         `out`, or a new array of the same kind, as `matmul` does.
     """
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+    if (torch := libraries.torch) and torch.compiler.is_dynamo_compiling():
         from matmul_book.dispatch import traced
 
         terms = dict(a=a, b=b, c=c, alpha=alpha, beta=beta, scale_a=scale_a, scale_b=scale_b)
@@ -183,6 +183,8 @@ def compute(
     gpu, family = plan.select(request.problem, chosen, backend, request.inputs[0].device)
     (problem, out), shape = request.with_result(), request.shapes.result
     if 0 not in shape:
+        if problem.c is not None:  # it may be `out`, whose values are then needed
+            version = version and Unpoisoned(chosen)
         work = partial(repacking.multiply, family=family, problem=problem)
         numbers, convert = (problem.alpha, problem.beta), partial(factors, problem.epilogue_dtype)
         kept = replay.perform(
