@@ -27,7 +27,7 @@ _REFLECTION = {"getattr", "hasattr", "vars", "attrgetter", "__dict__"}  # they c
 
 _PLAIN = {type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range}
 _SHOWN_WHOLE = (np.generic, np.dtype, np.ufunc, slice, int, float, str, bytes)  # by their repr
-_DESCRIPTIVE = "numba", "llvmlite", "typing", "dataclasses", "_collections", "builtins"  # likewise
+_DESCRIPTIVE = "numba", "llvmlite", "typing", "dataclasses", "collections", "builtins"  # likewise
 _CONTAINERS = dict, list, tuple, set, frozenset, deque, bytearray, array, MappingProxyType
 # Classes of the standard library whose objects are all in their __dict__, as the reader's are.
 _OPEN = "SimpleNamespace", "Namespace", "ChainMap", "UserDict", "UserList", "_Environ"
@@ -396,7 +396,7 @@ class _Walk:
         elif hasattr(kind, "__cuda_array_interface__"):
             self.arrays.append(x)
             self._by_address(x, via)
-        elif package_of(kind) in _DESCRIPTIVE and " at 0x" not in repr(x):
+        elif package_of(kind).lstrip("_") in _DESCRIPTIVE and " at 0x" not in repr(x):
             self.facts.append(repr(x))  # a type of Numba's, say
         else:
             self._by_address(x, via)
