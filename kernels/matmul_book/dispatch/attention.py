@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import sys
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +11,7 @@ from matmul_book.dispatch.operands import Array, Operand, SomeArray, take
 from matmul_book.dispatch.repacking import repack
 from matmul_book.dispatch.workspaces import Unpoisoned, Workspace
 from matmul_book.errors import Unavailable
+from matmul_book.gpu import libraries
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, AttentionVersion, Version
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.batches import broadcast, merged, stacked, with_side, without_repeats
@@ -56,7 +56,7 @@ def attention(
     Returns:
         `out`, or a new array of shape (..., heads, queries, depth), as `matmul` does.
     """
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+    if (torch := libraries.torch) and torch.compiler.is_dynamo_compiling():
         from matmul_book.dispatch import traced
 
         return traced.attention(
