@@ -35,8 +35,12 @@ def test_a_long_sum_of_floats_is_split(shape, dtype, longest):
 
 
 def test_floats_keep_to_the_workspace():
-    _, scratch = planned((1024, 1024, 2**18), "f4")
+    _, scratch = planned((1024, 1024, 2**18), "f2", out_dtype="f4")
     assert 0 < sum(x.nbytes for x in scratch) <= split_k.WORKSPACE_BYTES
+
+
+def test_plain_float32_is_split_even_where_the_result_is_large():
+    assert 10**5 / splits_of((2048, 2048, 10**5), "f4") < 5000
 
 
 def test_white_pixels_sum_past_int32():

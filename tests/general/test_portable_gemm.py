@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from matmul_book.general import portable
+from general.test_choosing import planned
+from matmul_book.general import portable, portable_cost
 from matmul_book.gpu.probe import ARCH_VARIABLE
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.simulator.workspace import Workspace
-from support import assert_same
+from support import assert_same, on_both
 
 E4M3, E5M2, TF32 = mb.float8_e4m3fn, mb.float8_e5m2, {"precision": "tf32"}
 CASES = [
@@ -72,8 +73,9 @@ def test_the_same_on_the_card(arch, first, second, options, text, shape, monkeyp
 @pytest.mark.compiler
 @each_case
 def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatch):
-    simulate_as(arch, monkeypatch, multiprocessors=1)
-    launches = []
+    simulate_as(arch, monkeypatch)
+    cfg, launches = portable.tilings(np.dtype(first), options == TF32, Workspace().arch)[0], []
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
     monkeypatch.setattr(Workspace, "run", lambda _, launch: launches.append(launch))
     with np.errstate(all="ignore"):
         fused(first, second, options, (128, 256, 64), "simulator")
@@ -83,7 +85,7 @@ def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatc
     assert report.spill_bytes <= 16  # an epilogue that reads both c and a bias may take a few
     assert text in report.ptx
     assert ("mma.sync" in report.ptx) != text.startswith("fma")
-    assert (max(launch.args[-1].tile_shape[:2]) > 64) == (text != "fma.rn.f64")
+    assert max(cfg.tile_shape[:2]) >= 128
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,41 @@ def test_the_wide_types_meet_no_bank_conflict(dtype, monkeypatch):
     assert_same(mb.gemm(a, a.T, backend="simulator"), a @ a.T)
     assert len(traces[0].banks()) >= 3
     assert not any(use.conflicts for use in traces[0].banks().values())
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_wide_types_are_read_in_any_order_with_no_copy(dtype, orders):
+    assert not planned((64, 64, 32), dtype, orders)[1]
+
+
+@on_both
+def test_a_split_product_keeps_all_of_float64s_bits(backend, monkeypatch):
+    cfg = portable.tilings(np.dtype("f8"), False, Architecture(90))[-1]
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 9))
+    a, b = np.random.default_rng(0).normal(size=(2, 3, 300))
+    np.testing.assert_allclose(mb.gemm(a, b.T, backend=backend), a @ b.T, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86"])
+@pytest.mark.parametrize("shape", [(1, 4096, 4096), (4096, 8, 4096), (64, 64, 100_000)], ids=str)
+def test_a_thin_product_fills_the_card_and_little_of_a_tile_is_wasted(shape, arch, monkeypatch):
+    simulate_as(arch, monkeypatch, multiprocessors=80)
+    launch = planned(shape, np.float16)[0][0]
+    assert launch.blocks >= 64
+    assert min(launch.args[-1].tile_shape[:2]) <= max(16, min(shape[:2]))
+
+
+def test_a_hopper_gives_many_small_products_to_the_portable_kernel():
+    kernels = [planned((16, 16, 16), count=count)[0][0].kernel for count in (8, 4096)]
+    assert [kernel is portable.kernel for kernel in kernels] == [False, True]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("index", range(1, 7))
+@pytest.mark.parametrize(("arch", "first", "second", "options", "text"), CASES[::2])
+def test_each_small_tile_on_the_card(arch, first, second, options, text, index, monkeypatch):
+    monkeypatch.setenv(ARCH_VARIABLE, arch)
+    cfg = portable.tilings(np.dtype(first), options == TF32, Architecture.named(arch))[-index]
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1 + index % 2 * 2))
+    assert_same(*fused(first, second, options, (70, 141, 777), "gpu"))

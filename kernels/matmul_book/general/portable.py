@@ -3,16 +3,13 @@
 A Hopper runs it too, for the two types that wgmma lacks: float64, and float32 in full.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from numba import cuda
 
 from matmul_book.general.problem import Problem
-from matmul_book.general.split_k import WORKSPACE_BYTES, fewest_splits
-from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
 from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
 from matmul_book.layouts.strides import Strided
@@ -38,9 +35,10 @@ from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.warp_epilogues import finish_and_store
 from matmul_book.parts.warp_product import warp_fma
-from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
+from matmul_book.ptx.threads import wait_for_previous_kernel
 
-_LOAD_COST = 32  # roughly, of bringing in one element, counted in multiply-adds
+# A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
+_SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,6 @@ def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) ->
 @part
 def _begin(cfg: TypedTiling) -> None:
     if cfg.overlap:
-        let_next_kernel_start()
         wait_for_previous_kernel()
 
 
@@ -165,34 +162,23 @@ def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, 
     """Those that fit the card, largest first."""
     plain, size = _is_plain(dtype, tf32, arch), dtype.itemsize
 
-    def tiling(tile: tuple[int, int], warp: tuple[int, int], line: int, stages: int) -> TypedTiling:
-        kind = PlainTiling if plain else TypedTiling
-        return kind(*tile, line // size, *warp, stages, element_bytes=size).shrunk_for(arch)
+    def tiling(sides: tuple[int, ...], stages: int, line: int = LINE_BYTES) -> TypedTiling:
+        (tile_m, tile_n, warp_m, warp_n), kind = sides, PlainTiling if plain else TypedTiling
+        cfg = kind(tile_m, tile_n, line // size, warp_m, warp_n, stages, element_bytes=size)
+        if min(tile_m, tile_n) >= 64:
+            return cfg.shrunk_for(arch)
+        return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
 
-    small = tiling((64, 64), (32, 32), LINE_BYTES, 3)
+    small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
     if dtype == FLOAT64:  # without tensor cores, its few units are the limit whatever the tiles
-        return (small,) if plain else (tiling((64, 128), (32, 64), LINE_BYTES, 4), small)
+        return small if plain else (tiling((64, 128, 32, 64), 4), *small)
     if plain or dtype in FLOAT8S:  # promoting fp8's sums takes registers too
-        return tiling((128, 128), (64, 32), LINE_BYTES, 3), small
-    large = tiling((128, 256), (64, 64), LINE_BYTES, 3)
-    return large, tiling((128, 128), (64, 64), LINE_BYTES // 2, 4), small
+        return tiling((128, 128, 64, 32), 3), *small
+    large = tiling((128, 256, 64, 64), 3), tiling((128, 128, 64, 64), 4, LINE_BYTES // 2)
+    return *large, tiling((64, 128, 32, 64), 4), *small
 
 
-def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick:
-    """The one that gives the busiest multiprocessor least to do."""
-
-    def work(cfg: TypedTiling) -> int:
-        tiles = ceil_div(problem.count * math.prod(cfg.tiles(problem.shape)), multiprocessors)
-        return tiles * (cfg.tile_m * cfg.tile_n + _LOAD_COST * (cfg.tile_m + cfg.tile_n))
-
-    size = problem.count * math.prod(problem.out.shape[-2:]) * problem.sums_dtype.itemsize
-    splits = fewest_splits(
-        problem.shape[2], problem.longest_sum, problem.a.dtype, WORKSPACE_BYTES // size
-    )
-    return Pick(min(tilings(problem.a.dtype, problem.tf32, arch), key=work), int(splits))
-
-
-def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
+def launch(problem: Problem, pick: Pick) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
     (cfg, splits), orders = pick, problem.orders
     g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders[0])

@@ -22,7 +22,7 @@ from matmul_book.parts.fusion import Fusion
 from matmul_book.ptx.arithmetic import to_float32
 from matmul_book.ptx.global_memory import load_element, load_four, store_element
 from matmul_book.ptx.launch import Launch
-from matmul_book.ptx.part import part
+from matmul_book.ptx.part import Part, part
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 WORKSPACE_BYTES = 2**25  # the most that partial sums may take, unless int32 would overflow
@@ -57,6 +57,13 @@ class _Settings:
         return 2 if self.sums == FLOAT64 else 4
 
 
+class _Sums(Part):
+    """A thread's running sums. Bare numbers would reach a part as float32, whatever their type."""
+
+    def __init__(self, values: tuple[Any, ...]) -> None:
+        self.values = values
+
+
 @cuda.jit
 def kernel(
     g_partial: Batched, g_out: Batched, count: int, splits: int, fusion: Fusion, cfg: _Settings
@@ -82,23 +89,23 @@ def _begin(cfg: _Settings) -> None:
 
 
 @part
-def _zeros(cfg: _Settings) -> tuple[Any, ...]:
-    return (cfg.sums.type(0),) * cfg.each
+def _zeros(cfg: _Settings) -> _Sums:
+    return _Sums((cfg.sums.type(0),) * cfg.each)
 
 
 @part
 def _add(
-    sums: Any, g_partial: Batched, first: int, end: int, row: int, col: int, cfg: _Settings
-) -> tuple[Any, ...]:
+    sums: _Sums, g_partial: Batched, first: int, end: int, row: int, col: int, cfg: _Settings
+) -> _Sums:
     """Add a few layers, in order. All their loads start before the first is waited for."""
     if cfg.terms is None:
         return sums
     layers = [
-        _load(g_partial, first + i, row, col, cfg) if first + i < end else _zeros(cfg)
+        _load(g_partial, first + i, row, col, cfg) if first + i < end else _zeros(cfg).values
         for i in range(_AT_ONCE)
     ]
     for terms in layers:
-        sums = tuple(x + y for x, y in zip(sums, terms, strict=True))
+        sums = _Sums(tuple(x + y for x, y in zip(sums.values, terms, strict=True)))
     return sums
 
 
@@ -113,10 +120,10 @@ def _load(g_partial: Batched, layer: int, row: int, col: int, cfg: _Settings) ->
 
 @part
 def _finish(
-    sums: Any, g_out: Batched, batch_index: int, row: int, col: int, fusion: Fusion
+    sums: _Sums, g_out: Batched, batch_index: int, row: int, col: int, fusion: Fusion
 ) -> None:
-    out, cols = g_out.matrices, [col + i for i in range(len(sums))]
-    (finished,) = fusion.apply(batch_index, [row], cols, [sums])
+    out, cols = g_out.matrices, [col + i for i in range(len(sums.values))]
+    (finished,) = fusion.apply(batch_index, [row], cols, [sums.values])
     for at, value in zip(cols, finished, strict=True):
         if at < out.shape[2]:
             store_element(out.address_of(g_out.layers.of(batch_index), row, at), value, out.dtype)

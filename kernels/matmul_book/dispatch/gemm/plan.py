@@ -11,7 +11,7 @@ import numpy as np
 
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
-from matmul_book.general import hopper, portable, split_k
+from matmul_book.general import hopper, portable, portable_cost, split_k
 from matmul_book.general.choosing import MENU, choose
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
@@ -108,11 +108,18 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
     family = family_on(arch, problem, None)
     if not problem.shape[2]:
         return [family]
-    if family.kind == "wgmma":
-        return [family_on(arch, problem, choice) for choice in MENU]
+    tuned = [family_on(arch, problem, x) for x in MENU] if family.kind == "wgmma" else []
+    if tuned and not _is_many_and_small(problem):
+        return tuned
     tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
     picks = (portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2))
-    return [replace(family, launch=partial(_portable, pick, False)) for pick in picks]
+    return tuned + [replace(family, launch=partial(_portable, pick, False)) for pick in picks]
+
+
+def _is_many_and_small(problem: Problem) -> bool:
+    """The tuned kernel would take such products a few at a time, in tiles that are mostly empty."""
+    shorter, longer = sorted(problem.shape[:2])
+    return problem.count >= 256 and shorter <= 32 and longer <= 64
 
 
 def _require_simulable(problem: Problem, wanted: Wanted, cost: _Cost) -> None:
@@ -159,11 +166,14 @@ def _portable(
     pick: portable.Pick | None, few_blocks: bool, space: Workspace, problem: Problem
 ) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
-    pick = pick or portable.choose(problem, space.arch, blocks)
-    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick, arch=space.arch))
+    pick = pick or portable_cost.choose(problem, space.arch, blocks)
+    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick))
 
 
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
+    if choice is None and not few_blocks and _is_many_and_small(problem):
+        _portable(None, False, space, problem)
+        return
     work = Work.of(problem, _SIMULATED_BLOCKS if few_blocks else space.multiprocessors)
     choice = choice or choose(work)
     steps = ceil_div(work.shape[2] * work.dtype.itemsize, choice.depth * LINE_BYTES)
