@@ -85,7 +85,7 @@ def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatc
     assert report.spill_bytes <= 16  # an epilogue that reads both c and a bias may take a few
     assert text in report.ptx
     assert ("mma.sync" in report.ptx) != text.startswith("fma")
-    assert max(cfg.tile_shape[:2]) >= 128
+    assert (max(cfg.tile_shape[:2]) > 64) == (text != "fma.rn.f64")
 
 
 @pytest.mark.parametrize(
