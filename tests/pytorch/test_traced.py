@@ -36,9 +36,17 @@ def test_one_graph_serves_every_length(device, compiled):
 
 def test_tracing_does_not_walk_the_loaded_modules():
     """PyTorch 2.11 fails if a module is imported while it does."""
-    found = torch._dynamo.explain(lambda x: mb.matmul(x, x))(integers(8, 8))
+    names = []
+
+    def note(guards):
+        names.extend(guard.name for guard in guards)
+        return [True] * len(guards)
+
+    options = {"backend": "eager", "fullgraph": True, "options": {"guard_filter_fn": note}}
+    torch.compile(lambda x: mb.matmul(x, x, version="v0"), **options)(integers(2, 2))
     torch.compiler.reset()
-    assert not [guard.name for guard in found.out_guards if "sys'].modules" in guard.name]
+    assert names
+    assert not [name for name in names if "sys.modules" in name]
 
 
 def test_every_option_reaches_the_kernel(compiled):
