@@ -69,7 +69,7 @@ def test_with_no_gpu_it_says_so_and_calls_nothing(monkeypatch, capsys):
         raise mb.Unavailable("there is no GPU")
 
     monkeypatch.setattr(bench, "find_gpu", find_gpu)
-    mb.timeit(lambda a, b, c: pytest.fail("it was called"), dtype=np.float32)
+    assert mb.timeit(lambda a, b, c: pytest.fail("it was called"), dtype=np.float32) == []
     assert capsys.readouterr().out == "Nothing was timed: there is no GPU.\n"
 
 
@@ -148,3 +148,102 @@ def test_wrong_functions_are_not_timed(torch, capsys):
         with pytest.raises(AssertionError, match=f"is wrong, so it was not timed: .*{why}"):
             timed(capsys, function)
     assert not capsys.readouterr().out
+
+
+def double(x, out):
+    out[...] = 2 * x
+
+
+ONES = np.ones(4), np.ones(4)
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "error", "words"),
+    [
+        (double, {"args": ONES}, TypeError, "checks before it times"),
+        ("v4", {"rival": double}, TypeError, "not versions"),
+        (double, {"args": ONES[0], "rival": double}, TypeError, "a tuple of the arguments"),
+        (double, {"args": (ONES[0], [*ONES]), "rival": double}, TypeError, r"inside args\[1\]"),
+        (double, {"rival": double, "tolerance": np.nan}, ValueError, "from 0 to 1"),
+        (double, {"tolerance": 0.1}, TypeError, "a reference of your own"),
+    ],
+)
+def test_a_task_of_ones_own_is_checked_with_or_without_a_gpu(given, options, error, words):
+    with pytest.raises(error, match=words):
+        mb.timeit(given, **options)
+
+
+@cuda.jit
+def scale_kernel(x, out, n):
+    if (i := cuda.grid(1)) < n:
+        out[i] = 2 * x[i]
+
+
+def scaling(short_by=0):
+    @mb.operator(writes="out")
+    def scale(out, x):
+        return mb.Launch(scale_kernel, len(x) // 256, 256, (x, out, len(x) - short_by))
+
+    return scale
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_operator_is_timed_on_copies_beside_its_rival(torch, library, capsys):
+    x, out = np.arange(2**21, dtype=np.float32), np.zeros(2**21, np.float32)
+    args = (out, x) if library == "numpy" else [torch.tensor(y, device="cuda") for y in (out, x)]
+
+    def reference(out, x):
+        assert type(x) is type(args[1])
+        return x + x
+
+    rows = mb.timeit(scaling(), args=args, reference=reference, rival=lambda out, x: 2 * x)
+    assert [(row["name"], row["graph"]) for row in rows] == [("rival", True), ("scale", True)]
+    assert rows[1]["speedup"] == rows[0]["microseconds"] / rows[1]["microseconds"]
+    assert f"scale: {rows[1]['microseconds']:,.1f} µs" in capsys.readouterr().out
+    assert not args[0].any()
+    assert args[1][-1] == 2**21 - 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int32])
+@pytest.mark.parametrize("value", [0, 1])
+def test_what_was_not_written_is_wrong_though_the_array_held_the_answer(torch, dtype, value):
+    x = np.full(2**21, value, dtype)
+    with pytest.raises(AssertionError, match=r"scale is wrong.* 1 of 2,097,152 elements"):
+        mb.timeit(scaling(short_by=1), args=(2 * x, x), reference=lambda out, x: 2 * x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("waits", [False, True])
+def test_nor_does_a_new_array_pass_for_what_its_memory_last_held(torch, waits):
+    def half(x):
+        out = torch.empty_like(x)
+        torch.mul(x[::2], 2, out=out[::2])
+        if waits:
+            torch.cuda.synchronize()
+        return out
+
+    with pytest.raises(AssertionError, match="half is wrong"):
+        mb.timeit(half, args=(torch.randn(2**21, device="cuda"),), rival=lambda x: 2 * x)
+
+
+@pytest.mark.gpu
+def test_a_result_may_be_an_input_too(torch):
+    x, y = torch.randn(2, 2048, 1024, device="cuda", dtype=torch.bfloat16).mT
+    add = {"args": (x, 3, y), "reference": lambda x, n, y: y.double() + n * x.double()}
+    (row,) = mb.timeit(lambda x, n, y: y.add_(x, alpha=n), **add)
+    assert list(row) == ["name", "microseconds", "graph"]
+    with pytest.raises(AssertionError, match="elements of its result are wrong"):
+        mb.timeit(lambda x, n, y: torch.mul(x, n, out=y), **add)
+    with pytest.raises(AssertionError, match=r"changes args\[0\]"):
+        mb.timeit(lambda x, n, y: y.add_(x.mul_(n)), **add)
+
+
+@pytest.mark.gpu
+def test_a_reference_alone_takes_the_usual_arrays(torch):
+    def fused(a, b, c):
+        mb.gemm(a, b, out=c, activation="relu")
+
+    rows = mb.timeit(fused, shape=SHAPE, rival=lambda a, b, c: (a @ b).relu())
+    assert [row["name"] for row in rows] == ["rival", "fused"]

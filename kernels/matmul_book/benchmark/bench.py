@@ -1,6 +1,7 @@
 """`bench`: the ladder beside cuBLAS on a few large problems, or the default path on many."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.cublas import FORMATS, TF32, format_named
 from matmul_book.benchmark.fingerprint import SUITE, TUNED, stamp
 from matmul_book.benchmark.functions import Function, contender, name_of
+from matmul_book.benchmark.own_task import require_own_task, time_own_task
 from matmul_book.benchmark.results import (
     CUBLAS,
     SUITE_SHAPES,
@@ -22,6 +24,7 @@ from matmul_book.benchmark.results import (
     UNALIGNED_SHAPES,
     Measurement,
     Results,
+    Rows,
     Shape,
     name_shape,
 )
@@ -105,7 +108,7 @@ def time_ladder(
     arch, kind = find_gpu().arch, np.dtype(dtype)
     able = [v for v in VERSIONS.values() if arch.includes(v.needs_for(kind)) and not v.never_run]
     usual: list[Version | None] = [v for v in able if _is_usual(v, shape)]
-    usual += [None] * arch.includes(portable.needs(kind, False))
+    usual += [None] if arch.includes(portable.needs(kind, False)) else []
     samples = compare(_by_label(versions or usual), make_inputs(shape, b_order, dtype))
     return [Measurement(name, shape, dtype, b_order, **found) for name, found in samples.items()]
 
@@ -186,45 +189,103 @@ def with_suite(results: Results, measurements: Sequence[Measurement]) -> Results
     return replace(results, suite=tuple(measurements), fingerprints=fingerprints)
 
 
+class Timings(list[dict[str, Any]]):
+    def _ipython_display_(self) -> None:
+        """A notebook shows nothing more, since `timeit` has printed these rows."""
+
+
 def timeit(
     *versions: str | Version | Function | None,
     shape: Shape = (4096, 4096, 4096),
     dtype: Any = None,
-) -> None:
-    """Check these kernels on this machine's GPU, and print their speed beside cuBLAS's.
+    args: Sequence[Any] | None = None,
+    reference: Function | None = None,
+    rival: Function | None = None,
+    tolerance: float | None = None,
+) -> Timings:
+    """Check these kernels on this machine's GPU, and print their speed beside a rival's.
 
-    It uses the benchmark's burst method. With no GPU for them, it says so.
+    It uses the benchmark's burst method. With no GPU for them, it says so, and returns no rows.
 
     Args:
-        versions: Versions; None for the default path, which it calls "tuned"; and functions of
-            your own, which "tuned" joins if they are alone. `f(a, b, c)` gets PyTorch tensors, and
-            either returns a `Launch` that sets `c` to `a @ b`, or does so itself. It is captured
-            in a CUDA graph, which leaves Python's time out. If it waits for the GPU, or strays from
-            PyTorch's current stream, it is timed with no graph, and its line says so.
+        versions: Versions; None for the default path, which it calls "tuned"; and operators and
+            functions of your own, which "tuned" joins if they are alone. `f(a, b, c)` gets PyTorch
+            tensors, and either returns a `Launch` that sets `c` to `a @ b`, or does so itself. It
+            is captured in a CUDA graph, which leaves Python's time out. If it waits for the GPU,
+            or strays from PyTorch's current stream, it is timed with no graph, and its line says
+            so.
         shape: (M, N, K).
         dtype: The type of `a` and `b`: bfloat16, float16, float32, float64, float8_e4m3fn, int8, or
             "tf32". With the last three, `b` is column-major. `c` has the type that `matmul` gives.
             The default is bfloat16 (float16 on a T4).
+        args: Arguments in place of `(a, b, c)`. Each function gets copies of the arrays, as
+            PyTorch tensors. Its results are the arrays that it returns; or else those that an
+            operator among them writes; or else the last array.
+        reference: In place of `a @ b`: a function of the same arguments, whose results are right.
+            If yours are NumPy's, so are its. It gives None for an array that is only scratch.
+        rival: In place of cuBLAS: a function of the same arguments. It is the default reference.
+        tolerance: How far an element may be from the reference's, as a share of that one's size
+            plus the mean size. The default is 0.03 for bfloat16, 0.008 for float16, 1.4e-5 for
+            float32 and 0 for integers.
+
+    Returns:
+        A row for each line: `name`, `microseconds`, `speedup` over any rival, whether it was timed
+        in a `graph`, and for `a @ b` its `tflops`.
     """
-    size = _shape(shape)
+    size = checked_shape(shape)
     asked = None if dtype is None else format_named(dtype, size)
     ours, yours = _entrants(versions, asked)
+    own_task = args is not None or reference is not None or rival is not None
+    if own_task:
+        require_own_task(versions, args, reference or rival, tolerance)
+    elif tolerance is not None:
+        raise TypeError("tolerance is for a reference of your own: `a @ b` has a proven bound")
     try:
         gpu, kind = find_gpu(), asked or usual_type()
-        _require_able(ours, FORMATS[kind].given)
-        if asked:
-            backends.gpu_with(portable.needs(np.dtype(FORMATS[kind].given), kind == TF32))
-        inputs = make_inputs(size, dtype=kind)
-        options: dict[str, Any] = {"precision": TF32} if kind == TF32 else {}
-        ready = {name: contender(name, x, inputs, **options) for name, x in yours.items()}
-        speeds = medians(compare({**ours, **ready}, inputs, BURST, **options))
+        title = f"{name_shape(size)}{f' in {asked}' if asked else ''}"
+        if own_task:
+            title = title if args is None else "Your arguments"
+            args = make_inputs(size, dtype=kind, sets=1)[0] if args is None else args
+            rows = time_own_task(yours, args, reference, rival, tolerance)
+        else:
+            rows = _time_products(ours, yours, size, kind, bool(asked))
     except (Unavailable, UnsupportedInstruction) as error:
-        print(f"Nothing was timed: {str(error).splitlines()[0].rstrip('.')}.")
-        return
-    print(f"{name_shape(size)}{f' in {asked}' * bool(asked)}, timed on: {gpu.name}")
-    for name, speed in speeds.items():
-        note = _NO_GRAPH * isinstance(ready.get(name), Uncaptured)
-        print(f"  {name}: {speed:.1f} TFLOP/s, {speed / speeds[CUBLAS]:.3f} of cuBLAS{note}")
+        print(f"Nothing was timed: {error if isinstance(error, Unavailable) else error.cause}.")
+        return Timings()
+    print(f"{title}, timed on: {gpu.name}")
+    for row in rows:
+        line = f"{row['microseconds']:,.1f} µs" if own_task else f"{row['tflops']:.1f} TFLOP/s"
+        if rival or not own_task:
+            row["speedup"] = rows[0]["microseconds"] / row["microseconds"]
+            line += f", {row['speedup']:.3f} {'times the speed of' if rival else 'of'} "
+            line += rows[0]["name"]
+        print(f"  {row['name']}: {line}{'' if row['graph'] else _NO_GRAPH}")
+    return Timings(rows)
+
+
+def _time_products(
+    ours: dict[str, Version | None],
+    yours: dict[str, Function],
+    shape: Shape,
+    kind: str,
+    asked: bool,
+) -> Rows:
+    """cuBLAS's row comes first."""
+    _require_able(ours, FORMATS[kind].given)
+    if asked:
+        backends.gpu_with(portable.needs(np.dtype(FORMATS[kind].given), kind == TF32))
+    inputs = make_inputs(shape, dtype=kind)
+    options: dict[str, Any] = {"precision": TF32} if kind == TF32 else {}
+    ready = {name: contender(name, x, inputs[0], **options) for name, x in yours.items()}
+    return [
+        {
+            "name": name,
+            "microseconds": 2e-6 * math.prod(shape) / speed,
+            "tflops": speed,
+            "graph": not isinstance(ready.get(name), Uncaptured),
+        }
+        for name, speed in medians(compare({**ours, **ready}, inputs, BURST, **options)).items()
+    ]
 
 
 def _entrants(
@@ -233,8 +294,8 @@ def _entrants(
     """Our versions and the caller's functions, by label."""
     if any(isinstance(x, Launch) or hasattr(x, "py_func") for x in given):
         raise TypeError(
-            "timeit makes its own arrays, so it takes neither a kernel nor a Launch: pass a "
-            "function of (a, b, c) that returns mb.Launch(kernel, grid, block, args)"
+            "timeit needs several sets of arrays, so it takes neither a kernel nor a Launch: pass "
+            "a function of the arrays that returns mb.Launch(kernel, grid, block, args)"
         )
     usual = "v4" if not given and kind in (None, "bfloat16", "float16") else None
     ours = _by_label([x for x in given if not callable(x)] or [usual])
@@ -264,10 +325,10 @@ def _require_able(chosen: dict[str, Version | None], dtype: str) -> None:
 def _problems(shapes: Sequence[Shape], b_orders: Sequence[str], dtype: str) -> list[Any]:
     if dtype not in ("bfloat16", "float16") or not set(b_orders) <= {*B_ORDERS}:
         raise ValueError("dtype is 'bfloat16' or 'float16', and each order of B is 'C' or 'F'")
-    return [(_shape(shape), order) for shape in shapes for order in b_orders]
+    return [(checked_shape(shape), order) for shape in shapes for order in b_orders]
 
 
-def _shape(shape: Any) -> Shape:
+def checked_shape(shape: Any) -> Shape:
     if not isinstance(shape, tuple | list) or len(shape) != 3:
         raise ValueError(f"a shape is (M, N, K), not {shape!r}")
     m, n, k = (whole_number("a side of a shape", side) for side in shape)

@@ -6,8 +6,7 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -23,11 +22,11 @@ from matmul_book.gpu.probe import find_gpu
 from matmul_book.ladder.versions import Version
 from matmul_book.layouts.arithmetic import ceil_div
 
-_TIMES_L2 = 4  # the inputs that are taken in turn add up to this many L2 caches
+TIMES_L2 = 4  # the inputs that are taken in turn add up to this many L2 caches
 _MOST_TIMES_L2 = 64  # with their results, they take no more memory than this many
-_MOST_SETS = 2048
+MOST_SETS = 2048
 _BRIEF_FLOP = 2**36  # a product this small is over about as soon as a graph has started
-_BRIEF_CALLS = 24
+BRIEF_CALLS = 24
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,9 @@ METHOD = {"burst": Regime(0.003, 0.025, 9), "sustained": Regime(0.15, 0.0, 7)}
 BURST = {"burst": METHOD["burst"]}
 QUICK = {"burst": Regime(0.001, 0.012, 5)}  # for sweeps over many choices
 
-rehearsing = ContextVar("rehearsing", default=False)  # the aim is to compile, and times are dropped
-
 Contender = str | Version | Choice | Callable[..., Any] | None
-Samples = dict[str, dict[str, tuple[float, ...]]]  # TFLOP/s, by contender and by regime
+Samples = dict[str, dict[str, tuple[float, ...]]]  # by contender and by regime
+Work = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def count_sets(read: int, written: int, operations: int) -> int:
     for DRAM, gets so many sets that what L2 could keep of them is too little to matter.
     """
     l2 = find_gpu().l2_bytes
-    wanted = max(ceil_div(_TIMES_L2 * l2, read), _BRIEF_CALLS * (operations < _BRIEF_FLOP))
+    wanted = max(ceil_div(TIMES_L2 * l2, read), BRIEF_CALLS * (operations < _BRIEF_FLOP))
     return max(2, min(wanted, _MOST_TIMES_L2 * l2 // (read + written)))
 
 
@@ -104,7 +102,7 @@ def make_inputs(
     (m, n, k), torch, form = shape, import_torch(), FORMATS[dtype]
     given, result = getattr(torch, form.given), getattr(torch, form.result)
     count = sets or count_sets(given.itemsize * (m + n) * k, result.itemsize * m * n, 2 * m * n * k)
-    if count > _MOST_SETS:
+    if count > MOST_SETS:
         raise ValueError(f"{name_shape(shape)} is too small to rotate past L2: try 256³ or more")
     generator = torch.Generator("cuda").manual_seed(0)
 
@@ -123,21 +121,39 @@ def make_inputs(
 
 def capture(run: Callable[..., Any], inputs: list[Any]) -> Any:
     """A CUDA graph of one call on each set. Replaying it leaves Python's time out."""
+    return graph_of([partial(run, a, b, out=c) for a, b, c in inputs])
+
+
+def graph_of(calls: Sequence[Work]) -> Any:
     torch = import_torch()
     graph, stream = torch.cuda.CUDAGraph(), _capture_stream(torch.cuda.current_device())
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        a, b, c = inputs[0]
-        run(a, b, out=c)  # so that compiling, and the stream's workspace, precede the capture
+        calls[0]()  # so that compiling, and the stream's workspace, precede the capture
         with keeping_garbage():  # torch.cuda.graph would collect it first, which is slow
             graph.capture_begin()
             try:
-                for a, b, c in inputs:
-                    run(a, b, out=c)
+                results = [call() for call in calls]  # kept, so that each has memory of its own
             finally:
                 graph.capture_end()
+    del results
     stream.synchronize()
     return graph
+
+
+def as_work(calls: Sequence[Work], capturable: bool) -> Work:
+    """What `seconds` can time: a graph of these calls, or else the calls themselves."""
+    wait = import_torch().cuda.synchronize
+
+    def directly() -> None:  # waiting for all streams, before and after, lets events time it
+        wait()
+        with sums_in_float32():
+            for call in calls:
+                call()
+        wait()
+
+    with sums_in_float32():
+        return graph_of(calls).replay if capturable else directly
 
 
 @contextlib.contextmanager
@@ -150,16 +166,6 @@ def keeping_garbage() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def _directly(run: Callable[..., Any], inputs: list[Any]) -> None:
-    """One call on each set. Waiting for all streams, before and after, lets events time it."""
-    wait = import_torch().cuda.synchronize
-    wait()
-    with sums_in_float32():
-        for a, b, c in inputs:
-            run(a, b, out=c)
-    wait()
 
 
 @cache
@@ -223,7 +229,7 @@ def compare(
     check: Callable[[Any], Any] | None = None,
     precision: str | None = None,
 ) -> Samples:
-    """Check cuBLAS and each contender, then time them by turns, in shuffled order.
+    """Check cuBLAS and each contender, then time them by turns. The samples are in TFLOP/s.
 
     A contender is a version, None for the default path, or anything that can be called as
     `run(a, b, out=c)`. cuBLAS is the inputs' `peer`, unless a contender has its name. `check(c)`
@@ -232,21 +238,26 @@ def compare(
     """
     torch = import_torch()
     if _operations(inputs) < _BRIEF_FLOP:
-        inputs = inputs * ceil_div(_BRIEF_CALLS, len(inputs))
+        inputs = inputs * ceil_div(BRIEF_CALLS, len(inputs))
     a, b, c = inputs[0]
     runs = {CUBLAS: peer(torch, a.dtype, bool(precision))}
     runs |= {name: runnable(x, precision) for name, x in contenders.items()}
-    verify, works = check or Reference(a, b, precision).check, dict[str, Callable[[], Any]]()
+    verify, works = check or Reference(a, b, precision).check, dict[str, Work]()
     for name, run in runs.items():
-        with sums_in_float32():
-            if isinstance(run, Uncaptured):
-                works[name] = partial(_directly, run, inputs)
-            else:
-                works[name] = capture(run, inputs).replay
+        calls = [partial(run, a, b, out=c) for a, b, c in inputs]
+        works[name] = as_work(calls, not isinstance(run, Uncaptured))
         spoil(c)
         works[name]()  # what is checked is what is timed
         require_right(name, verify, c)
     del verify
+    return {
+        name: {regime: tuple(rate(inputs, x) for x in times) for regime, times in found.items()}
+        for name, found in by_turns(works, method).items()
+    }
+
+
+def by_turns(works: Mapping[str, Work], method: Mapping[str, Regime]) -> Samples:
+    """Each one's times in seconds, taken in shuffled order."""
     estimate = {name: seconds(work) for name, work in works.items()}
     samples: Samples = {name: dict.fromkeys(method, ()) for name in works}
     turns = random.Random(0)
@@ -255,7 +266,7 @@ def compare(
             for name in turns.sample(list(works), len(works)):
                 time.sleep(rule.rest_seconds)
                 replays = max(1, int(rule.sample_seconds / estimate[name]))
-                samples[name][regime] += (rate(inputs, seconds(works[name], replays)),)
+                samples[name][regime] += (seconds(works[name], replays),)
     return samples
 
 
