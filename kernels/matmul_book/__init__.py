@@ -19,6 +19,7 @@ from matmul_book.errors import (
     Unavailable,
     UnsupportedInstruction,
 )
+from matmul_book.figures.timeline import timeline
 from matmul_book.ladder.editing import edit
 from matmul_book.ladder.versions import configure
 from matmul_book.ptx.launch import Launch
@@ -56,5 +57,6 @@ __all__ = [
     "run",
     "simulate",
     "timeit",
+    "timeline",
     "where",
 ]

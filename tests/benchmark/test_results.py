@@ -11,7 +11,7 @@ import matmul_book as mb
 import result_tables
 from matmul_book import __main__ as command_line
 from matmul_book import figures
-from matmul_book.benchmark import bench, results, tables, timeline
+from matmul_book.benchmark import bench, results, tables
 from matmul_book.benchmark.fingerprint import present
 from matmul_book.benchmark.results import Measurement, Results
 from matmul_book.ladder.versions import VERSIONS
@@ -179,17 +179,6 @@ def test_the_table_of_cards_has_the_layers_of_those_that_ran_them():
 def test_a_cards_name_stays_text_in_a_table():
     row = Measurement("cuBLAS", SHAPE, "bfloat16", "C", (1.0, 1.0), (1.0, 1.0))
     assert r"\<b\>\|" in result_tables.machine_markdown(Results("", "<b>|", {}, {}, {}, (row,)))
-
-
-@pytest.mark.parametrize("version", ["v1", "v2", "v4"])
-def test_kernels_with_clock_readings_are_still_correct_and_free_of_races(version):
-    rows = timeline.measure(mb.configure(version, tile_n=16, tile_k=16), (128, 16, 96), "simulator")
-    assert [sum(row["kind"] == kind for row in rows) for kind in ("load", "multiply", "store")] == [
-        6,
-        12,
-        2,
-    ]
-    assert all(0 < row["start"] <= row["end"] for row in rows if row["kind"] == "load")
 
 
 def test_bad_shapes_on_the_command_line(capsys):

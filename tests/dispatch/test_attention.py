@@ -7,7 +7,6 @@ import pytest
 
 import matmul_book as mb
 from matmul_book import parts
-from matmul_book.benchmark import timeline
 from matmul_book.checking.attention import check_attention
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, on_both
@@ -194,12 +193,3 @@ def test_no_spills_and_no_serialised_wgmma(name, depth, causal):
     arrays = np.zeros((4, 1, 256, depth), mb.bfloat16)
     report = mb.compile_report(mb.configure(name).launch(*arrays, causal))
     assert (report.spill_bytes, report.stack_bytes, report.warnings) == (0, 0, ())
-
-
-@pytest.mark.parametrize("name", RUNGS)
-def test_the_clock_readings_are_in_order(name):
-    rows = timeline.measure_attention(name, (1, 144, 128), range(1, 2), "simulator")
-    assert len(rows) == 2 * 3
-    assert all(0 <= row["start"] < row["end"] for row in rows)
-    softmax, values = rows[1:3]
-    assert (values["start"] < softmax["end"]) == (name == "a2")

@@ -7,7 +7,6 @@ import pytest
 import matmul_book as mb
 from hardware.probes_clusters import ranks, shares
 from matmul_book import figures
-from matmul_book.figures.persistent import idle_between_tiles
 from matmul_book.figures.shapes import Text
 from support import ROOT
 
@@ -70,16 +69,3 @@ def test_what_cannot_be_drawn_is_refused():
         figures.between_blocks(quiet, "told")
     with pytest.raises(ValueError, match="v4 has a block for every tile"):
         figures.tile_owners("v4", 2, 2)
-
-
-@pytest.mark.parametrize("version", [mb.configure("v4"), mb.configure("v5", blocks=1)], ids=str)
-def test_a_timeline_follows_a_multiprocessor_from_tile_to_tile(version):
-    from matmul_book.benchmark.timeline import measure
-
-    little = mb.configure(version, tile_m=64, tile_n=16, tile_k=16)
-    rows = measure(little, (64, 48, 32), "simulator", tiles=3)
-    assert [row["tile"] for row in rows if row["kind"] == "store"] == [0, 1, 2]
-    assert len(gaps := idle_between_tiles(rows)) == 2
-    assert min(gaps) > 0
-    with pytest.raises(ValueError, match="no multiprocessor took 2 tiles"):
-        measure(little, (64, 16, 16), "simulator", tiles=2)

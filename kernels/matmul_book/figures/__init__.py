@@ -18,8 +18,7 @@ from matmul_book.figures.order import *
 from matmul_book.figures.persistent import *
 from matmul_book.figures.portable import *
 from matmul_book.figures.tiles import *
-from matmul_book.figures.timeline import draw_timelines as draw_timelines
-from matmul_book.figures.timeline import timelines as timelines
+from matmul_book.figures.timeline import *
 from matmul_book.figures.traces import *
 
 __all__ = sorted(name for name, value in globals().items() if callable(value))

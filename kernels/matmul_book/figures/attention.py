@@ -2,14 +2,16 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
-from matmul_book.figures.measured import Source, chart, opened, study
+from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import Axis, Plot
+from matmul_book.figures.timeline import draw_panels, panels_of
+from matmul_book.gpu.readings import Span, Tracks
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
@@ -23,19 +25,14 @@ __all__ = [
     "softmax_overlap",
 ]
 
-_KINDS = {"scores": ink.BLUE, "softmax": ink.ORANGE, "values": ink.GREEN}
-_LEGEND = {"q @ k.T": ink.BLUE, "softmax": ink.ORANGE, "weights @ v": ink.GREEN}
+_LEGEND = {"scores": "q @ k.T", "softmax": "softmax", "values": "weights @ v"}
 _CONTENDERS = {
     "a1": ("A1", ink.SKY),
     "a2": ("A2", ink.BLUE),
     "cudnn": ("cuDNN", ink.GREY),
     "flash": ("PyTorch's flash kernel", ink.PINK),
 }
-_ROW = 17
 _MOST_TILES = 16
-
-Span = tuple[str, object, float, float]  # a kind, a label, a start and an end
-Lanes = Mapping[str, Sequence[Span]]
 
 
 def score_tiles(length: int = 1024, tile: int = 128) -> Figure:
@@ -147,67 +144,48 @@ def softmax_overlap() -> Figure:
     """A sketch of one warpgroup in turn, one that overlaps, and two that also ping-pong."""
     product_time, softmax_time, steps = 1.0, 1.6, range(3)
 
-    def lanes(period: float, delay: float, warpgroups: int) -> Lanes:
+    def tracks(period: float, delay: float, warpgroups: int) -> Tracks:
         """A step's second product starts `delay` after its first."""
-        found: dict[str, list[Span]] = {"tensor cores": []}
+        found: Tracks = {"tensor cores": []}
         for warpgroup, step in product(range(warpgroups), steps):
             start = step * period + warpgroup * 2 * product_time
             scored = start + product_time
             found["tensor cores"] += [
-                ("scores", step, start, scored),
-                ("values", step, start + delay, start + delay + product_time),
+                Span("scores", step, start, scored),
+                Span("values", step, start + delay, start + delay + product_time),
             ]
-            softmax = "softmax", step, scored, scored + softmax_time
+            softmax = Span("softmax", step, scored, scored + softmax_time)
             found.setdefault(f"warpgroup {warpgroup}", []).append(softmax)
         return found
 
     alone, both = product_time + softmax_time, 4 * product_time
     panels = {
-        "One thing at a time": lanes(alone + product_time, alone, 1),
-        "The second product a step late": lanes(alone, alone + product_time, 1),
-        "And two warpgroups in turn": lanes(both, both + product_time, 2),
+        "One thing at a time": tracks(alone + product_time, alone, 1),
+        "The second product a step late": tracks(alone, alone + product_time, 1),
+        "And two warpgroups in turn": tracks(both, both + product_time, 2),
     }
     caption = (
-        "A sketch, not a measurement; numbers are steps. The tensor cores' lane is the one to "
+        "A sketch, not a measurement; numbers are steps. The tensor cores' track is the one to "
         "fill. Once the steps are under way, its gaps shrink in the second panel and close in "
         "the third."
     )
-    canvas = both_layouts(lambda canvas: _draw_lanes(canvas, panels))
+    canvas = draw_panels(panels, _LEGEND, axis=False)
     return Figure(canvas, caption, f"Three timelines of products and softmaxes. {caption}")
 
 
 def attention_timelines(results: Source = None) -> Figure:
     """A few steps of A1 and of A2, by the GPU's own clock."""
-    found = opened(results)
-    rows, facts = found.study("attention_timelines"), []
-    panels: dict[str, dict[str, list[Span]]] = {}
-    for row in rows:
-        lanes = panels.setdefault(row["version"].upper(), {})
-        span = row["kind"], row["step"], row["start"], row["end"]
-        lanes.setdefault(row["lane"], []).append(span)
-    for name, lanes in panels.items():
-        starts = [start for kind, _, start, _ in lanes["warpgroup 0"] if kind == "scores"]
+    (rows, figure), facts = study(results, "attention_timelines"), []
+    for name, tracks in (panels := panels_of(rows)).items():
+        starts = [span.start for span in tracks["warpgroup 0"] if span.kind == "scores"]
         facts.append(f"{(starts[-1] - starts[0]) / (len(starts) - 1):,.0f} cycles in {name}")
-
-    def draw(canvas: Canvas) -> None:
-        left, scale = _draw_lanes(canvas, panels)
-        y, end = canvas.height, max(row["end"] for row in rows)
-        axis = Axis.up_to("thousands of clock cycles", end / 1e3)
-        canvas.line([(left, y), (canvas.right, y)], ink.MUTED)
-        places = {left + 1e3 * x * scale: f"{x:g}" for x in axis.ticks if 1e3 * x <= end}
-        for x in places:
-            canvas.line([(x, y), (x, y + 4)], ink.MUTED)
-        canvas.ticks(y + 14, places)
-        canvas.text((left + canvas.right) / 2, y + 34, axis.title, 13, "middle")
-        canvas.height = y + 48
-
     caption = (
         f"One block at depth {rows[0]['shape'][-1]}, from clock readings inside the kernel; "
         f"numbers are steps. A step takes {' and '.join(facts)}. A product's bar lasts until it "
         "has been waited for, which may be after it has ended. The readings slow both kernels."
     )
     alt = f"Timeline of products and softmaxes. {caption}"
-    return chart(both_layouts(draw), found, ["attention_timelines"], caption, alt)
+    return figure(draw_panels(panels, _LEGEND), caption, alt)
 
 
 def attention_speed(results: Source = None) -> Figure:
@@ -237,31 +215,3 @@ def attention_speed(results: Source = None) -> Figure:
             f"geometric mean of {statistics.geometric_mean(shares):.0%}."
         )
     return figure(both_layouts(draw), caption, f"Line charts. {caption}")
-
-
-def _draw_lanes(canvas: Canvas, panels: Mapping[str, Lanes]) -> tuple[float, float]:
-    """Panels on one scale. Returns where time 0 is, and the pixels to a unit of time."""
-    end = max(x[3] for lanes in panels.values() for spans in lanes.values() for x in spans)
-    margin, left = canvas.fit(10, MARGIN), canvas.fit(104, MARGIN)
-    scale = (canvas.right - left) / end
-    y = canvas.legend(left, 16, _LEGEND) + 18
-    for title, lanes in panels.items():
-        canvas.line([(margin, y), (canvas.right, y)], ink.FAINT)
-        canvas.text(margin, y + 14, title, 14, bold=True)
-        y += 28
-        for lane, spans in lanes.items():
-            if canvas.narrow:
-                canvas.text(left, y + 6, lane, 11, fill=ink.MUTED)
-                y += 14
-            else:
-                canvas.text(left - 8, y + _ROW / 2, lane, 12, "end")
-            ends: list[float] = []  # spans that overlap go on tracks of their own
-            for kind, label, start, stop in sorted(spans, key=lambda span: span[2]):
-                track = next((i for i, x in enumerate(ends) if x <= start + 1e-9), len(ends))
-                ends[track : track + 1] = [stop]
-                place = left + start * scale, y + track * _ROW, (stop - start) * scale, _ROW
-                canvas.box(*place, _KINDS[kind], ink.PAPER, label, 10)
-            y += _ROW * len(ends) + 4
-        y += 8
-    canvas.height = y
-    return left, scale

@@ -30,7 +30,7 @@ _MBARRIER = r"\{ \.reg \.pred p; AGAIN: (?P<poll>mbarrier\.try_wait[^;]*;) @!p b
 _HARDWARE = r"\b(?:bar|barrier)\.sync(?:\.aligned)?\s+(?P<id>[^,;]+)(?:,\s*(?P<count>[^;]+))?;"
 _CLUSTER = r"(?P<cluster>barrier\.cluster\.arrive(?:\.relaxed)?; barrier\.cluster\.wait;)"
 _LOCATION = r"\.loc\s+(?P<file>\d+) (?P<line>\d+) "
-_KERNEL = r"(?s)(\.entry [^{]*\{)(.*?)(?=\n\S*\s*\.func|\Z)"  # up to the next function
+KERNEL_BODY = r"(?s)(\.entry [^{]*\{)(.*?)(?=\n\S*\s*\.func|\Z)"  # up to the next function
 _RETURN = "\tret;"
 
 # `watchdog` holds 1 + the first block to give up; then, for each wait, 1 + the highest and
@@ -82,7 +82,7 @@ class _Wait:
     line: int
 
 
-def _linear(index: str, size: str) -> str:
+def flat_index(index: str, size: str) -> str:
     """PTX that leaves the flat number of a thread or block in w0."""
     return f"mov.u32 w0, %{index}.z; " + " ".join(
         f"mov.u32 w1, %{size}.{axis}; mov.u32 w2, %{index}.{axis}; mad.lo.u32 w0, w0, w1, w2;"
@@ -122,8 +122,8 @@ def watched(
             leave="" if match["poll"] else "bar.warp.sync -1;",
             long=PATIENCE_NS,
             short=_AFTER_FAILURE_NS,
-            block=_linear("ctaid", "nctaid"),
-            thread=_linear("tid", "ntid"),
+            block=flat_index("ctaid", "nctaid"),
+            thread=flat_index("tid", "ntid"),
             at=8 * len(waits),
         )
 
@@ -132,7 +132,7 @@ def watched(
     meet = _MEET_CLUSTER if cluster > 1 else "bar.sync 0;"
     clear = f"{{ .reg .u32 w0; mov.u32 w0, 0; {_ZEROS} {meet} }}"
     ptx = re.sub(
-        _KERNEL, lambda m: f"{m[1]}\n{clear}{m[2].replace(_RETURN, depart + _RETURN)}", ptx
+        KERNEL_BODY, lambda m: f"{m[1]}\n{clear}{m[2].replace(_RETURN, depart + _RETURN)}", ptx
     )
     variables = (
         f".visible .global .align 8 .u32 watchdog[{2 + 2 * len(waits)}];\n"

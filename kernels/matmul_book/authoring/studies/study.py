@@ -51,7 +51,7 @@ def timeline_study(versions: Sequence[str], shape: Shape, tiles: int = 1) -> Stu
 
     def runs() -> list[Bare]:
         arrays = empty((m, k)), empty((k, n)), empty((m, n))
-        return [Bare(timeline.clocked_launch(configure(name), *arrays)) for name in versions]
+        return [Bare(configure(name).launch(*arrays)) for name in versions]
 
     def measure(_: Any) -> Rows:
         return [row for name in versions for row in timeline.measure(name, shape, tiles=tiles)]
