@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests start Python hundreds of times, and each would compile the package's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: book serve quick test ruff mypy test-pytorch lab outputs fingerprints pins clean
+.PHONY: book serve quick test ruff lab outputs fingerprints pins clean
 
 book: .venv/installed
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going
@@ -28,23 +28,18 @@ quick: ruff
 		--sample $(NOT_QUICK:%=--ignore=%) -k "not doctor" tests
 
 # With CARDS=all, the chapters' kernels are also compiled for every supported card.
-# With SLOW=1, the tests marked slow run too.
+# With SLOW=1, the tests marked slow run too. mypy and PyTorch's tests take a core each.
+PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py tests/test_architecture.py::test_only_nn_needs_pytorch
 test: ruff .venv/pytorch/installed
 	$(if $(CI),rm -rf $(KERNELS))
-	$(MAKE) --no-print-directory --jobs 2 mypy test-pytorch
+	$(BIN)/mypy & PYTHONPATH=$(CURDIR)/.venv/pytorch $(PYTEST) -m "not gpu" $(PYTORCH_TESTS); \
+		tests=$$?; wait $$! && exit $$tests
 	$(PYTEST) -n auto --maxprocesses 8 --dist loadgroup $(if $(SLOW),--slow) tests
 	$(PYTEST) -n auto --maxprocesses 4 --dist loadscope --nbval --cards='$(CARDS)' notebooks
 
 ruff: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-
-mypy: .venv/installed
-	$(BIN)/mypy
-
-PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py tests/test_architecture.py::test_only_nn_needs_pytorch
-test-pytorch: .venv/pytorch/installed
-	PYTHONPATH=$(CURDIR)/.venv/pytorch $(PYTEST) -m "not gpu" $(PYTORCH_TESTS)
 
 # Installs only what a reader needs. EXTRA, cu13 or cu12, adds NVIDIA's compiler.
 EXTRA ?= $(if $(shell command -v nvidia-smi),cu13)
