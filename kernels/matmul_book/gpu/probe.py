@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -61,6 +62,10 @@ def _start_driver() -> None:
     except OSError:
         fix = "use a machine with an NVIDIA GPU, or install the driver if this has one"
         raise Unavailable("no NVIDIA driver was found", fix) from None
+    with suppress(ImportError, RuntimeError):
+        from matmul_book.gpu import driver
+
+        driver.version()  # looks for symbols, which compute-sanitizer would report after cuInit
     if status := library.cuInit(0):
         library.cuGetErrorName(status, ctypes.byref(name := ctypes.c_char_p()))
         said = name.value.decode() if name.value else f"error {status}"
