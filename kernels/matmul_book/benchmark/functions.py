@@ -74,10 +74,8 @@ def contender(
     def call(a: Any, b: Any, out: Any) -> None:
         results_of(function, (a, b, out), ())
 
-    given, check = (
-        dict(zip("abc", arrays, strict=True)),
-        Reference(arrays[0], arrays[1], precision).check,
-    )
+    given = dict(zip("abc", arrays, strict=True))
+    check = Reference(given["a"], given["b"], precision).check
     whole = is_capturable(name, call, given, [2], lambda _: lambda results: check(*results))
     return call if whole else Uncaptured(call)
 
@@ -99,10 +97,8 @@ def is_capturable(
     torch, names, originals = import_torch(), list(given), list(map(copy_of, given.values()))
     args, wait = list(map(copy_of, originals)), torch.cuda.synchronize
     arrays = {i: _bytes_of(x) for i, x in enumerate(args) if torch.is_tensor(x)}
-    for numbers in (
-        x.view(args[i].dtype) for i, x in arrays.items() if args[i].is_floating_point()
-    ):
-        numbers.copy_(numbers.double() / 2)
+    for i in (i for i in arrays if args[i].is_floating_point()):
+        (numbers := arrays[i].view(args[i].dtype)).copy_(numbers.double() / 2)
     direct, captured = partial(results_of, function, args, written), list[Any]()
 
     def check(work: Function, outputs: list[Any]) -> None:

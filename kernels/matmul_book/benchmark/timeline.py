@@ -1,7 +1,7 @@
 """What one block did when, by the GPU's own clock."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,16 @@ from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.dispatch.launches import run_with
 from matmul_book.gpu.probe import Gpu, find_gpu
-from matmul_book.gpu.readings import Block, Tracks
+from matmul_book.gpu.readings import Block, Readings, Tracks
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.workspace import Workspace
 
-if TYPE_CHECKING:
-    from matmul_book.gpu.clocks import Readings
-
 SHAPE = (4096, 4096, 640)
 
 
-def read_clocks(launch: Launch) -> "Readings":
+def read_clocks(launch: Launch) -> Readings:
     found: list[Readings] = []
 
     def start(on_gpu: Launch, gpu: Gpu, stream: int) -> None:
@@ -73,7 +70,7 @@ def measure(
     readings = read_clocks(launch_of(chosen, *arrays))
     check(c[:256], a[:256], b)
     cfg: Any = chosen.cfg
-    rows = first_tiles([Block(logs) for logs in readings.logs], cfg.steps(shape[2]), tiles)
+    rows = first_tiles(readings.blocks, cfg.steps(shape[2]), tiles)
     return [{"version": chosen.label, "shape": list(shape)} | row for row in rows]
 
 

@@ -14,7 +14,7 @@ from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.measured import Source, chart, opened
 from matmul_book.figures.plot import Axis
-from matmul_book.gpu.readings import Block, Span, Tracks, within
+from matmul_book.gpu.readings import Span, Tracks, within
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.ptx.launch import Launch
 
@@ -91,7 +91,7 @@ def timeline(launch: Launch | str | Version | None, *, shape: Shape = SHAPE) -> 
         readings = read_clocks(launch)
     except Unavailable as error:
         raise Unavailable(f"a timeline needs a GPU's clock, and {error.cause}", error.fix) from None
-    blocks = sorted(map(Block, readings.logs), key=lambda block: block.cycles)
+    blocks = sorted(readings.blocks, key=lambda block: block.cycles)
     typical, slowdown = blocks[len(blocks) // 2], readings.with_clocks / readings.microseconds
     caption = (
         f"One block, {'whose readings fill their log after' if typical.cut_short else 'of'} "

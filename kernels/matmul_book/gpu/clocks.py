@@ -9,18 +9,17 @@ warp to finish, usually one of a producer's idle three, stays behind and watches
 
 import ctypes
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from matmul_book.gpu import driver, stopwatch
 from matmul_book.gpu.assemble import assemble
 from matmul_book.gpu.compiler.compile import Compiled, compile_launch
 from matmul_book.gpu.launch import prepare
 from matmul_book.gpu.probe import Gpu
-from matmul_book.gpu.readings import Event
+from matmul_book.gpu.readings import Block, Event, Readings
 from matmul_book.gpu.watchdog import KERNEL_BODY, flat_index
 from matmul_book.gpu.writes import written_arrays
 from matmul_book.layouts.arithmetic import ceil_div, round_up
@@ -99,16 +98,6 @@ mbarrier.test_wait.parity.shared.b64 p, [which], parity; @!p bra NEXT;
 mov.u32 seen, phase; {reading}
 NEXT: ld.volatile.shared.u32 w, [{shared}+8]; setp.ne.u32 p, w, 0; @p bra AGAIN;
 GONE: }}"""
-
-
-@dataclass(frozen=True)
-class Readings:
-    """`logs` is by (block, log, reading, word), with zeros after each log's last reading."""
-
-    logs: NDArray[np.uint32]
-    card: str
-    microseconds: float
-    with_clocks: float
 
 
 def _logs_shape(launch: Launch) -> tuple[int, ...]:
@@ -215,9 +204,7 @@ def _clocked(
         even = assemble(re.sub(r"setmaxnreg[^;]*;", "", ptx), arch, dynamic_shared)
         report = min(report, even, key=lambda x: (len(x.warnings), x.spill_bytes))
     if (total := report.shared_bytes + shared_bytes) > arch.shared_bytes:
-        raise ValueError(
-            f"with {_SHARED_BYTES} bytes for the clocks, {arch.too_much_shared(total)}"
-        )
+        raise ValueError(f"with the clocks' {_SHARED_BYTES} bytes, {arch.too_much_shared(total)}")
     return Compiled(compiled.entry, dynamic_shared, report)
 
 
@@ -243,4 +230,4 @@ def run_clocked(launch: Launch, gpu: Gpu, stream: int) -> Readings:
         driver.copy(memory.pointer, address_of(logs), logs.nbytes, stream)
         timed.start(stream)
         driver.copy(address_of(logs), memory.pointer, logs.nbytes, stream)
-    return Readings(logs, gpu.name, *times)
+    return Readings(list(map(Block, logs)), gpu.name, *times)

@@ -100,6 +100,13 @@ class Block:
         return {name: kept for name, spans in tracks.items() if (kept := within(spans, 0, end))}
 
 
+class Readings(NamedTuple):
+    blocks: list[Block]
+    card: str
+    microseconds: float
+    with_clocks: float
+
+
 def within(spans: list[Span], start: float, end: float) -> list[Span]:
     """What lies between two times."""
     return [
