@@ -70,4 +70,4 @@ def _is_installed_without_kernels(module: str) -> bool:
     scope = getattr(sys.modules.get(module), "__dict__", {})
     installed = any(x in str(scope.get("__file__")) for x in ("site-packages", "dist-packages"))
     imported = {package_of(x) for x in list(scope.values()) if isinstance(x, Defined)}
-    return installed and imported.isdisjoint((OURS, "numba"))
+    return installed and module != "__main__" and imported.isdisjoint((OURS, "numba"))

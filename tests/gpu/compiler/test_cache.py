@@ -39,11 +39,11 @@ def launch_of(version, dtype=np.float16):
 
 def key(launch, arch=HOPPER, lineinfo=False):
     """None if the compilation is not for the disk."""
-    from matmul_book.gpu.compiler.compile import _job_of, _latest, _task_of, cache_key
+    from matmul_book.gpu.compiler.compile import _job_of, _latest, _task_of
 
     _latest.clear()
     task = _task_of(_job_of(launch, arch, lineinfo))
-    return task.key if cache_key.is_shareable(task.reach) else None
+    return task.key if task.for_disk else None
 
 
 def python(program, source=ROOT / "kernels", **variables):
@@ -218,9 +218,15 @@ def test_a_kernel_from_a_cell_is_found_again_unless_its_lines_are_wanted(monkeyp
 
 
 @compiler
-def test_what_cannot_be_named_is_compiled_and_not_kept(folder):
-    text = CELL.replace("len(KINDS)", "os.getpid()").replace("enum, math", "enum, os, math")
-    mb.compile_report(cell(text))
+def test_what_cannot_be_named_is_compiled_for_each_kernel_and_not_kept(folder, monkeypatch):
+    text = CELL.replace("len(KINDS)", "int(os.getenv('SIZE'))").replace(
+        "enum, math", "enum, os, math"
+    )
+    reports = []
+    for size in "12":
+        monkeypatch.setenv("SIZE", size)
+        reports.append(mb.compile_report(cell(text)).ptx.partition(".entry")[2])
+    assert reports[0] != reports[1]
     assert not folder.exists()
 
 

@@ -53,24 +53,21 @@ def key_of(reach: Reach, lineinfo: bool) -> str:
     places = [(x.co_filename, x.co_firstlineno, x.co_linetable) for x in codes if lineinfo]
     texts = [_text_of(function) for function in reach.functions]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    facts = _SOURCE, _tools(), settings, reach.digest, places, texts, _extensions(reach)
+    facts = _SOURCE, _tools(), settings, reach.digest, places, texts
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def is_shareable(reach: Reach) -> bool:
-    """Whether the key would stand for the same machine code in another process."""
-    return reach.portable and not _extensions(reach)
+    """Whether the key would stand for the same machine code in another process.
 
-
-def _extensions(reach: Reach) -> int:
-    """How much the reader has taught Numba, as by `@overload`. No walk finds that."""
+    No walk finds what the reader has taught Numba, as by `@overload`.
+    """
     taught = []
-    for registry in templates.builtin_registry, cpu_templates.builtin_registry:
-        taught += [
-            getattr(x, "_overload_func", x) for x in registry.functions + registry.attributes
-        ]
-        taught += [x for x, _ in registry.globals if isinstance(x, FunctionType)]
-    return sum(map(is_readers, taught)) if any(map(is_readers, reach.functions)) else 0
+    for found in templates.builtin_registry, cpu_templates.builtin_registry:
+        taught += [getattr(x, "_overload_func", x) for x in found.functions + found.attributes]
+        taught += [x for x, _ in found.globals if isinstance(x, FunctionType)]
+    extended = any(map(is_readers, reach.functions)) and any(map(is_readers, taught))
+    return reach.portable and not extended
 
 
 def _text_of(function: FunctionType) -> str | None:

@@ -58,6 +58,7 @@ class _Task(NamedTuple):
     job: _Job
     reach: Reach
     key: str
+    for_disk: bool
 
     def is_current(self) -> bool:
         return self.reach.is_current() and self.reach.is_unpatched()
@@ -122,13 +123,15 @@ def _job_of(launch: Launch, arch: Architecture, lineinfo: bool) -> _Job:
 def _task_of(job: _Job) -> _Task:
     if not (task := _latest.get(job)) or not task.is_current():
         reach = Reach(job.kernel, tuple(map(_as_tuples, job.kinds)), *job[2:])
-        key = cache_key.key_of(reach, job.lineinfo)
-        task = _latest[job] = _Task(job._replace(kernel=reach.frozen[0]), reach, key)
+        key, for_disk = cache_key.key_of(reach, job.lineinfo), cache_key.is_shareable(reach)
+        if not for_disk:  # the key leaves something out, so a kernel that looks alike may differ
+            key += str(id(job.kernel))
+        task = _latest[job] = _Task(job._replace(kernel=reach.frozen[0]), reach, key, for_disk)
     return task
 
 
 def _load(task: _Task) -> Compiled | None:
-    return cache.load(task.key) if cache_key.is_shareable(task.reach) else None
+    return cache.load(task.key) if task.for_disk else None
 
 
 def _argument_type(value: Any) -> Any:
@@ -157,11 +160,10 @@ def _load_or_compile(task: _Task) -> Compiled | Exception:
     if found := _load(task):
         return found
     compiled = _compile_or_explain(task.job)
-    if isinstance(compiled, Compiled) and cache_key.is_shareable(task.reach):
-        # Parts, their files and objects are not in the frozen copy, and may have changed meanwhile.
-        same_key = task.key == cache_key.key_of(task.reach, task.job.lineinfo)
-        if same_key and task.is_current() and cache_key.source_is_unchanged():
-            cache.store(task.key, compiled)
+    # Parts and objects are not in the frozen copy, and may have changed meanwhile.
+    as_keyed = task.for_disk and task.is_current() and cache_key.source_is_unchanged()
+    if as_keyed and isinstance(compiled, Compiled):
+        cache.store(task.key, compiled)
     return compiled
 
 
