@@ -29,7 +29,9 @@ quick: ruff
 
 # With CARDS=all, the chapters' kernels are also compiled for every supported card.
 # With SLOW=1, the tests marked slow run too. mypy and PyTorch's tests take a core each.
-PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py tests/test_architecture.py::test_only_nn_needs_pytorch
+PYTORCH_TESTS := tests/pytorch tests/dispatch/test_no_storage.py \
+	tests/test_architecture.py::test_only_nn_needs_pytorch \
+	tests/release/test_release.py::test_a_name_imports_with_its_parameters
 test: ruff .venv/pytorch/installed
 	$(if $(CI),rm -rf $(KERNELS))
 	$(BIN)/mypy & PYTHONPATH=$(CURDIR)/.venv/pytorch $(PYTEST) -m "not gpu" $(PYTORCH_TESTS); \
