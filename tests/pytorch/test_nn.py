@@ -68,7 +68,19 @@ def test_each_product_is_ours_and_none_is_made_for_a_frozen_factor(frozen, produ
         assert not x.requires_grad or torch.equal(x.grad, other.sum(0).expand(8, 8))
 
 
-def test_gradients_of_gradients():
+@pytest.mark.parametrize("leading", [(3,), (2, 3)])
+def test_going_round_the_operator_changes_nothing(leading, monkeypatch):
+    monkeypatch.setattr(nn, "_is_unwatched", lambda _: True)
+    monkeypatch.setattr(nn, "_linear", None)
+    x, weight, bias = integers(*leading, 8), integers(8, 8), integers(8)
+    assert_as_pytorch(nn.linear, x, weight, bias)
+    with torch.no_grad():
+        assert torch.equal(nn.linear(x, weight, bias), F.linear(x, weight, bias))
+
+
+@pytest.mark.parametrize("unwatched", [False, True])
+def test_gradients_of_gradients(unwatched, monkeypatch):
+    monkeypatch.setattr(nn, "_is_unwatched", lambda _: unwatched)
     x, weight = integers(3, 8), integers(8, 8)
 
     def second(linear):
