@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
+import sass
 from matmul_book import parts
 from matmul_book.checking.attention import check_attention
 from matmul_book.simulator.workspace import Workspace
@@ -104,6 +105,66 @@ def test_what_tma_cannot_address_is_copied_and_out_may_be_an_input():
         assert np.array_equal(out, want)
 
 
+def one_of(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def seeded_call(seed, most_queries, most_keys, backend):
+    """Any depth, mask, grouping and layout, through whichever kernel `attention` picks."""
+    rng = np.random.default_rng(seed)
+    batch, groups, size = rng.integers(1, 3), rng.integers(1, 3), one_of(rng, 1, 3)
+    queries, keys = one_of(rng, 1, rng.integers(2, most_queries)), rng.integers(1, most_keys)
+    depth, causal = 8 * rng.integers(1, 17), (False, True, "lower_right")[seed % 3]
+    shapes = [(batch, queries, groups * size, depth)] * 2 + [(batch, keys, groups, depth)] * 2
+    q, out, k, v = (x.swapaxes(1, 2) for x in normal(*shapes, seed=seed))
+    if seed % 2:
+        q, out = q.copy(), None
+    check_attention(
+        mb.attention(q, k, v, causal=causal, out=out, backend=backend), q, k, v, causal=causal
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_queries(seed):
+    seeded_call(seed, 4, 300, "simulator")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(12))
+def test_seeded_calls_on_the_card(seed):
+    seeded_call(seed, (30, 700)[seed // 6], 5000, "gpu")
+
+
+@on_both
+def test_more_splits_than_are_combined_at_once_give_the_same_bits_each_time(backend):
+    q, k, v = normal((2, 1, 8), (1, 2200, 8), (1, 2200, 8))
+    k[:, :600, 0], q[..., 0] = -np.inf, 1  # whole splits have no weight
+    first = mb.attention(q, k, v, backend=backend)
+    check_attention(first, q, k, v)
+    for _ in range(20 if backend == "gpu" else 0):
+        assert mb.attention(q, k, v, backend=backend).tobytes() == first.tobytes()
+
+
+@on_both
+@pytest.mark.parametrize("name", [*RUNGS, None])
+def test_a_query_with_no_weight_gives_zeros(name, backend):
+    """70 keys of padding, so some rows have no weight at all, and others none in two tiles."""
+    q, k, v = normal((30, 64), (90, 64), (90, 64))
+    q[:, 0], k[:70, 0] = 1, -np.inf
+    out = mb.attention(
+        q, k, v, causal="lower_right", version=name and little(name), backend=backend
+    )
+    check_attention(out, q, k, v, causal="lower_right")
+    assert not out[:10].any()
+    assert out[10:].any(axis=1).all()
+
+
+@pytest.mark.parametrize("name", RUNGS)
+def test_lower_right_with_more_queries_than_keys_at_an_odd_depth(name):
+    out = attend(*normal((170, 24), (35, 24), (35, 24)), little(name), causal="lower_right")
+    assert not out[:135].any()
+
+
 def test_empty_arrays():
     q, nothing = normal((2, 3, 64), (2, 0, 64))
     assert mb.attention(nothing, q, q, backend="simulator").shape == (2, 0, 64)
@@ -133,6 +194,8 @@ def test_the_schedule_hands_out_each_tile_once(causal, monkeypatch):
         ]
         assert sorted(taken) == list(product(range(heads), range(0, 128 * tiles, 128)))
         assert schedule.blocks <= blocks
+        for (_, row), (_, other) in zip(taken[::2], taken[1::2], strict=False) if causal else ():
+            assert row + other == 128 * (tiles - 1)  # every pair costs the same
 
 
 def ones(*shape, dtype=np.float16):
@@ -147,7 +210,11 @@ def ones(*shape, dtype=np.float16):
         ({"k": [1]}, "k must be a NumPy"),
         ({"k": ones(64)}, "k must have shape"),
         ({"v": ones(2, 7, 128)}, "v has depth 128"),
-        (dict.fromkeys(("q", "k", "v", "out"), ones(5, 32)), "depth must be 64 or 128"),
+        *(
+            (dict.fromkeys(("q", "k", "v", "out"), ones(5, depth)), "a multiple of 8, up to 128")
+            for depth in (0, 36, 136)
+        ),
+        ({"causal": "upper_left"}, "or \"lower_right\", not 'upper_left'"),
         ({"v": ones(2, 8, 64)}, "same heads and length"),
         (dict.fromkeys("kv", ones(3, 7, 64)), "3 heads do not divide"),
         ({"k": ones(2, 2, 7, 64), "v": ones(3, 2, 7, 64)}, "do not broadcast"),
@@ -189,7 +256,8 @@ def test_the_check_sees_a_mask_a_scale_and_a_lost_key(wrong):
 @pytest.mark.parametrize(
     ("name", "depth", "causal"), list(product(RUNGS, (64, 128), (False, True)))
 )
-def test_no_spills_and_no_serialised_wgmma(name, depth, causal):
+def test_no_spills_no_serialised_wgmma_and_no_register_touched_in_flight(name, depth, causal):
     arrays = np.zeros((4, 1, 256, depth), mb.bfloat16)
     report = mb.compile_report(mb.configure(name).launch(*arrays, causal))
     assert (report.spill_bytes, report.stack_bytes, report.warnings) == (0, 0, ())
+    assert sass.hazards(report.cubin) == []

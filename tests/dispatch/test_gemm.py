@@ -230,8 +230,9 @@ def test_tiles_of_two_widths_update_c_in_place(swap, backend):
     assert_same(c, want)
 
 
-def few_multiprocessors(self):
+def few_multiprocessors(self, bridge=None):
     """So that a block has several jobs."""
+    self.bridge = bridge
     self.multiprocessors = 2
 
 

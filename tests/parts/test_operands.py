@@ -271,12 +271,3 @@ def test_the_machine_code_agrees_with_the_simulator(loop):
     report = mb.compile_report(launch_of(loop, np.zeros((64, 32), F16)))
     assert report.warnings == ()
     assert bool(sass.hazards(report.cubin)) == (loop in UNSAFE)
-
-
-@pytest.mark.compiler
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("depth", [64, 128])
-@pytest.mark.parametrize("name", ["a1", "a2"])
-def test_attention_never_touches_the_registers_of_a_running_wgmma(name, depth, causal):
-    arrays = np.zeros((4, 1, 256, depth), mb.bfloat16)
-    assert sass.hazards(mb.compile_report(mb.configure(name).launch(*arrays, causal)).cubin) == []

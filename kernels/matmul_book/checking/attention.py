@@ -14,7 +14,7 @@ _SPREADS = 4
 def attention_weights(
     q: Any,
     k: Any,
-    causal: bool = False,
+    causal: bool | str = False,
     scale: float | None = None,
     change: Callable[..., Any] | None = None,
 ) -> Any:
@@ -23,7 +23,8 @@ def attention_weights(
     scores = scale * (q.astype(np.float64) @ _for_each_head(k, q).mT)
     query, key = np.ogrid[: q.shape[-2], : k.shape[-2]]
     scores = change(scores, query, key) if change else scores
-    scores = np.where(key <= query, scores, -np.inf) if causal else scores
+    offset = k.shape[-2] - q.shape[-2] if causal == "lower_right" else 0
+    scores = np.where(key <= query + offset, scores, -np.inf) if causal else scores
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=np.finfo(np.float64).min))
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1)  # a row may have no weight
 

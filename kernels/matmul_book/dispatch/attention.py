@@ -11,10 +11,18 @@ from matmul_book.dispatch.operands import Array, Operand, SomeArray, take
 from matmul_book.dispatch.repacking import repack
 from matmul_book.dispatch.workspaces import Unpoisoned, Workspace
 from matmul_book.errors import Unavailable
+from matmul_book.general import decoding
 from matmul_book.gpu import libraries
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, AttentionVersion, Version
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
-from matmul_book.layouts.batches import broadcast, merged, stacked, with_side, without_repeats
+from matmul_book.layouts.batches import (
+    broadcast,
+    merged,
+    stacked,
+    taller,
+    with_side,
+    without_repeats,
+)
 from matmul_book.layouts.dtypes import BFLOAT16, HALVES
 from matmul_book.layouts.hardware import HOPPER
 from matmul_book.layouts.strides import (
@@ -23,8 +31,10 @@ from matmul_book.layouts.strides import (
     restrided,
     tma_obstacle,
 )
+from matmul_book.parts import mask_for
 
 _MOST_SIMULATED_STEPS = 2048  # of a block: about three minutes' worth
+_CAUSAL = 'causal must be True or False, or "lower_right"'
 _MAX_LENGTH = MAX_INDEX - 256  # so that the end of the last tile fits in 32 bits
 
 
@@ -33,7 +43,7 @@ def attention(
     k: Array,
     v: Array,
     *,
-    causal: bool = False,
+    causal: bool | str = False,
     scale: float | None = None,
     out: Array | None = None,
     version: str | Version | Unpoisoned | None = None,
@@ -43,14 +53,17 @@ def attention(
 
     Args:
         q: An array of shape (..., heads, queries, depth), from NumPy, Numba, CuPy or PyTorch. It is
-            float16 or bfloat16, and the depth is 64 or 128. Sums are float32.
+            float16 or bfloat16, and the depth is a multiple of 8, up to 128.
+            Sums are float32.
         k: (..., key heads, keys, depth), of the same kind and type. The key heads divide the
             heads, and neighbouring heads share one. The dimensions before them broadcast.
         v: As `k`.
-        causal: Query i sees only keys 0 to i.
+        causal: With True, query i sees only keys 0 to i. With "lower_right", the last query sees
+            the last key, as a cache of earlier keys needs. A query that sees none gives zeros.
         scale: A positive number. The default is `depth ** -0.5`.
         out: An array of the result's shape and type to write to. It may overlap any input.
-        version: "a1", "a2", or something from `configure` or `edit`. None is "a2".
+        version: "a1", "a2", or something from `configure` or `edit`. None picks the kernel and
+            its tiles to suit the shape.
         backend: As for `matmul`. The kernels use wgmma, so "auto" simulates on other cards.
 
     Returns:
@@ -71,8 +84,7 @@ def attention(
     shape, dtype = _result_shape(inputs, given), inputs[0].view.dtype
     chosen, scale = _version(version), _scale(scale, shape[-1])
     cfg = chosen.verified(shape[-1], scale)
-    if not isinstance(causal, bool | np.bool_):
-        raise TypeError(f"causal must be True or False, not a {type(causal).__name__}")
+    causal = _causal(causal)
     try:
         gpu = backends.choose(backend, HOPPER, inputs[0].device)
     except backends.WrongCard as error:  # the rungs that it suggests for other cards are matmul's
@@ -91,13 +103,13 @@ def attention(
         )
     result = given or inputs[0].new(shape, dtype)
     if 0 not in shape:
-        views = [x.view for x in inputs]
+        views, named = [x.view for x in inputs], None if version is None else chosen
         replay.perform(
             call,
             gpu,
             inputs,
             result,
-            lambda space: _attend(space, chosen, views, result.view, bool(causal), scale),
+            lambda space: _attend(space, named, views, result.view, causal, scale),
             version,
         )
     return result.given
@@ -112,6 +124,16 @@ def _version(version: Any) -> AttentionVersion:
             f"attention's versions are {' and '.join(ATTENTION_VERSIONS)}, not {version!r}"
         )
     return found
+
+
+def _causal(causal: Any) -> bool | str:
+    if isinstance(causal, bool | np.bool_):
+        return bool(causal)
+    if not isinstance(causal, str):
+        raise TypeError(f"{_CAUSAL}, not a {type(causal).__name__}")
+    if causal != "lower_right":
+        raise ValueError(f"{_CAUSAL}, not {causal!r}")
+    return causal
 
 
 def _scale(scale: Any, depth: int) -> float:
@@ -165,10 +187,10 @@ def _result_shape(inputs: list[Operand], out: Operand | None) -> tuple[int, ...]
 
 def _attend(
     space: Workspace,
-    version: AttentionVersion,
+    version: AttentionVersion | None,
     inputs: list[Strided],
     out: Strided,
-    causal: bool,
+    causal: bool | str,
     scale: float,
 ) -> None:
     if not inputs[1].shape[-2]:  # a sum over no keys
@@ -176,17 +198,37 @@ def _attend(
             space.zero(out[index])
         return
     q, k, v = (x if _fits(space, x) else repack(space, without_repeats(x), "C") for x in inputs)
+    groups, (queries, keys) = _heads(inputs[1]), (q.shape[-2], k.shape[-2])
+    if not version and queries > decoding.MOST_QUERIES:
+        version = ATTENTION_VERSIONS["a2"]
     direct = _fits(space, out) and not any(may_overlap(out, x) for x in (q, k, v))
+    direct = direct and bool(version or _stacked_heads(space, _in_groups(out, groups)) is not None)
     target = out if direct else space.empty(out.shape, out.dtype)
-    groups = _heads(inputs[1])
     whole = _in_groups(target, groups)
-    views = [
+    q, k, v = (
         broadcast(_in_groups(x, groups), (*whole.shape[:-2], *x.shape[-2:])) for x in (q, k, v)
-    ]
-    fitted = cast(Any, version.on(space.arch, space.multiprocessors))
-    space.run(fitted.launch(*merged([*views, whole]), causal, scale))
+    )
+    if version:
+        fitted = cast(Any, version.on(space.arch, space.multiprocessors))
+        space.run(fitted.launch(*merged([q, k, v, whole]), causal, scale))
+    else:
+        if _stacked_heads(space, q) is None:
+            q = repack(space, q, "C")
+        rows, results = (cast(Strided, _stacked_heads(space, x)) for x in (q, whole))
+        q, k, v, results = merged([rows, k[..., 0, :, :], v[..., 0, :, :], results])
+        mask = decoding.StackedMask(mask_for(causal, queries, keys), queries)
+        for launch in decoding.launches(
+            q, k, v, results, mask, scale, space.multiprocessors, space.empty
+        ):
+            space.run(launch)
     if not direct:
         space.copy(out, target)
+
+
+def _stacked_heads(space: Workspace, array: Strided) -> Strided | None:
+    """The heads of each group as one tall matrix, if TMA can address them so."""
+    tall = array[..., 0, :, :] if array.shape[-3] == 1 else taller(array)
+    return tall if tall is not None and _fits(space, tall) else None
 
 
 def _fits(space: Workspace, array: Strided) -> bool:

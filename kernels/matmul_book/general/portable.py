@@ -35,6 +35,7 @@ from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.warp_epilogues import finish_and_store
 from matmul_book.parts.warp_product import warp_fma
+from matmul_book.ptx.backend import target
 from matmul_book.ptx.threads import wait_for_previous_kernel
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
@@ -46,7 +47,6 @@ class TypedTiling(GroupedCopyTiling):
     """P3's parameters, for elements of any size."""
 
     element_bytes: int = 2
-    overlap: int | None = None
 
     @property
     def itemsize(self) -> int:
@@ -102,8 +102,9 @@ def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) ->
 
 
 @part
-def _begin(cfg: TypedTiling) -> None:
-    if cfg.overlap:
+def _begin() -> None:
+    """On a Hopper, a block starts while the kernel before it ends, and waits here for its data."""
+    if target().has_wgmma:
         wait_for_previous_kernel()
 
 
@@ -131,7 +132,7 @@ def kernel(
     g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
     steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
 
-    _begin(cfg)
+    _begin()
     ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
     for step in range(cfg.ahead):
         ring = ring.fill(step)
@@ -178,7 +179,7 @@ def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, 
     return *large, tiling((64, 128, 32, 64), 4), *small
 
 
-def launch(problem: Problem, pick: Pick) -> Launch:
+def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
     (cfg, splits), orders = pick, problem.orders
     g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders[0])
@@ -186,9 +187,8 @@ def launch(problem: Problem, pick: Pick) -> Launch:
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
     args = g_a, g_b, Batched.of(problem.out), problem.fusion(), *order, cfg
-    return Launch(
-        kernel, problem.count * splits * rows * cols, cfg.threads, args, overlap=bool(cfg.overlap)
-    )
+    blocks = problem.count * splits * rows * cols
+    return Launch(kernel, blocks, cfg.threads, args, overlap=arch.has_wgmma)
 
 
 def _tiled(array: Strided, tile: tuple[int, int], order: str) -> Batched:

@@ -7,7 +7,6 @@ from numba import cuda
 
 from matmul_book.layouts.strides import Strided
 from matmul_book.parts import (
-    CausalMask,
     Heads,
     Launch,
     Mask,
@@ -20,6 +19,7 @@ from matmul_book.parts import (
     finish_stores,
     grow_registers,
     leads_warpgroup,
+    mask_for,
     shared_tiles,
     shrink_registers,
     start_softmax,
@@ -123,15 +123,14 @@ def launch(
     k: Strided,
     v: Strided,
     out: Strided,
-    causal: bool,
+    causal: bool | str,
     scale: float,
     cfg: PersistentAttentionTiling,
 ) -> Launch:
-    keys, depth = k.shape[-2:]
-    g_q = Heads(q, tile=(cfg.tile_m, depth))
-    g_k = Heads(k, tile=(depth, cfg.tile_n), transposed=True)
-    g_v = Heads(v, tile=(cfg.tile_n, depth))
+    g_q = Heads(q, tile=(cfg.tile_m, cfg.depth))
+    g_k = Heads(k, tile=(cfg.depth, cfg.tile_n), transposed=True)
+    g_v = Heads(v, tile=(cfg.tile_n, cfg.depth))
     g_out = Heads(out, tile=cfg.slice_shape)
-    schedule, mask = QuerySchedule(q, causal, cfg), CausalMask(keys) if causal else Mask(keys)
+    schedule, mask = QuerySchedule(q, bool(causal), cfg), mask_for(causal, q.shape[-2], k.shape[-2])
     args = g_q, g_k, g_v, g_out, schedule, mask, Scale(scale), cfg
     return Launch(kernel, schedule.blocks, cfg.threads, args)

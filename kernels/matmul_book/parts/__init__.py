@@ -7,6 +7,7 @@ from matmul_book.parts.attention import (
     Mask,
     PersistentAttentionTiling,
     QuerySchedule,
+    mask_for,
 )
 from matmul_book.parts.barriers import Barrier, Barriers, shared_barrier, shared_barriers
 from matmul_book.parts.clusters import ClusterPipeline, cluster_rank, share_barriers, sync_cluster
@@ -184,6 +185,7 @@ __all__ = [
     "load_vector",
     "load_words",
     "lop3",
+    "mask_for",
     "maximum",
     "multiply_slice",
     "named_barrier",

@@ -1,18 +1,15 @@
 """What the attention kernels add to a matmul's parts: heads, masks, a schedule and parameters."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, whole_number
+from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.hardware import (
-    H100_MULTIPROCESSORS,
     HOPPER,
     WARPGROUP,
     WORKING_REGISTERS,
-    Architecture,
-    registers_for_consumers,
 )
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import Strided, viewed
@@ -20,11 +17,12 @@ from matmul_book.parts.batches import BatchIndex
 from matmul_book.parts.epilogues import STAGING_BUFFERS
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.raster import Divisor, fast_divmod
+from matmul_book.parts.tiling import Persistent, WithProducer
 from matmul_book.parts.tma import TensorMap
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.part import Part, collective
 
-DEPTHS = (64, 128)
+MAX_DEPTH = 128
 _ITEMSIZE = 2
 _BARRIER_ROOM = 1024
 
@@ -60,8 +58,8 @@ class Mask(Part):
         return self.keys
 
     def steps(self, row: int, cfg: "AttentionTiling") -> int:
-        """How many tiles of keys are seen by any of the tile of queries that starts at `row`."""
-        return (self.seen_by(row + cfg.tile_m - 1) - 1) // cfg.tile_n + 1
+        """How many tiles of keys the tile of queries that starts at `row` needs: at least one."""
+        return max(self.seen_by(row + cfg.tile_m - 1) - 1, 0) // cfg.tile_n + 1
 
     def cuts(self, row: int, col: int, cfg: "AttentionTiling") -> bool:
         """Whether it hides any of the tile of scores whose corner is (row, col)."""
@@ -77,10 +75,20 @@ class Mask(Part):
 
 
 class CausalMask(Mask):
-    """Query i sees keys 0 to i, as in PyTorch, whatever the two lengths are."""
+    """Query i sees keys 0 to `i + offset`."""
+
+    def __init__(self, keys: int, offset: int = 0) -> None:
+        self.keys, self.offset = keys, offset
 
     def seen_by(self, query: int) -> int:
-        return select(query < self.keys, query + 1, self.keys)
+        return select(query < self.keys - self.offset, query + self.offset + 1, self.keys)
+
+
+def mask_for(causal: bool | str, queries: int, keys: int) -> Mask:
+    """True lines up the first query with the first key; "lower_right", the last with the last."""
+    if causal == "lower_right":
+        return CausalMask(keys, keys - queries)
+    return CausalMask(min(queries, keys)) if causal else Mask(keys)
 
 
 class QuerySchedule(Part):
@@ -88,7 +96,8 @@ class QuerySchedule(Part):
 
     Neighbours are of one head, so its keys and values are read from L2. Under a causal mask, a
     later tile has more keys. So a head's tiles go last, first, last but one, second and so on,
-    and persistent blocks take them in pairs, which all cost about the same.
+    and persistent blocks take them in pairs, which all cost about the same. Every other head
+    goes in reverse, so that with an odd number of tiles, two heads' middle ones make a pair.
     """
 
     def __init__(self, q: Strided, causal: bool, cfg: "AttentionTiling") -> None:
@@ -102,7 +111,9 @@ class QuerySchedule(Part):
     def tile(self, index: int) -> tuple[int, int]:
         """The head and the first row of a tile."""
         head, place = fast_divmod(index, self.in_head)
-        return head, self.rows * select(place % 2, place // 2, self.in_head.value - 1 - place // 2)
+        last = self.in_head.value - 1
+        place = select(head % 2, last - place, place)
+        return head, self.rows * select(place % 2, place // 2, last - place // 2)
 
     def count(self, block: int) -> int:
         """How many tiles a persistent block takes."""
@@ -116,10 +127,10 @@ class QuerySchedule(Part):
 
 
 @dataclass(frozen=True)
-class AttentionTiling:
+class AttentionTiling(WithProducer):
     """A1's parameters: a block takes `tile_m` queries, and `tile_n` keys and values a step.
 
-    `fitted` sets the `depth`, and fills in whatever is None to suit it.
+    `fitted` sets the `depth` of the tiles, and fills in whatever is None to suit it.
     """
 
     tile_m: Fitted = None
@@ -127,29 +138,24 @@ class AttentionTiling:
     stages: Fitted = None
     depth: Fitted = None
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) is not None or field.default is not None:
-                object.__setattr__(self, field.name, whole_number(field.name, value))
+    def fitted(self, depth: int) -> Self:
+        """TMA fills a tile's last columns with zeros, which change no score.
+
+        Up to depth 64 the softmax is as long as the products, so there is a third consumer.
+        """
+        if depth % 8 or not 0 < depth <= MAX_DEPTH:
+            raise ValueError(f"the depth must be a multiple of 8, up to {MAX_DEPTH}, not {depth}")
+        rows, stages = (192, 4) if depth <= 64 and self.tile_n <= 128 else (128, 2)
+        sizes = {"tile_m": self.tile_m or rows, "stages": self.stages or stages}
+        return replace(self, depth=round_up(depth, 32), **sizes)
+
+    def verify(self) -> None:
         if self.tile_m not in (None, 64, 128, 192):
             raise ValueError(f"tile_m is 64 for each of 1 to 3 consumers, not {self.tile_m}")
         if self.tile_n % 16 or self.tile_n > 256:
             raise ValueError(f"tile_n must be a multiple of 16, up to 256, not {self.tile_n}")
-        if self.depth:
-            self.verify()
-
-    def on(self, arch: Architecture, multiprocessors: int) -> Self:
-        return self
-
-    def fitted(self, depth: int) -> Self:
-        """At depth 64 the softmax is as long as the products, so there is a third consumer."""
-        if depth not in DEPTHS:
-            raise ValueError(f"the depth must be 64 or 128, not {depth}")
-        rows, stages = (192 if self.tile_n <= 128 else 128, 4) if depth == 64 else (128, 2)
-        stages = self.stages or (stages if self.tile_n <= 128 else 2)
-        return replace(self, depth=depth, tile_m=self.tile_m or rows, stages=stages)
-
-    def verify(self) -> None:
+        if not self.depth:
+            return
         if (needed := self.tile_registers + WORKING_REGISTERS) > self.consumer_registers:
             raise ValueError(
                 f"at depth {self.depth}, tile_n={self.tile_n} takes {needed} registers a thread, "
@@ -178,20 +184,12 @@ class AttentionTiling:
         return self.tile_m // WGMMA_M
 
     @property
-    def threads(self) -> int:
-        return WARPGROUP * (self.consumers + 1)
-
-    @property
     def producer_registers(self) -> int:
         return 32 if self.consumers == 3 else 40
 
     @property
-    def consumer_registers(self) -> int:
-        return registers_for_consumers(self.consumers, self.producer_registers)
-
-    @property
     def slice_shape(self) -> tuple[int, int]:
-        return WGMMA_M, 64
+        return WGMMA_M, math.gcd(self.depth, 64)
 
     @property
     def slice_buffers(self) -> int:
@@ -203,22 +201,13 @@ class AttentionTiling:
 
 
 @dataclass(frozen=True)
-class PersistentAttentionTiling(AttentionTiling):
+class PersistentAttentionTiling(Persistent, AttentionTiling):
     """A2's parameters: A1's, and the most `blocks` to launch. None is one a multiprocessor."""
 
-    blocks: int | None = None
-
-    def __post_init__(self) -> None:
+    def verify(self) -> None:
         if self.tile_m == WGMMA_M:
             raise ValueError("consumers take turns, so there must be two: tile_m cannot be 64")
-        super().__post_init__()
-
-    def on(self, arch: Architecture, multiprocessors: int) -> Self:
-        return self if self.blocks else replace(self, blocks=multiprocessors)
-
-    @property
-    def most_blocks(self) -> int:
-        return self.blocks or H100_MULTIPROCESSORS
+        super().verify()
 
     @property
     def tile_registers(self) -> int:

@@ -65,10 +65,14 @@ class OnlineSoftmax(Part):
         """Bring the sum of the earlier tiles' values down to the latest peak."""
         return (r_out * self.shrink).pinned()
 
+    def totals(self) -> RowValues:
+        """The sum of each whole row's weights. It is never 0, so it may be divided by."""
+        return self.total.across_lanes(operator.add).map(maximum, _TINY)
+
     @collective(WARPGROUP)
     def finish(self, r_out: Accumulator) -> Accumulator:
         """Divide each row by the sum of its weights. A row with no weight at all stays 0."""
-        return r_out * self.total.across_lanes(operator.add).map(maximum, _TINY).map(reciprocal)
+        return r_out * self.totals().map(reciprocal)
 
 
 @part

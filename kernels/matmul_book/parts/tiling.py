@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, whole_number
 from matmul_book.layouts.dtypes import FLOAT32
@@ -39,6 +39,43 @@ class _Parameters:
     def on(self, arch: Architecture, multiprocessors: int) -> Self:
         """These parameters, fitted to a card."""
         return self
+
+
+class WithProducer(_Parameters):
+    """For a block of some `consumers`, and one more warpgroup that loads for them."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def consumers(self) -> int: ...
+
+    @property
+    def threads(self) -> int:
+        return WARPGROUP * (self.consumers + 1)
+
+    @property
+    def producer_registers(self) -> int:
+        return 40
+
+    @property
+    def consumer_registers(self) -> int:
+        """An equal share of what the producer leaves."""
+        return registers_for_consumers(self.consumers, self.producer_registers)
+
+
+@dataclass(frozen=True)
+class Persistent(_Parameters):
+    """For a kernel that launches at most `blocks` blocks. None is one a multiprocessor."""
+
+    blocks: int | None = None
+
+    def on(self, arch: Architecture, multiprocessors: int) -> Self:
+        return self if self.blocks else replace(self, blocks=multiprocessors)
+
+    @property
+    def most_blocks(self) -> int:
+        """`blocks`; or, until `on` has been told of a card, as many as an H100 takes."""
+        return self.blocks or H100_MULTIPROCESSORS
 
 
 @dataclass(frozen=True)
@@ -177,28 +214,15 @@ class Tiling(BlockTiling):
 
 
 @dataclass(frozen=True)
-class RingTiling(Tiling):
+class RingTiling(WithProducer, Tiling):
     """V2's parameters: V1's, and a ring of `stages` that one more warpgroup keeps filled."""
 
     stages: int = 4
-
-    @property
-    def threads(self) -> int:
-        return WARPGROUP * (self.consumers + 1)
 
     @cached_property
     def lag(self) -> int:
         """How many products a consumer leaves running while it fetches the next stage."""
         return min(1, self.stages - 1)
-
-    @property
-    def producer_registers(self) -> int:
-        return 40
-
-    @property
-    def consumer_registers(self) -> int:
-        """An equal share of what the producer leaves."""
-        return registers_for_consumers(self.consumers, self.producer_registers)
 
     def shared_memory(self) -> dict[str, int]:
         return {
@@ -243,18 +267,8 @@ CLUSTER_SIZES = (1, 2, 4)
 
 
 @dataclass(frozen=True)
-class PersistentTiling(StagedTiling):
+class PersistentTiling(Persistent, StagedTiling):
     """V5's parameters: V4's, and the most `blocks` to launch. None is one a multiprocessor."""
-
-    blocks: int | None = None
-
-    def on(self, arch: Architecture, multiprocessors: int) -> Self:
-        return self if self.blocks else replace(self, blocks=multiprocessors)
-
-    @property
-    def most_blocks(self) -> int:
-        """`blocks`; or, until `on` has been told of a card, as many as an H100 takes."""
-        return self.blocks or H100_MULTIPROCESSORS
 
     @property
     def blocks_per_cluster(self) -> int:

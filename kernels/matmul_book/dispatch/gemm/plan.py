@@ -167,7 +167,7 @@ def _portable(
 ) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
     pick = pick or portable_cost.choose(problem, space.arch, blocks)
-    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick))
+    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick, arch=space.arch))
 
 
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:

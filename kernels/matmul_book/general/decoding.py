@@ -1,0 +1,176 @@
+"""Attention for a few queries and many keys, as when a model makes one token at a time.
+
+Reading the keys and values is all the work, so every multiprocessor must take a share. Each block
+runs A1 on one split of a head's keys, and a second kernel combines the splits, always in the same
+order. The idea is Flash-Decoding's (Dao and others, 2023).
+"""
+
+import math
+from collections.abc import Callable
+
+from numba import cuda
+
+from matmul_book import parts
+from matmul_book.layouts.dtypes import FLOAT32, DType
+from matmul_book.layouts.hardware import WARP, WARPGROUP
+from matmul_book.layouts.strides import GlobalArray, Strided
+from matmul_book.parts import Accumulator, AttentionTiling, Heads, Launch, Mask, OnlineSoftmax, part
+from matmul_book.parts.batches import Batched
+from matmul_book.ptx.global_memory import load_element, store_element
+from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
+
+MOST_QUERIES = 32  # of a head; with more, A2's larger tiles are the better use of the card
+_TILING = AttentionTiling(tile_m=64, tile_n=64, stages=3)
+_RESIDENT = 2  # blocks that fit on a multiprocessor
+_FEWEST_STEPS = 2  # that make a split worth its block
+_AT_ONCE = 16  # splits whose loads are in flight together
+
+Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
+
+
+class StackedMask(Mask):
+    """A mask for rows that hold one head's `queries`, then the next head's, and so on."""
+
+    def __init__(self, mask: Mask, queries: int) -> None:
+        self.mask, self.queries, self.keys = mask, queries, mask.keys
+
+    def seen_by(self, query: int) -> int:
+        return self.mask.seen_by(query % self.queries)
+
+
+@cuda.jit
+def attend(
+    g_q: Heads,
+    g_k: Heads,
+    g_v: Heads,
+    g_out: Batched,
+    g_softmax: Softmaxes,
+    schedule: parts.QuerySchedule,
+    mask: StackedMask,
+    scale: parts.Scale,
+    cfg: AttentionTiling,
+) -> None:
+    s_q = parts.shared_tile(g_q)
+    s_k, s_v = parts.shared_tiles(g_k, cfg.stages), parts.shared_tiles(g_v, cfg.stages)
+    q_landed, pipe = parts.shared_barrier(arrivals=1), parts.Pipeline(cfg.stages, consumers=1)
+    cuda.syncthreads()  # the barriers exist before anyone uses them
+    let_next_kernel_start()
+    wait_for_previous_kernel()
+
+    head, row = schedule.tile(cuda.blockIdx.x)
+    split, splits = cuda.blockIdx.y, cuda.gridDim.y
+    all_steps = (mask.keys - 1) // cfg.tile_n + 1
+    first = all_steps * split // splits
+    steps = all_steps * (split + 1) // splits - first
+
+    if parts.warpgroup_index() == 0:
+        r_out = parts.zero_accumulator(cfg.strip, cfg.depth)
+        softmax = parts.start_softmax(r_out)
+        q_landed.wait(0)
+        for step in range(steps):
+            stage, col = pipe.wait(step), (first + step) * cfg.tile_n
+            r_scores = parts.warpgroup_wait(parts.warpgroup_product(s_q, s_k[stage]))
+            if mask.cuts(0, col, cfg):  # the first query sees the fewest keys
+                r_scores = mask.apply(r_scores, row, col)
+            softmax, r_weights = softmax.weigh(r_scores, scale)
+            r_rounded = parts.as_operand(r_weights, g_v.layout.dtype)
+            r_out = parts.warpgroup_mma_registers(softmax.rescale(r_out), r_rounded, s_v[stage])
+            r_out = parts.warpgroup_wait(r_out)
+            pipe.release(step)
+        _store(g_out, g_softmax, head * splits + split, row, softmax.finish(r_out), softmax)
+    elif parts.leads_warpgroup():  # the producer is one more warp
+        q_landed.arrive_and_expect(s_q.nbytes)
+        parts.tma_load(s_q, g_q[head], row, 0, q_landed)
+        for step in range(steps):
+            stage, full = pipe.acquire(step, g_k.layout.nbytes + g_v.layout.nbytes)
+            parts.tma_load(s_k[stage], g_k[head], 0, (first + step) * cfg.tile_n, full)
+            parts.tma_load(s_v[stage], g_v[head], (first + step) * cfg.tile_n, 0, full)
+
+
+@part
+def _store(
+    g_out: Batched,
+    g_softmax: Softmaxes,
+    index: int,
+    first_row: int,
+    r_out: Accumulator,
+    softmax: OnlineSoftmax,
+) -> None:
+    """Write the rows that exist; and, if the keys are split, each one's shift and total."""
+    out, layer, left = g_out.matrices, g_out.layers.of(index), r_out.position(0)[1]
+    rows, totals = (r_out.row_indices() + first_row).rows, softmax.totals().rows
+    for i, row in enumerate(rows):
+        if row < out.shape[1]:
+            each = zip(r_out.values(), r_out.offsets(), strict=True)
+            for x, col in [(x, left + right) for x, (down, right) in each if down == 8 * i]:
+                if col < out.shape[2]:
+                    store_element(out.address_of(layer, row, col), x, out.dtype)
+            for array, x in zip(g_softmax, (softmax.shift[i], totals[i]), strict=False):
+                if left == 0:
+                    store_element(array.address_of(index, row), x, FLOAT32)
+
+
+@cuda.jit
+def combine(g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int) -> None:
+    """A thread for each element of the result. This is the online softmax again, over splits."""
+    let_next_kernel_start()
+    wait_for_previous_kernel()
+    place = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
+    _combine(g_splits, g_softmax, g_out, splits, place)
+
+
+@part
+def _combine(
+    g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, place: tuple[int, ...]
+) -> None:
+    head, row, col = place
+
+    def load(split: int) -> tuple[float, ...]:
+        """Past the last split, it gives that one again with no weight."""
+        at = head * splits + min(split, splits - 1), row
+        addresses = *(array.address_of(*at) for array in g_softmax), g_splits.address_of(*at, col)
+        shift, total, x = (load_element(address, FLOAT32) for address in addresses)
+        return shift, parts.select(split < splits, total, 0.0), x
+
+    def take_in(state: tuple[int, float, float, float]) -> tuple[int, float, float, float]:
+        first, shift, total, out = state
+        for its_shift, its_total, x in [load(first + i) for i in range(_AT_ONCE)]:
+            before, shift = shift, parts.maximum(shift, its_shift)
+            shrink, weight = parts.exp2(before - shift), its_total * parts.exp2(its_shift - shift)
+            total, out = total * shrink + weight, out * shrink + weight * x
+        return first + _AT_ONCE, shift, total, out
+
+    *_, total, out = parts.repeat((splits - 1) // _AT_ONCE + 1, take_in, (0, -math.inf, 0.0, 0.0))
+    result = g_out.matrices
+    store_element(result.address_of(g_out.layers.of(head), row, col), out / total, result.dtype)
+
+
+def launches(
+    q: Strided,
+    k: Strided,
+    v: Strided,
+    out: Strided,
+    mask: StackedMask,
+    scale: float,
+    multiprocessors: int,
+    empty: Callable[[tuple[int, ...], DType], Strided],
+) -> list[Launch]:
+    """The rows of `q` and `out` are the queries of all the heads that share a head of `k`."""
+    (rows, depth), heads = q.shape[-2:], math.prod(q.shape[:-2])
+    cfg = _TILING.fitted(depth)
+    schedule = parts.QuerySchedule(q, False, cfg)
+    room = _RESIDENT * multiprocessors // schedule.tiles
+    splits = max(1, min(room, mask.keys // (_FEWEST_STEPS * cfg.tile_n)))
+
+    def first(target: Strided, g_softmax: tuple[Strided, ...]) -> Launch:
+        g_k = Heads(k, (cfg.depth, cfg.tile_n), transposed=True)
+        maps = Heads(q, (cfg.tile_m, cfg.depth)), g_k, Heads(v, (cfg.tile_n, cfg.depth))
+        args = *maps, Batched.of(target), g_softmax, schedule, mask, parts.Scale(scale), cfg
+        return Launch(attend, (schedule.tiles, splits), WARPGROUP + WARP, args, overlap=True)
+
+    if splits == 1:
+        return [first(out, ())]
+    g_splits = empty((heads * splits, rows, depth), FLOAT32)
+    g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
+    args = g_splits, g_softmax, Batched.of(out), splits
+    return [first(g_splits, g_softmax), Launch(combine, (heads, rows), depth, args, overlap=True)]
