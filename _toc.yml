@@ -8,7 +8,7 @@ parts:
       - file: notebooks/01_start_here
       - file: notebooks/02_the_machine
       - file: notebooks/03_v0_and_the_roofline
-      - file: notebooks/04_reading_the_compiler
+      - file: notebooks/04_parts
       - file: notebooks/05_fragments
       - file: notebooks/06_feeding_them
   - caption: The climb
@@ -21,28 +21,26 @@ parts:
     chapters:
       - file: notebooks/11_when_it_goes_wrong
       - file: notebooks/12_measuring_honestly
-      - file: notebooks/13_in_other_languages
-  - caption: Other GPUs
-    chapters:
-      - file: notebooks/14_the_portable_ladder
-      - file: notebooks/15_beyond_hopper
-  - caption: A real GEMM
-    chapters:
-      - file: notebooks/16_number_formats
-      - file: notebooks/17_epilogue_fusion
+      - file: notebooks/13_reading_the_compiler
   - caption: Past cuBLAS
     chapters:
-      - file: notebooks/18_v5_persistent_blocks
-      - file: notebooks/19_v6_clusters
-      - file: notebooks/20_choosing_a_kernel
+      - file: notebooks/14_v5_persistent_blocks
+      - file: notebooks/15_v6_clusters
+      - file: notebooks/16_choosing_a_kernel
+  - caption: Kernels for models
+    chapters:
+      - file: notebooks/17_number_formats
+      - file: notebooks/18_epilogue_fusion
+      - file: notebooks/19_attention
   - caption: Blackwell
     chapters:
       - file: notebooks/21_b1_tensor_memory
       - file: notebooks/22_b2_b3_three_roles
       - file: notebooks/23_b4_b5_the_epilogue
-  - caption: Where it leads
+  - caption: Other GPUs and languages
     chapters:
-      - file: notebooks/24_attention
+      - file: notebooks/24_the_portable_ladder
+      - file: notebooks/25_in_other_languages
   - caption: Practice
     numbered: false
     chapters:
