@@ -79,10 +79,10 @@ def test_the_cards_limit_counts_static_and_dynamic_bytes_together():
 
 @pytest.mark.compiler
 def test_the_driver_is_given_the_launchs_bytes():
-    from matmul_book.gpu.launch import describe
+    from matmul_book.gpu.launch import launch_facts
 
     launch = mb.Launch(cuda.jit(reverses), 1, 8, (np.zeros(8),), shared_bytes=96)
-    assert describe(launch, HOPPER)["launch"] == [1, 1, 1, 8, 1, 1, 96, []]
+    assert launch_facts(launch, HOPPER)["launch"] == [1, 1, 1, 8, 1, 1, 96, []]
     assert mb.compile_report(launch).shared_bytes == 96
 
 

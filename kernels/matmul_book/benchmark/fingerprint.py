@@ -27,12 +27,12 @@ Run = Case | Bare | str  # a string is a file of the package: the host's code, o
 
 def fingerprint(runs: Iterable[Run]) -> str:
     """Compile all that these runs launch, and digest it."""
-    from matmul_book.gpu.launch import describe
+    from matmul_book.gpu.launch import launch_facts
 
     facts = [
         _code_in(PACKAGE / run)
         if isinstance(run, str)
-        else [describe(launch, run.arch) for launch in run.launches()]
+        else [launch_facts(launch, run.arch) for launch in run.launches()]
         for run in runs
     ]
     return digest(facts)

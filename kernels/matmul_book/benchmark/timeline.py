@@ -11,8 +11,8 @@ from matmul_book.checking import check
 from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
-from matmul_book.dispatch.launches import run_with
-from matmul_book.gpu.probe import Gpu, find_gpu
+from matmul_book.dispatch.launches import placed
+from matmul_book.gpu.probe import find_gpu
 from matmul_book.gpu.readings import Block, Readings, Tracks
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
@@ -23,15 +23,10 @@ SHAPE = (4096, 4096, 640)
 
 
 def read_clocks(launch: Launch) -> Readings:
-    found: list[Readings] = []
-
-    def start(on_gpu: Launch, gpu: Gpu, stream: int) -> None:
+    with placed(launch) as (there, space):
         from matmul_book.gpu.clocks import run_clocked
 
-        found.append(run_clocked(on_gpu, gpu, stream))
-
-    run_with(launch, start)
-    return found[0]
+        return run_clocked(there, space.gpu, space.stream)
 
 
 def random_product(shape: Shape) -> tuple[Any, Any, Any]:

@@ -176,7 +176,7 @@ def _result_shape(inputs: list[Operand], out: Operand | None) -> tuple[int, ...]
         raise ValueError(
             f"the batches of q, k and v do not broadcast: {q.shape}, {k.shape} and {v.shape}"
         ) from None
-    heads = [_heads(q)] * any(len(x.shape) > 2 for x in (q, k, v))
+    heads = [_heads(q)] if any(len(x.shape) > 2 for x in (q, k, v)) else []
     shape = *batch, *heads, *q.shape[-2:]
     if out and out.view.shape != shape:
         raise ValueError(f"the result has shape {shape} but out has shape {out.view.shape}")

@@ -1,6 +1,7 @@
 """`run`: a caller's own launch, whose arrays are held to `matmul`'s rules."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
@@ -23,8 +24,8 @@ from matmul_book.simulator.run import run_blocks
 
 if TYPE_CHECKING:
     from matmul_book.gpu.launch import Prepared
+    from matmul_book.gpu.workspace import Workspace
 
-Start = Callable[[Launch, Gpu, int], None]  # starts a launch on the GPU's arrays, on a stream
 
 NUMBERS = frozenset({int, float, np.int32, np.int64, np.uint32, np.uint64, np.float32, np.float64})
 
@@ -46,13 +47,12 @@ def run(launch: Launch, *, backend: str = "auto", debug: bool = False) -> None:
     if not (on_gpu or backends.choose(backend, ANY_GPU)):
         run_blocks(launch)
         return
-    from matmul_book.gpu.watchdog import run_watched
-
     try:
         if call:
             _start_and_remember(call, viewed, operands)
         else:
-            run_with(launch, run_watched if debug else _start)
+            with placed(launch, debug) as (there, space):
+                space.run(there)
     except UnsupportedInstruction as error:
         if on_gpu or backend == "gpu":
             raise
@@ -60,18 +60,19 @@ def run(launch: Launch, *, backend: str = "auto", debug: bool = False) -> None:
         run_blocks(launch)
 
 
-def run_with(launch: Launch, start: Start) -> None:
-    """Have `start` run a launch on a GPU. NumPy arrays are copied there, and back."""
+@contextmanager
+def placed(launch: Launch, debug: bool = False) -> Iterator[tuple[Launch, "Workspace"]]:
+    """A launch on a GPU's arrays, and where to start it. NumPy's are copied there, and back."""
     viewed, operands = checked(launch)
     gpu = gpu_of(operands)
-    if operands and operands[0].library:
-        with _on_its_stream(operands, _loaded(viewed, operands)[1]) as space:
-            start(viewed, gpu, space.stream)
-    else:
-        from matmul_book.gpu.workspace import mirrored
+    from matmul_book.gpu.workspace import Workspace, mirrored
 
+    if operands and operands[0].library:
+        with _on_its_stream(operands, _loaded(viewed, operands)[1], debug) as space:
+            yield viewed, space
+    else:
         with mirrored([launch], gpu, copy_back=True) as (copy,):
-            start(copy, gpu, 0)
+            yield copy, Workspace(gpu, debug=debug)
 
 
 def written_by(launch: Launch) -> list[Strided]:
@@ -86,12 +87,6 @@ def written_by(launch: Launch) -> list[Strided]:
 
 def gpu_of(operands: Sequence[Operand]) -> Gpu:
     return backends.gpu_with(ANY_GPU, operands[0].device if operands else None)
-
-
-def _start(launch: Launch, gpu: Gpu, stream: int) -> None:
-    from matmul_book.gpu.launch import prepare
-
-    prepare(launch, gpu).start(stream)
 
 
 def _start_and_remember(call: replay.Call, launch: Launch, operands: list[Operand]) -> None:
@@ -118,11 +113,13 @@ def _loaded(launch: Launch, operands: list[Operand]) -> tuple["Prepared", list[i
     return prepared, [i for i, x in enumerate(operands) if x.owner in owners]
 
 
-def _on_its_stream(operands: list[Operand], written: list[int]) -> Any:
+def _on_its_stream(
+    operands: list[Operand], written: list[int], debug: bool = False
+) -> AbstractContextManager["Workspace"]:
     """With Numba's arrays, that is the stream of the first one written."""
     for i in written:
         operands[i].note_write()
-    return on_stream_of(operands[written[0] if written else 0], operands, gpu_of(operands))
+    return on_stream_of(operands[written[0] if written else 0], operands, gpu_of(operands), debug)
 
 
 def with_views(launch: Launch, each: Change = lambda name, array: array) -> Launch:

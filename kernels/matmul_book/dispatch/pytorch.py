@@ -18,58 +18,18 @@ from matmul_book.gpu.matrix import DeviceArray, Owner
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
 
 # What an operator's function may do to tensors, and still be replayed.
-_QUESTIONS = set(
-    [
-        "shape",
-        "size",
-        "stride",
-        "dim",
-        "ndim",
-        "numel",
-        "nelement",
-        "__len__",
-        "dtype",
-        "element_size",
-        "itemsize",
-        "nbytes",
-        "device",
-        "is_cuda",
-        "get_device",
-        "is_contiguous",
-        "is_floating_point",
-    ]
-)
-_VIEWS = set(
-    [
-        "__getitem__",
-        "T",
-        "mT",
-        "t",
-        "transpose",
-        "swapaxes",
-        "permute",
-        "movedim",
-        "view",
-        "reshape",
-        "flatten",
-        "unflatten",
-        "ravel",
-        "squeeze",
-        "unsqueeze",
-        "expand",
-        "broadcast_to",
-        "narrow",
-        "select",
-        "split",
-        "chunk",
-        "unbind",
-        "diagonal",
-        "detach",
-        "contiguous",
-        "to",
-    ]
-)
-_NEW = set(["empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"])
+_QUESTIONS = {
+    *("shape", "size", "stride", "dim", "ndim", "numel", "nelement", "__len__", "is_contiguous"),
+    *("dtype", "element_size", "itemsize", "nbytes", "is_floating_point"),
+    *("device", "is_cuda", "get_device"),
+}
+_VIEWS = {
+    *("T", "mT", "t", "transpose", "swapaxes", "permute", "movedim"),
+    *("view", "reshape", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"),
+    *("__getitem__", "narrow", "select", "split", "chunk", "unbind", "diagonal"),
+    *("expand", "broadcast_to", "detach", "contiguous", "to"),
+}
+_NEW = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"}
 _ZEROS = {"zeros", "zeros_like", "new_zeros"}
 
 
@@ -120,10 +80,8 @@ class OnlyViews(TorchFunctionMode):
         self._enabled.__exit__(*error)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = (
-            (func.__self__ if func.__name__ == "__get__" else func).__name__,
-            kwargs or {},
-        )
+        name = (func.__self__ if func.__name__ == "__get__" else func).__name__
+        kwargs = kwargs or {}
         if viewing.get() or name == "device":
             return func(*args, **kwargs)
         known = name == "zero_" or name in _QUESTIONS | _VIEWS | _NEW | _ZEROS

@@ -76,30 +76,25 @@ def using(ordinal: int) -> Iterator[None]:
 
 
 class Allocation:
-    """GPU memory that is freed with this object."""
+    """GPU memory that is freed with this object, once the kernels that use it have ended.
 
-    def __init__(self, ordinal: int, nbytes: int) -> None:
-        self.pointer = int(_ok(cu.cuMemAlloc(max(nbytes, 1))))
-        weakref.finalize(self, _free, ordinal, self.pointer).atexit = False
+    With a `stream`, it is taken and freed in that stream's order, and the host waits for nothing.
+    """
 
-
-def _free(ordinal: int, pointer: int) -> None:
-    with using(ordinal):
-        cu.cuMemFree(pointer)  # waits for the kernels that use it
-
-
-class StreamAllocation:
-    """GPU memory that is taken, and freed with this object, in a stream's order. Nothing waits."""
-
-    def __init__(self, ordinal: int, nbytes: int, stream: int) -> None:
+    def __init__(self, ordinal: int, nbytes: int, stream: int | None = None) -> None:
+        size = max(nbytes, 1)
         with using(ordinal):
-            self.pointer = int(_ok(cu.cuMemAllocAsync(max(nbytes, 1), stream)))
-        weakref.finalize(self, _free_after, ordinal, self.pointer, stream).atexit = False
+            taken = cu.cuMemAlloc(size) if stream is None else cu.cuMemAllocAsync(size, stream)
+        self.pointer = int(_ok(taken))
+        weakref.finalize(self, _free, ordinal, self.pointer, stream).atexit = False
 
 
-def _free_after(ordinal: int, pointer: int, stream: int) -> None:
+def _free(ordinal: int, pointer: int, stream: int | None) -> None:
     with using(ordinal):
-        cu.cuMemFreeAsync(pointer, stream)
+        if stream is None:
+            cu.cuMemFree(pointer)
+        else:
+            cu.cuMemFreeAsync(pointer, stream)
 
 
 def copy(target: int, source: int, nbytes: int, stream: int) -> None:

@@ -125,7 +125,7 @@ def report_on(launch: Launch, arch: Architecture) -> CompileReport:
     return replace(compiled.report, shared_bytes=compiled.report.shared_bytes + launch.shared_bytes)
 
 
-def describe(launch: Launch, arch: Architecture) -> dict[str, Any]:
+def launch_facts(launch: Launch, arch: Architecture) -> dict[str, Any]:
     """All that the assembler and the driver would be given for a launch. It needs no GPU.
 
     The arrays may be NumPy's. Of their addresses, only the alignment is kept.

@@ -31,7 +31,9 @@ class Library(Protocol):
     to_numpy: str  # the call that copies one of its arrays to the host
 
     def owns(self, array: Any) -> bool: ...
-    def view(self, name: str, array: Any) -> DeviceArray: ...
+    def view(self, name: str, array: Any) -> DeviceArray:
+        return _view(array, self.pointer(array), array.strides, array.dtype)
+
     def device(self, array: Any) -> int: ...
     def pointer(self, array: Any) -> int:
         """Its first element's address, or 0 if it has no storage."""
@@ -50,6 +52,10 @@ class Library(Protocol):
 
     def scratch(self, like: Any, nbytes: int) -> tuple[int, Any]:
         """An address, and what keeps it. Work on the stream may still use it once that is gone."""
+        from matmul_book.gpu.driver import Allocation
+
+        memory = Allocation(self.device(like), nbytes, self.stream(like))
+        return memory.pointer, memory
 
     def note_write(self, array: Any) -> None:
         """Tell the library that `array` has been changed behind its back."""
@@ -68,7 +74,7 @@ def _view(array: Any, pointer: int, strides: Any, dtype: DType) -> DeviceArray:
     return DeviceArray(pointer, tuple(array.shape), tuple(strides), dtype, Owner(array, pointer))
 
 
-class _PyTorch:
+class _PyTorch(Library):
     name = "PyTorch"
     to_numpy = ".cpu().numpy()"
 
@@ -153,22 +159,12 @@ class _PyTorch:
             sys.modules["torch"].autograd.graph.increment_version(array)
 
 
-def _on_the_stream(library: Library, like: Any, nbytes: int) -> tuple[int, Any]:
-    from matmul_book.gpu.driver import StreamAllocation
-
-    memory = StreamAllocation(library.device(like), nbytes, library.stream(like))
-    return memory.pointer, memory
-
-
-class _CuPy:
+class _CuPy(Library):
     name = "CuPy"
     to_numpy = ".get()"
 
     def owns(self, array: Any) -> bool:
         return "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray)
-
-    def view(self, name: str, array: Any) -> DeviceArray:
-        return _view(array, array.data.ptr, array.strides, array.dtype)
 
     def device(self, array: Any) -> int:
         return int(array.device.id)
@@ -195,23 +191,19 @@ class _CuPy:
 
     def scratch(self, like: Any, nbytes: int) -> tuple[int, Any]:
         if sys.modules["cupy"].cuda.get_current_stream(like.device.id).is_capturing():
-            return _on_the_stream(self, like, nbytes)  # CuPy's pool would reuse what a graph keeps
+            return super().scratch(like, nbytes)  # CuPy's pool would reuse what a graph keeps
         memory = self.maker(like, (nbytes,), np.dtype(np.uint8))(like)
         return memory.data.ptr, memory
 
-    def note_write(self, array: Any) -> None:
-        pass
 
+class _Numba(Library):
+    """Its scratch arrays come from the driver: freeing Numba's own would wait for the GPU."""
 
-class _Numba:
     name = "Numba"
     to_numpy = ".copy_to_host()"
 
     def owns(self, array: Any) -> bool:
         return bool(getattr(array, "__cuda_ndarray__", False))
-
-    def view(self, name: str, array: Any) -> DeviceArray:
-        return _view(array, self.pointer(array), array.strides, array.dtype)
 
     def device(self, array: Any) -> int:
         from matmul_book.gpu import driver
@@ -243,12 +235,6 @@ class _Numba:
 
     def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return type(array)(shape, strides, array.dtype, array.stream, array.gpu_data)
-
-    def scratch(self, like: Any, nbytes: int) -> tuple[int, Any]:
-        return _on_the_stream(self, like, nbytes)  # freeing Numba's own would wait for the GPU
-
-    def note_write(self, array: Any) -> None:
-        pass
 
 
 LIBRARIES: tuple[Library, ...] = (_PyTorch(), _CuPy(), _Numba())

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from matmul_book.layouts.dtypes import DType
 
 _NO_VALUES = "the values of a view are on the GPU, and the host cannot test them"
+_PLACE = attrgetter("pointer", "shape", "strides", "dtype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +33,7 @@ class DeviceArray:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, int | float):
             raise TypeError(_NO_VALUES)
-        return isinstance(other, DeviceArray) and vars(self) | {"owner": None} == vars(other) | {
-            "owner": None
-        }
+        return isinstance(other, DeviceArray) and _PLACE(self) == _PLACE(other)
 
     @property
     def ndim(self) -> int:
@@ -60,13 +60,8 @@ class DeviceArray:
         offset: int,
         dtype: DType | None = None,
     ) -> "DeviceArray":
-        return DeviceArray(
-            self.pointer + offset,
-            shape,
-            strides,
-            self.dtype if dtype is None else dtype,
-            self.owner,
-        )
+        dtype = self.dtype if dtype is None else dtype
+        return DeviceArray(self.pointer + offset, shape, strides, dtype, self.owner)
 
     def __getitem__(self, index: Any) -> "DeviceArray":
         """NumPy's basic indexing, by integers, slices and `...`."""

@@ -53,8 +53,7 @@ class Workspace:
         if self.scratch:
             pointer, memory = self.scratch(nbytes)
         else:
-            with driver.using(self.gpu.ordinal):
-                memory = driver.Allocation(self.gpu.ordinal, nbytes)
+            memory = driver.Allocation(self.gpu.ordinal, nbytes)
             pointer = memory.pointer
         array = DeviceArray(pointer, shape, tuple(strides), dtype, Owner(memory))
         if self.tape:

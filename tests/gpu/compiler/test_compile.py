@@ -43,11 +43,11 @@ def launch_with_tuples():
 
 
 def test_tuples_are_spread_over_the_parameters_that_the_ptx_declares():
-    from matmul_book.gpu.launch import describe
+    from matmul_book.gpu.launch import launch_facts
 
     launch = launch_with_tuples()
     declared = re.findall(r"\.param \.[a-z](\d+) takes_tuples", mb.compile_report(launch).ptx)
-    given = describe(launch, HOPPER)["parameters"]
+    given = launch_facts(launch, HOPPER)["parameters"]
     assert len(declared) == len(given) == 7 + 7 + 3
     for bits, digits in zip(declared, given, strict=True):
         assert int(bits) in (4 * len(digits), 4 * len(digits) - 8)  # a number has a closing zero

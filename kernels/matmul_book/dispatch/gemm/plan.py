@@ -85,7 +85,7 @@ def needs(problem: Problem, wanted: Wanted) -> Architecture:
     if dtype not in wanted.dtypes:
         raise TypeError(
             f"{wanted.name} takes {' or '.join(map(str, wanted.dtypes))}, not {dtype}; "
-            f"{'use v0, or ' * (dtype == FLOAT32)}leave the version out"
+            f"{'use v0, or ' if dtype == FLOAT32 else ''}leave the version out"
         )
     return wanted.needs_for(dtype)
 
@@ -129,14 +129,16 @@ def _require_simulable(problem: Problem, wanted: Wanted, cost: _Cost) -> None:
     if isinstance(wanted, Version):
         tile, whose = wanted.cfg.tile_shape, wanted.name
         instead = f"a GPU that can run {whose}"
-        instead += ', or version="p3" on any other card with tensor cores' * wanted.uses_tma
+        if wanted.uses_tma:
+            instead += ', or version="p3" on any other card with tensor cores'
     elif wanted:
         tile = wanted.tile_m, wanted.tile_n, 64
     rows, cols, steps = map(ceil_div, (m, n, max(1, k)), tile)
     each = steps * max(math.prod(tile), cost.least_step) + tile[0] * tile[1] * cost.ends
     if (share := count * rows * cols * each / (side**2 * (side + cost.ends))) > 1:
+        times = f"{count:,} times " if count > 1 else ""
         raise ValueError(
-            f"{f'{count:,} times ' * (count > 1)}{m}×{n}×{k} is too big to simulate: its tiles "
+            f"{times}{m}×{n}×{k} is too big to simulate: its tiles "
             f"would take {share:,.1f} times as long as the limit for {whose}, {side}×{side}×{side}."
             f" Use smaller matrices ({side // 4} a side is quick), or {instead}"
         )

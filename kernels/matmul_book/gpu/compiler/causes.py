@@ -240,7 +240,7 @@ def from_part(refusal: Refusal, readers_own: bool) -> tuple[str, str]:
         return f"{argument} must be a constant, and only the GPU will know its value", fix
     cause = (
         str(error)
-        .replace("'GlobalArray' object", "an array")
+        .replace("'ArraySymbol' object", "an array")
         .replace("'Symbol' object", "a number")
     )
     if not isinstance(error, TypeError | ValueError | AttributeError | IndexError):

@@ -187,7 +187,8 @@ def _compile_or_explain(job: _Job) -> Compiled | Exception:
 def _compile(job: _Job, emitter: Emitter) -> Compiled:
     kernel, kinds, threads, arch, lineinfo = job
     function = kernel.py_func
-    cc = (*divmod(arch.capability, 10), *("a",) * arch.specific)
+    major, minor = divmod(arch.capability, 10)
+    cc = (major, minor, "a") if arch.specific else (major, minor)
     with _compiling_for(emitter):
         library, _ = _compile_pyfunc_with_fixup(
             function,

@@ -36,9 +36,9 @@ from matmul_book.gpu.compiler.passes.bfloat16 import numpy_dtype
 from matmul_book.gpu.compiler.tracing import symbols
 from matmul_book.gpu.compiler.tracing.emit import Emitter
 from matmul_book.gpu.compiler.tracing.structure import (
+    ArraySymbol,
     Branch,
     Fixed,
-    GlobalArray,
     Structure,
     flatten,
     leaf_types,
@@ -139,7 +139,7 @@ def _to_python(context: Any, b: ir.IRBuilder, kind: Any, value: ir.Value) -> Any
         strides: list[Any] = [Symbol(stride) for stride in cgutils.unpack_tuple(b, array.strides)]
         if kind.layout == "C":
             strides[-1] = numpy_dtype(kind.dtype).itemsize
-        return GlobalArray(
+        return ArraySymbol(
             Symbol(b.ptrtoint(array.data, I64)),
             tuple(Symbol(b.trunc(size, I32)) for size in cgutils.unpack_tuple(b, array.shape)),
             tuple(strides),

@@ -69,7 +69,7 @@ Structure = Leaf | Fixed | Branch
 _INT = Leaf(I32)
 
 
-class GlobalArray(Part):
+class ArraySymbol(Part):
     """An array, as a part sees it.
 
     `sides` has a letter for each of the last dimensions whose stride is fixed when the kernel is
@@ -101,11 +101,11 @@ class Address:
     array: Any
 
 
-def _as_part(array: Any) -> GlobalArray:
+def _as_part(array: Any) -> ArraySymbol:
     letters = {0: "0", array.dtype.itemsize: "1"}
     sides = "".join(letters.get(stride, "n") for stride in array.strides[-2:])
     strides = tuple(np.uint64(stride % 2**64) for stride in array.strides)
-    return GlobalArray(Address(array), array.shape, strides, array.dtype, None, sides)
+    return ArraySymbol(Address(array), array.shape, strides, array.dtype, None, sides)
 
 
 def flatten(value: Any, leaves: list[Any]) -> Structure:
