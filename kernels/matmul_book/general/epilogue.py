@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import Any
 
 from matmul_book.general.problem import Problem
-from matmul_book.general.scales import StripScales, load_strip_scales
 from matmul_book.general.scheduler import WorkTile
 from matmul_book.general.tuning import KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
@@ -21,21 +20,22 @@ from matmul_book.parts.epilogues import (
     wait_for_buffers,
     write_pairs,
 )
-from matmul_book.parts.fusion import Fusion
+from matmul_book.parts.fusion import Fusion, Scales
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.tiles import Tile
 from matmul_book.parts.tma import TensorMap, tma_store
 from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.arithmetic import pack, select
 from matmul_book.ptx.memory import fence_proxy_async, stmatrix, store
-from matmul_book.ptx.part import Part
+from matmul_book.ptx.part import Part, part
 from matmul_book.ptx.tensor_map import MapFields
-from matmul_book.ptx.threads import wait_for_previous_kernel
+from matmul_book.ptx.threads import read_lane, wait_for_previous_kernel
 from matmul_book.ptx.tma import commit_stores
 
 Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
 
 _PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
+_SPAN = 2 * WARP  # columns whose scales fill two registers of each lane
 
 
 class Strip(Part):
@@ -63,6 +63,52 @@ class Staging(Part):
         return self.start + (self.warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS) * nbytes
 
 
+class StripScales(Part):
+    """One warpgroup's scales for its strip of a tile. A side that has none is None.
+
+    They are loaded before the mainloop, so that the epilogue need not wait. A thread's sums lie in
+    a quarter of the tile's columns, and it has no registers for so many scales. So a warp holds
+    each column's scale just once, and hands them round by shuffles at the end.
+
+    `rows` has this thread's two rows of each band. In `cols`, lane i has columns 2i and 2i + 1 of
+    every 64; or there is one number, which serves all the columns.
+    """
+
+    def __init__(self, rows: tuple[Any, ...] | None, cols: tuple[Any, ...] | None) -> None:
+        self.rows, self.cols = rows, cols
+
+    def of_rows(self, down: int) -> tuple[Any, ...] | None:
+        """For this thread's rows of the band that starts at row `down`."""
+        first = 2 * (down // WGMMA_M)
+        return None if self.rows is None else self.rows[first : first + 2]
+
+    def of_cols(self, right: int, width: int) -> tuple[Any, ...] | None:
+        """For this thread's columns of a slice. All of a warp's lanes call it together."""
+        if self.cols is None:
+            return None
+        if len(self.cols) == 1:
+            return self.cols * (width // 4)
+        my_pair = thread_in_warpgroup() % 4
+        return tuple(
+            read_lane(self.cols[col // _SPAN * 2 + i], col % _SPAN // 2 + my_pair)
+            for col in range(right, right + width, 8)
+            for i in range(2)
+        )
+
+
+@part
+def _load_strip_scales(
+    scales: Scales, batch_index: int, top: int, left: int, cfg: KernelConfig
+) -> StripScales:
+    thread = thread_in_warpgroup()
+    my_row, my_col = top + accumulator_position(thread, 0)[0], left + thread % WARP * 2
+    rows = [my_row + down + i for down in range(0, cfg.strip, WGMMA_M) for i in (0, 8)]
+    cols = [my_col + right + i for right in range(0, cfg.widest, _SPAN) for i in (0, 1)]
+    if scales.b is not None and scales.b.matrices.broadcast_sides[1]:
+        cols = cols[:1]
+    return StripScales(scales.of_rows(batch_index, rows), scales.of_cols(batch_index, cols))
+
+
 class Epilogue(Part):
     """Results leave by TMA, a slice at a time. Where a tile ends inside one, it goes in pieces."""
 
@@ -83,7 +129,7 @@ class Epilogue(Part):
             return StripScales(None, None)
         wait_for_previous_kernel()  # it may be writing them
         top = self._top(tile, warpgroup)
-        return load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
+        return _load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
 
     def store(
         self,

@@ -12,10 +12,9 @@ from matmul_book.layouts.hardware import (
     WARPGROUP,
     WORKING_REGISTERS,
     registers_at_launch,
-    registers_for_consumers,
 )
 from matmul_book.layouts.mma_plan import WGMMA_M
-from matmul_book.parts.epilogues import STAGING_BUFFERS
+from matmul_book.parts.tiling import WithProducer
 
 # For each value of `shares`, a cluster's tiles: down, and across.
 CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
@@ -113,7 +112,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class KernelConfig:
+class KernelConfig(WithProducer):
     """The kernel's compile-time constants. The rest of a `Choice` only sets arguments."""
 
     tile_m: int
@@ -172,18 +171,6 @@ class KernelConfig:
     def bands(self) -> int:
         return self.strip // WGMMA_M
 
-    @property
-    def threads(self) -> int:
-        return WARPGROUP * (self.consumers + 1)
-
-    @property
-    def producer_registers(self) -> int:
-        return 32 if self.consumers == 3 else 40
-
-    @property
-    def consumer_registers(self) -> int:
-        return registers_for_consumers(self.consumers, self.producer_registers)
-
     @cached_property
     def slice_n(self) -> int:
         """Columns in a slice of the result: a cache line, or half if that buys a fourth stage."""
@@ -193,10 +180,6 @@ class KernelConfig:
 
     def _staging(self, line_bytes: int) -> int:
         return self.slice_buffers * WGMMA_M * line_bytes
-
-    @property
-    def slice_buffers(self) -> int:
-        return STAGING_BUFFERS * self.consumers
 
     @property
     def ring_bytes(self) -> int:

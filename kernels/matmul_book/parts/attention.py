@@ -14,10 +14,9 @@ from matmul_book.layouts.hardware import (
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import Strided, viewed
 from matmul_book.parts.batches import BatchIndex
-from matmul_book.parts.epilogues import STAGING_BUFFERS
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.raster import Divisor, fast_divmod
-from matmul_book.parts.tiling import Persistent, WithProducer
+from matmul_book.parts.tiling import Parameters, Persistent, WithProducer
 from matmul_book.parts.tma import TensorMap
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.part import Part, collective
@@ -127,7 +126,7 @@ class QuerySchedule(Part):
 
 
 @dataclass(frozen=True)
-class AttentionTiling(WithProducer):
+class AttentionTiling(WithProducer, Parameters):
     """A1's parameters: a block takes `tile_m` queries, and `tile_n` keys and values a step.
 
     `fitted` sets the `depth` of the tiles, and fills in whatever is None to suit it.
@@ -184,16 +183,8 @@ class AttentionTiling(WithProducer):
         return self.tile_m // WGMMA_M
 
     @property
-    def producer_registers(self) -> int:
-        return 32 if self.consumers == 3 else 40
-
-    @property
     def slice_shape(self) -> tuple[int, int]:
         return WGMMA_M, math.gcd(self.depth, 64)
-
-    @property
-    def slice_buffers(self) -> int:
-        return STAGING_BUFFERS * self.consumers
 
     @property
     def most_blocks(self) -> int:

@@ -1,7 +1,5 @@
 """The ring of stages that a block's threads both fill and drain."""
 
-import copy
-
 from matmul_book.layouts.hardware import SM_80
 from matmul_book.parts.tiles import Tile, shared_tiles
 from matmul_book.parts.warp_copies import (
@@ -15,7 +13,7 @@ from matmul_book.parts.warp_copies import (
 from matmul_book.parts.warp_tiling import CopyRingTiling
 from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.backend import target
-from matmul_book.ptx.part import Part
+from matmul_book.ptx.part import Part, changed
 
 
 class CopyRing(Part):
@@ -51,9 +49,7 @@ class CopyRing(Part):
             return self
         for tile, chunks in zip((s_a, s_b), self.r_next, strict=True):
             deposit(tile, chunks, self.cfg.threads)
-        ring = copy.copy(self)
-        vars(ring)["r_next"] = self._fetch(step + 1)
-        return ring
+        return changed(self, r_next=self._fetch(step + 1))
 
     def _fetch(self, step: int) -> tuple[Fetched, ...]:
         k, threads = self._start_of(step), self.cfg.threads

@@ -25,7 +25,7 @@ from matmul_book.ptx.tensor_map import MAX_BOX_SIDE
 
 
 @dataclass(frozen=True)
-class _Parameters:
+class Parameters:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
@@ -41,7 +41,7 @@ class _Parameters:
         return self
 
 
-class WithProducer(_Parameters):
+class WithProducer:
     """For a block of some `consumers`, and one more warpgroup that loads for them."""
 
     if TYPE_CHECKING:
@@ -55,16 +55,21 @@ class WithProducer(_Parameters):
 
     @property
     def producer_registers(self) -> int:
-        return 40
+        return 32 if self.consumers == 3 else 40
 
     @property
     def consumer_registers(self) -> int:
         """An equal share of what the producer leaves."""
         return registers_for_consumers(self.consumers, self.producer_registers)
 
+    @property
+    def slice_buffers(self) -> int:
+        """For a result that leaves through shared memory."""
+        return STAGING_BUFFERS * self.consumers
+
 
 @dataclass(frozen=True)
-class Persistent(_Parameters):
+class Persistent(Parameters):
     """For a kernel that launches at most `blocks` blocks. None is one a multiprocessor."""
 
     blocks: int | None = None
@@ -79,7 +84,7 @@ class Persistent(_Parameters):
 
 
 @dataclass(frozen=True)
-class Square(_Parameters):
+class Square(Parameters):
     """V0's parameter: a block is `tile` × `tile` threads, one for each element of its tile."""
 
     tile: int = 16
@@ -122,7 +127,7 @@ class Patches(Square):
 
 
 @dataclass(frozen=True)
-class BlockTiling(_Parameters):
+class BlockTiling(Parameters):
     """What the Hopper and the portable kernels' parameters have in common."""
 
     tile_m: int = 128
@@ -224,6 +229,10 @@ class RingTiling(WithProducer, Tiling):
         """How many products a consumer leaves running while it fetches the next stage."""
         return min(1, self.stages - 1)
 
+    @property
+    def producer_registers(self) -> int:
+        return 40
+
     def shared_memory(self) -> dict[str, int]:
         return {
             f"{self.stages} stages of {self.step_bytes:,}": self.stages * self.step_bytes,
@@ -246,10 +255,6 @@ class StagedTiling(GroupedTiling):
     def slice_shape(self) -> tuple[int, int]:
         """The piece of C that one TMA store moves."""
         return WGMMA_M, math.gcd(self.tile_n, 64)
-
-    @property
-    def slice_buffers(self) -> int:
-        return STAGING_BUFFERS * self.consumers
 
     def shared_memory(self) -> dict[str, int]:
         staging = self.slice_buffers * math.prod(self.slice_shape) * self.itemsize

@@ -9,7 +9,7 @@ from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts.barriers import Barrier
 from matmul_book.parts.tiles import Tile
 from matmul_book.ptx.cluster import cluster_ctarank
-from matmul_book.ptx.part import Part, part, require
+from matmul_book.ptx.part import Part, changed, part, require
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.tma import load_box, multicast_box, store_box
 
@@ -61,16 +61,11 @@ class TensorMap(Part):
 
     def of_layer(self, layer: int) -> "TensorMap":
         """A stack's map, whose copies all go to this layer. Call it in a kernel."""
-        return self._with(layer=layer)
+        return changed(self, layer=layer)
 
     def evicting(self) -> "TensorMap":
         """A stack's map, as if made with `evict=True`. Call it in a kernel."""
-        return self._with(hint="evict_first")
-
-    def _with(self, **changes: Any) -> "TensorMap":
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **changes)
-        return changed
+        return changed(self, hint="evict_first")
 
 
 def _share(layout: TileLayout, blocks: int) -> tuple[int, int]:

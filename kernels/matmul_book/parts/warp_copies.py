@@ -1,6 +1,5 @@
 """Tiles copied by all of a block's threads, 16 bytes at a time: what a GPU without TMA does."""
 
-import copy
 from functools import cache
 from typing import Any, cast
 
@@ -29,7 +28,7 @@ from matmul_book.ptx.cp_async import (
     load_zero_filled,
 )
 from matmul_book.ptx.memory import store_shared_chunk
-from matmul_book.ptx.part import Part, part, require
+from matmul_book.ptx.part import Part, changed, part, require
 from matmul_book.ptx.threads import thread_index
 
 __tracebackhide__ = True
@@ -67,9 +66,7 @@ class TiledMatrix(Part):
 
     def layer(self, index: int) -> "TiledMatrix":
         """One matrix of a stack."""
-        chosen = copy.copy(self)
-        vars(chosen)["outer"] = (index,)
-        return chosen
+        return changed(self, outer=(index,))
 
 
 @part

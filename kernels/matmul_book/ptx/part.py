@@ -5,6 +5,7 @@ with stand-ins for the numbers that only the GPU will know, and keeps the instru
 out. So a part costs no call, its loops are unrolled, and its checks run before any code exists.
 """
 
+import copy
 import functools
 import inspect
 import numbers
@@ -103,6 +104,12 @@ def switch(value: int, cases: range, body: Callable[[int], T]) -> T:
     if not low:
         return body(high[0])
     return switch(value, low, body) if value < high[0] else switch(value, high, body)
+
+
+def changed(original: T, **attributes: Any) -> T:
+    """A copy of a `Part`, with these attributes."""
+    vars(new := copy.copy(original)).update(attributes)
+    return new
 
 
 def require(kind: type, **arguments: Any) -> None:
