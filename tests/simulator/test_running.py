@@ -15,6 +15,7 @@ from numba.cuda import syncthreads
 
 import matmul_book as mb
 from matmul_book.simulator import run
+from matmul_book.simulator.run import launches_noted, run_blocks
 from support import on_both, operands, small
 
 
@@ -212,3 +213,16 @@ def test_iteration_transposes_and_numbas_own_types(backend):
     x = np.arange(6).reshape(3, 2)
     mb.run(mb.Launch(kernel, 1, 1, (x,)), backend=backend)
     assert x[0, 0] == 1 + 3 + 5
+
+
+def test_chosen_clusters_run_alone_and_noted_launches_do_not_run():
+    @cuda.jit
+    def mark(g_x):
+        g_x[cuda.blockIdx.x] = 1
+
+    launch = mb.Launch(mark, 6, 1, (x := np.zeros(6, np.int32),), cluster=2)
+    with launches_noted() as noted:
+        mb.run(launch, backend="simulator")
+    assert noted == [launch]
+    run_blocks(launch, only={1})
+    assert x.tolist() == [0, 0, 1, 1, 0, 0]

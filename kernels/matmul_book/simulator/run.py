@@ -4,8 +4,9 @@ import gc
 import random
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -35,6 +36,8 @@ from matmul_book.simulator.trace import Trace
 MAX_THREADS = 2**22
 QUIET_SECONDS = 5.0  # a run that lasts longer shows a progress bar
 
+_noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
+
 
 def run_blocks(
     launch: Launch,
@@ -42,11 +45,18 @@ def run_blocks(
     seed: int = 0,
     checks: bool = True,
     trace: Trace | None = None,
+    only: Container[int] | None = None,
 ) -> None:
-    """With no `arch`, it is a Hopper or a Blackwell: whichever the kernel's instructions need."""
+    """With no `arch`, it is a Hopper or a Blackwell: whichever the kernel's instructions need.
+
+    With `only`, it runs just the clusters of those numbers.
+    """
+    if (noted := _noted.get()) is not None:
+        noted.append(launch)
+        return
     targets = [arch] if arch else [HOPPER, BLACKWELL]
     arch = targets[0]
-    if launch.blocks * launch.threads > MAX_THREADS:
+    if only is None and launch.blocks * launch.threads > MAX_THREADS:
         raise ValueError(
             f"the simulator runs at most {MAX_THREADS:,} threads, and this launch has "
             f"{launch.blocks * launch.threads:,}: try a smaller problem, or a GPU"
@@ -78,12 +88,25 @@ def run_blocks(
         targets,
     )
     with np.errstate(all="ignore"), closing(progress), _collecting_by_hand():
-        _run_clusters(grid, launch.cluster, progress)
+        _run_clusters(grid, launch.cluster, progress, only)
 
 
-def _run_clusters(grid: Grid, size: int, progress: "_Progress") -> None:
+@contextmanager
+def launches_noted() -> Iterator[list[Launch]]:
+    """Meanwhile, each launch that would be simulated is put in this list, and does not run."""
+    noted: list[Launch] = []
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def _run_clusters(
+    grid: Grid, size: int, progress: "_Progress", only: Container[int] | None
+) -> None:
     """Each runs to its end, unless it polls for another's work: then the next one starts."""
-    places = enumerate(grid.grid_dim.points())
+    places = (x for x in enumerate(grid.grid_dim.points()) if only is None or x[0] // size in only)
     started: deque[Cluster] = deque()
     in_vain = 0  # turns in a row that found a cluster stuck
     try:
