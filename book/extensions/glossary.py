@@ -111,7 +111,7 @@ def _link_chapters(app: Any, doctree: Any, page: str) -> None:
         term["ids"].append(anchor := _anchor(term.astext()))
         users = [x for x in numbers if anchor in app.env.metadata[x[1]]["terms"]]
         first = next((x for _, x in users if anchor in app.env.metadata[x]["introduces"]), None)
-        back = nodes.paragraph("", "Chapter" + "s" * (len(users) > 1), classes=["mb-uses"])
+        back = nodes.paragraph("", "Chapters" if len(users) > 1 else "Chapter", classes=["mb-uses"])
         for i, (number, chapter) in enumerate(users):
             target = app.env.metadata[chapter]["terms"][anchor]
             link = nodes.reference("", str(number), internal=True)

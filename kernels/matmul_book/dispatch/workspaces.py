@@ -16,6 +16,7 @@ from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
 if TYPE_CHECKING:
+    from matmul_book.gpu.replay import Tape
     from matmul_book.gpu.workspace import Workspace as GpuWorkspace
 
 
@@ -55,7 +56,7 @@ def workspace_for(
     out: Operand,
     inputs: Sequence[Operand],
     debug: bool = False,
-    tape: Any = None,
+    tape: "Tape | None" = None,
     poison: bool = False,
 ) -> Iterator[Workspace]:
     """Work goes on `out`'s stream. The inputs' streams come before it, and go on after it."""
@@ -75,7 +76,11 @@ def workspace_for(
 
 @contextmanager
 def on_stream_of(
-    out: Operand, inputs: Sequence[Operand], gpu: Gpu, debug: bool = False, tape: Any = None
+    out: Operand,
+    inputs: Sequence[Operand],
+    gpu: Gpu,
+    debug: bool = False,
+    tape: "Tape | None" = None,
 ) -> Iterator["GpuWorkspace"]:
     from matmul_book.gpu import driver, workspace
 

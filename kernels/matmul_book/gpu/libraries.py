@@ -58,7 +58,8 @@ class Library(Protocol):
         return memory.pointer, memory
 
     def note_write(self, array: Any) -> None:
-        """Tell the library that `array` has been changed behind its back."""
+        """Tell the library that `array` has been changed behind its back, if it keeps count."""
+        return
 
 
 def numpy_dtype(dtype: Any) -> DType:

@@ -4,6 +4,7 @@ The kernels see three dimensions: layer, line, and position along the line. The 
 that neighbouring threads write neighbouring bytes. Each kernel strides over what its grid leaves.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,8 @@ from numba import cuda
 
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import MAX_GRID, WARP
-from matmul_book.layouts.strides import address_of, is_aligned, restrided, span
-from matmul_book.ptx.launch import Launch
+from matmul_book.layouts.strides import Strided, address_of, is_aligned, restrided, span
+from matmul_book.ptx.launch import Kernel, Launch
 
 _THREADS = 128
 _WORD = 8  # bytes
@@ -139,7 +140,7 @@ def _transpose(target: Any, source: Any, pack: _Packing) -> None:
             layer, top = layer + cuda.gridDim.z, cuda.blockIdx.y * WARP
 
 
-def copy_launch(target: Any, source: Any) -> Launch:
+def copy_launch(target: Strided, source: Strided) -> Launch:
     """Copy a matrix or a stack to another of the same shape and element size, apart from it."""
     if (target.shape, target.dtype.itemsize) != (source.shape, source.dtype.itemsize):
         raise ValueError(
@@ -148,7 +149,7 @@ def copy_launch(target: Any, source: Any) -> Launch:
     target, source = _stack(target), _stack(source)
     axes, size = _slowest_first(target), target.dtype.itemsize
     target, source = _permuted(target, axes), _permuted(source, axes)
-    if not target.size:
+    if 0 in target.shape:
         return _over(_copy_elements, target, source)
     if target.strides[2] == source.strides[2] == size and target.shape[2] * size >= _SHORTEST_LINE:
         (target_words, target_at), (source_words, source_at) = _words(target), _words(source)
@@ -161,7 +162,7 @@ def copy_launch(target: Any, source: Any) -> Launch:
     return _turned(_permuted(target, (other, fastest, 2)), _permuted(source, (other, 2, fastest)))
 
 
-def fill_launch(target: Any, byte: int) -> Launch:
+def fill_launch(target: Strided, byte: int) -> Launch:
     """Set every byte of a matrix's or a stack's elements to this one."""
     target = _stack(target)
     target = _permuted(target, _slowest_first(target))
@@ -169,7 +170,7 @@ def fill_launch(target: Any, byte: int) -> Launch:
     return _over(_fill, target, np.full(_WORD, byte, np.uint8).view(target.dtype)[0], each=4)
 
 
-def _over(kernel: Any, target: Any, *others: Any, each: int = 1) -> Launch:
+def _over(kernel: Kernel, target: Strided, *others: object, each: int = 1) -> Launch:
     """A thread for `each` elements of a line. Where lines are short, a block takes several."""
     layers, lines, length = target.shape
     needed = ceil_div(max(length, 1), each)
@@ -178,7 +179,7 @@ def _over(kernel: Any, target: Any, *others: Any, each: int = 1) -> Launch:
     return Launch(kernel, grid, (width, _THREADS // width), (target, *others))
 
 
-def _turned(target: Any, source: Any) -> Launch:
+def _turned(target: Strided, source: Strided) -> Launch:
     pack, size = _Packing(1, 0, -1), target.dtype.itemsize
     if size < 4 and _fills(target, 4) and _fills(source, 4):
         pack = _Packing(4 // size, 8 * size, 256**size - 1)
@@ -191,12 +192,14 @@ def _grid(*sides: int) -> tuple[int, ...]:
     return tuple(max(1, min(side, most)) for side, most in zip(sides, MAX_GRID, strict=True))
 
 
-def _view(array: Any, offset: int, shape: Any, strides: Any, itemsize: int) -> Any:
+def _view(
+    array: Strided, offset: int, shape: Sequence[int], strides: Sequence[int], itemsize: int
+) -> Strided:
     """Unsigned integers, anywhere in the memory that `array` spans."""
     return restrided(array, shape, strides, offset, np.dtype(f"u{itemsize}"))
 
 
-def _stack(array: Any) -> Any:
+def _stack(array: Strided) -> Strided:
     if len(array.shape) not in (2, 3) or array.dtype.itemsize not in (1, 2, 4, 8):
         raise ValueError(
             f"cannot repack {array.shape} of {array.dtype}: it takes 2 or 3 dimensions, and "
@@ -205,34 +208,34 @@ def _stack(array: Any) -> Any:
     shape = (1, *array.shape)[-3:]
     strides = tuple(s * (n > 1) for n, s in zip(shape, (0, *array.strides)[-3:], strict=True))
     stack = _view(array, 0, shape, strides, array.dtype.itemsize)
-    if stack.size and not is_aligned(stack):
+    if 0 not in shape and not is_aligned(stack):
         raise ValueError("an array's elements are not aligned to their size: pass a copy")
     return stack
 
 
-def _slowest_first(stack: Any) -> list[int]:
+def _slowest_first(stack: Strided) -> list[int]:
     """The axes by falling stride, after those along which nothing changes."""
     return sorted(range(3), key=lambda axis: -abs(stack.strides[axis] or np.inf))
 
 
-def _permuted(stack: Any, axes: Any) -> Any:
+def _permuted(stack: Strided, axes: Sequence[int]) -> Strided:
     shape, strides = (tuple(sides[axis] for axis in axes) for sides in (stack.shape, stack.strides))
     return _view(stack, 0, shape, strides, stack.dtype.itemsize)
 
 
-def _fills(stack: Any, itemsize: int) -> bool:
+def _fills(stack: Strided, itemsize: int) -> bool:
     """Whether each line is made of whole, aligned elements of this size."""
     size = stack.dtype.itemsize
     places = address_of(stack), *stack.strides[:2], stack.shape[2] * size
     return stack.strides[2] == size and all(place % itemsize == 0 for place in places)
 
 
-def _regrouped(stack: Any, itemsize: int) -> Any:
+def _regrouped(stack: Strided, itemsize: int) -> Strided:
     length = stack.shape[2] * stack.dtype.itemsize // itemsize
     return _view(stack, 0, (*stack.shape[:2], length), (*stack.strides[:2], itemsize), itemsize)
 
 
-def _words(stack: Any) -> tuple[Any, int]:
+def _words(stack: Strided) -> tuple[Strided, int]:
     """The aligned words inside an array's span, and the bytes from the first to the array."""
     low, high = span(stack)
     first = round_up(low, _WORD)

@@ -33,7 +33,7 @@ from matmul_book.gpu.compiler.workers import side_by_side
 from matmul_book.gpu.matrix import DeviceArray
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import dense_order
-from matmul_book.ptx.launch import Launch
+from matmul_book.ptx.launch import Kernel, Launch
 from matmul_book.ptx.reach import Reach
 
 __all__ = ["Compiled", "compile_all", "compile_launch", "reach_of"]
@@ -45,7 +45,7 @@ _PROVIDED = ("llvm.", "__nv_", "___numba_atomic_", "vprintf", "malloc", "free")
 
 
 class _Job(NamedTuple):
-    kernel: Any
+    kernel: Kernel
     kinds: tuple[Any, ...]
     threads: int
     arch: Architecture

@@ -10,7 +10,7 @@ import numpy as np
 
 from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import FLOAT8S, DType, round_to_fp8
-from matmul_book.layouts.strides import address_of, dense_order
+from matmul_book.layouts.strides import address_of, allocation_of, dense_order
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.array_methods import ArrayMethods, Record, copy_record
@@ -221,11 +221,7 @@ class ArgumentArray(LocalArray):
     @cached_property
     def origin(self) -> int:
         """The address of the array that this is a view of, or its own."""
-        whole, owner = self.data, self.data.base
-        while owner is not None:
-            whole = owner if isinstance(owner, np.ndarray) else whole
-            owner = getattr(owner, "base", None)
-        return address_of(whole)
+        return address_of(allocation_of(self.data))
 
     @property
     def order(self) -> Any:

@@ -207,7 +207,7 @@ def numba_range(*args: Any) -> Any:
 
 def _printed(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_printed, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(_printed, value))}{',' if len(value) == 1 else ''})"
     if not isinstance(value, int | str | np.bool_) and kind_of(value) not in (F16, *REAL):
         fix = "print numbers one at a time, converted with float() if need be"
         refuse(TypeError, f"a kernel cannot print {type_name(value)}", fix)
