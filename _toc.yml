@@ -61,6 +61,7 @@ parts:
       - file: book/reference/browser
       - file: book/reference/results
       - file: book/reference/glossary
+      - file: book/reference/dictionary
       - file: book/reference/troubleshooting
       - file: CHANGELOG
       - file: book/reference/contributing

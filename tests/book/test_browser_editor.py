@@ -249,6 +249,44 @@ def test_an_export_opens_whole_elsewhere(chapter, site):
     assert json.loads(download.value.path().read_text()) == json.loads(file_of(answers))
 
 
+OLD, NEW = "beyond_hopper/apple-owner", "the_portable_ladder/apple-owner"
+
+
+def keep(page, answers, format=1):
+    for id, saved in answers.items():
+        entry = [f"matmul-book:answer:{id}", json.dumps({"format": format} | saved)]
+        page.evaluate("([key, value]) => localStorage.setItem(key, value)", entry)
+
+
+def kept(page):
+    found = {key.rpartition(":")[2]: json.loads(value) for key, value in storage(page).items()}
+    return {id: answer(x["text"], x["solved"], x["others"]) for id, x in found.items()}
+
+
+def test_an_answer_follows_its_exercise_and_replaces_nothing(chapter):
+    cut = {"attention/online-step": answer("cut", True)}
+    keep(chapter, {OLD: answer("first", True, ["older"])} | cut)
+    chapter.reload()
+    assert kept(chapter) == {NEW: answer("first", True, ["older"])} | cut
+    keep(chapter, {OLD: answer("from an old tab")})
+    chapter.reload()
+    assert "differ (1)" in import_file(chapter, file_of({OLD: answer("from a file")}))
+    others = ["older", "from an old tab", "from a file"]
+    assert kept(chapter) == {NEW: answer("first", True, others)} | cut
+
+
+@pytest.mark.parametrize("obstacle", ["full storage", "a newer source", "a newer target"])
+def test_an_answer_that_cannot_follow_stays(chapter, obstacle):
+    keep(chapter, {OLD: answer("mine")}, format=2 if obstacle == "a newer source" else 1)
+    keep(chapter, {NEW: answer("later")}, format=2 if obstacle == "a newer target" else 1)
+    before = storage(chapter)
+    if obstacle == "full storage":
+        chapter.add_init_script(refusal("QuotaExceededError"))
+    chapter.reload()
+    expect(editor(chapter)).to_be_visible()
+    assert storage(chapter) == before
+
+
 def test_an_import_never_replaces_an_answer(chapter):
     editor(chapter).fill("mine")
     before = storage(chapter)

@@ -41,6 +41,13 @@ def test_a_second_kernel_hurts_most_at_short_k_and_a_cheap_activation_least():
     assert rows[0]["relu"] > rows[0]["tflops"]
 
 
+def test_a_second_kernel_costs_what_its_bytes_do():
+    (roofs,), short = FOUND.study("ceilings"), FOUND.study("fusion")[0]
+    assert roofs["bfloat16"] / roofs["tb_per_s"] == pytest.approx(200, rel=0.15)
+    extra = 2 * short["shape"][2] * (1 / short["two_kernels"] - 1 / short["cublas_alone"])
+    assert extra == pytest.approx(4 / roofs["tb_per_s"], rel=0.35)  # for each element of C
+
+
 def test_a_batch_outruns_its_products_one_by_one():
     (batch,) = FOUND.study("batch")
     assert batch["tflops"] > FOUND.of_suite().on(tuple(batch["shape"]), "F")["tuned"].median()
@@ -67,6 +74,3 @@ def test_a_store_to_fp8_saturates(dtype, largest):
 def test_captions_are_computed():
     assert "int8 has 1, e4m3 has 72" in figures.byte_values().caption
     assert "move 2.3 times" in figures.fusion_traffic((64, 64, 64)).caption  # 7 matrices, not 3
-    assert "6 waves apart and 4 together" in figures.batch_waves(3, 5, 4).caption
-    with pytest.raises(ValueError, match="count must be at least 1"):
-        figures.batch_waves(0)

@@ -13,7 +13,7 @@ from matmul_book.exercises.borrowing import do_without, require_own_kernel
 from matmul_book.exercises.judging import Wrong
 from matmul_book.ladder import v4_tma_epilogue
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, VERSIONS
-from matmul_book.layouts.descriptors import Descriptor, InstructionDescriptor
+from matmul_book.layouts.descriptors import Descriptor
 from matmul_book.layouts.dtypes import E4M3
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.layouts.warp_fragments import APPLE_8X8
@@ -115,7 +115,6 @@ def by_import(address, rows, swizzle, k):
         ),
         ("derive-descriptor", by_import, "Descriptor"),
         ("derive-descriptor", functools.partial(lambda f, *x: f(*x), Descriptor), "Descriptor"),
-        ("instruction-descriptor", lambda *x: InstructionDescriptor(*x), "InstructionDescriptor"),
         ("round-to-e4m3", mb.float8_e4m3fn, "float8_e4m3fn"),
         ("round-to-e4m3", lambda x: np.clip(x, -448, 448).astype(E4M3), "float8_e4m3fn"),
         ("copy-by-chunks", cuda.jit(lambda g_x, g_out: parts.start_copy()), "start_copy"),

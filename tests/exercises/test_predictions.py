@@ -47,7 +47,6 @@ def test_a_pair_in_any_form(answer):
 @pytest.mark.parametrize(
     ("name", "answer", "words"),
     [
-        ("apple-lane", 26, "It is not 26. That lane has the right row"),
         ("operations", 100 * 200 * 300, "It is not 6000000. That counts the multiplications."),
         ("allocated-columns", (2, 256), "which of the two"),
         ("allocated-columns", [256, 1], "It is not (256, 1). Only the first is right."),

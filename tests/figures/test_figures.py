@@ -72,6 +72,9 @@ def test_waves_are_counted_and_too_many_are_refused():
 
 
 def test_stream_k_evens_out_the_steps():
+    assert figures.leads(only=["ping-pong", "clusters"]).alt.count(";") == 1
+    with pytest.raises(ValueError, match="no row 'pong'"):
+        figures.leads(only=["pong"])
     assert "16 steps with whole tiles, and 10 with" in figures.stream_k().caption
     with pytest.raises(ValueError, match="at most 6 tiles"):
         figures.stream_k(tiles=7)

@@ -212,6 +212,16 @@ def test_the_example_in_the_reference(products):
 
 
 @pytest.mark.gpu
+def test_the_references_fused_layer_has_pytorchs_gradients():
+    page, names = (ROOT / "book/reference/pytorch.md").read_text("utf-8"), {}
+    exec(re.search(r"(?s)A fused layer.*?```python\n(.*?)```", page)[1], names)
+    inputs = [integers(*s, dtype=torch.float32, device="cuda") for s in ((32, 64), (48, 64), (48,))]
+    got = with_gradients(names["Fused"].apply, *inputs)
+    want = with_gradients(lambda x, w, bias: (x @ w.T + bias).relu() ** 2, *inputs)
+    torch.testing.assert_close(got, want)
+
+
+@pytest.mark.gpu
 def test_on_a_gpu_plain_captured_and_compiled(compiled):
     """Every step has the same types and strides, so that few kernels are compiled."""
     inputs = [

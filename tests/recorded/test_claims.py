@@ -64,6 +64,9 @@ def test_the_twins_story():
     speed = {x["language"]: x["tflops"] for x in FOUND.study("languages") if x["shape"][0] == 4096}
     assert 0.95 < speed["Numba"] / speed["CUDA C++"] < 1.05
     assert 1.3 * speed["Triton"] < speed["Numba"] < speed["Triton, 3 stages"] / 1.3
+    ladder = {name: timing.median() for name, timing in FOUND.on(CUBE, "F").items()}
+    assert ladder["v1"] < speed["Numba"]
+    assert ladder["v3"] < speed["Triton, 3 stages"] < ladder["v4"]
 
 
 def test_stages_help_until_the_wait_is_hidden():

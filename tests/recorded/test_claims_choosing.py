@@ -123,4 +123,9 @@ def test_what_the_model_shows():
 def test_what_the_speeds_of_attention_show():
     rows = FOUND.study("attention")
     assert all(x["a2"] > x["cudnn"] for x in rows)
+    assert all(
+        1.1 < x["a2"] / x["a1"] / (2 if x["causal"] else 1) < 1.5
+        for x in rows
+        if x["length"] > 4096 and x["depth"] == 128
+    )
     assert all((x["a1"] > 1.3 * x["flash"]) != x["causal"] for x in rows)

@@ -33,6 +33,14 @@ def test_what_is_left_between_tiles_is_the_epilogue():
     assert max(new) < 1.5 * epilogue
 
 
+def test_the_sum_that_the_chapter_works_out():
+    old, new = (idle_between_tiles(timeline(version)) for version in ("v4", "v5"))
+    assert timeline("v4")[0]["shape"][2] == 512
+    assert old == pytest.approx([6000] * 2, rel=0.2)
+    assert new == pytest.approx([2000] * 2, rel=0.3)
+    assert 1.1 < by_depth("v5")[1] / by_depth("v4")[1] < 14 / 10
+
+
 def test_persistence_matters_most_at_short_k():
     gains = [new / old for old, new in zip(by_depth("v4"), by_depth("v5"), strict=True)]
     assert min(gains[:2]) > gains[-1] > 1

@@ -2,11 +2,13 @@
 
 `names.json` has all that they show, with each one's parameters: "x=" has a default. `answers.json`
 has their exercises' solutions. To break one on purpose, edit it and put a step in CHANGELOG.md.
+`answer_ids.txt` has the ids that readers' answers are saved under, and only ever grows.
 """
 
 import inspect
 import json
 import pkgutil
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,7 +18,7 @@ import matmul_book as mb
 from matmul_book import __main__ as command_line
 from matmul_book import figures
 from matmul_book.benchmark import results
-from support import NOTEBOOKS, exercises_in, solution_in, verdict
+from support import NOTEBOOKS, ROOT, exercises_in, solution_in, verdict
 
 HERE = Path(__file__).parent
 NAMES, ANSWERS = (json.loads((HERE / f"{x}.json").read_bytes()) for x in ("names", "answers"))
@@ -74,7 +76,22 @@ def test_each_solution_is_still_right():
     assert {name: found for name, found in verdicts.items() if not found} == {}
 
 
-@pytest.mark.parametrize(("name", "charts"), [("early", 21), ("late", 33)])
+def test_a_saved_answer_has_its_exercise_or_follows_it_or_is_known_to_be_cut():
+    """The page goes by the table of moves, and marking by the checker's name. They must agree."""
+    now = {
+        name: f"{path.stem.partition('_')[2]}/{name}"
+        for path in NOTEBOOKS
+        for _, start, _ in exercises_in(path)
+        for name in re.findall(r'exercises\.check\(\s*"([\w-]+)', start)[-1:]
+    }
+    names = {id: id.partition("/")[2] for id in (HERE / "answer_ids.txt").read_text().split()}
+    moved = {id: now[name] for id, name in names.items() if now.get(name, id) != id}
+    assert json.loads((ROOT / "book/browser/scripts/moves.json").read_bytes()) == moved
+    changes = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert [x for x in names.values() if x not in now and f"`{x}`" not in changes] == []
+
+
+@pytest.mark.parametrize(("name", "charts"), [("early", 20), ("late", 31)])
 def test_stored_results_open_whole(name, charts, tmp_path):
     path = HERE / f"results-{name}.json"
     text = path.read_text("utf-8").replace("tiles in turns", "ping-pong")

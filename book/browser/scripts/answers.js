@@ -1,10 +1,13 @@
 // The reader's answers, in localStorage and in exported files. book/reference/browser.md has the
 // format. Each answer has its own key, and a text that another would displace moves to `others`.
 
+import moves from "./moves.json";
+
 const FORMAT = 1;
 const BOOK = "matmul-book";
 const PREFIX = `${BOOK}:answer:`;
 const DELETED = `${BOOK}:deleted:`;
+const MOVES = new Map(Object.entries(moves)); // from an earlier edition's id to today's
 const NEWER = "was saved by a newer edition of the book";
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
@@ -57,6 +60,18 @@ function merged(ours, theirs) {
   const text = ours.text ?? theirs.text;
   const others = [...ours.others, ...theirs.others, theirs.text === text ? null : theirs.text];
   return { ...ours, text, solved: ours.solved || theirs.solved, others: distinct(others) };
+}
+
+// An answer follows its exercise to another chapter. It is removed only once it has arrived.
+for (const [from, to] of MOVES) {
+  const { stored, answer } = load(from);
+  if (!stored) continue;
+  try {
+    write(to, merged(load(to).answer, answer));
+    localStorage.removeItem(PREFIX + from);
+  } catch {
+    // It stays under its old id, which the progress page lists and exports.
+  }
 }
 
 export function read(id) {
@@ -128,7 +143,7 @@ export function importFile(json) {
   if (file?.book !== BOOK) throw new Error("this is not a file of answers that the book exported");
   if (file.format > FORMAT) throw new Error(`this file ${NEWER}`);
   if (file.format !== FORMAT || !isObject(file.answers)) throw new Error("this file is damaged");
-  const entries = Object.entries(file.answers);
+  const entries = Object.entries(file.answers).map(([id, x]) => [MOVES.get(id) ?? id, x]);
   const damaged = entries.find(([, answer]) => !isAnswer(answer));
   if (damaged) throw new Error(`this file's answer to “${damaged[0]}” is damaged`);
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.checking.attention import check_attention
-from matmul_book.exercises.judging import Run, Simulated, Wrong, as_numbers, expect, unwritten
+from matmul_book.exercises.judging import Run, Simulated, Wrong, expect, unwritten
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.running import simulate
@@ -27,27 +27,6 @@ def causal_steps(answer: Any) -> str:
     }
     expect(answer, 33 * 32 // 2, mistakes, "Count the steps of each tile of queries, and add.")
     return "The tiles of queries take 1, 2 and so on up to 32 steps."
-
-
-def online_step(step: Any) -> str:
-    rng = np.random.default_rng(0)
-    rows = {
-        "whose peak comes first": [9, 1, 2, 3, 4, 0],
-        "whose peak keeps rising": [0, 1, 3, 2, 4, 5],
-        "whose peak is far above the rest": [1000, 999, 1, 2, 3, 4],
-        "of large scores": [1000, 1001, 1003, 1002, 5, 999],
-        "of scores far below zero": [-1003, -1002, -1000, -1004, -1001, -1000],
-    }
-    for name, row in rows.items():
-        scores, values, state = np.array(row, float), rng.normal(size=6), (-np.inf, 0.0, 0.0)
-        with np.errstate(all="ignore"):
-            for piece in np.split(np.arange(6), 3):
-                state = as_numbers(step(*state, scores[piece], values[piece]), 3)  # type: ignore[assignment]
-            got = np.divide(state[2], state[1])
-        weights = np.exp(scores - scores.max())
-        if not np.isclose(got, want := weights @ values / weights.sum()):
-            raise Wrong(f"On a row {name}, out / total is {got:.3g} and should be {want:.3g}.")
-    return "Three numbers stand for all of the row that has gone by."
 
 
 def own_attention(kernel: Any) -> Simulated:

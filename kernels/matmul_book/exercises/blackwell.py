@@ -1,14 +1,11 @@
 """The exercises on tensor memory and the Blackwell ladder."""
 
-from itertools import groupby, product
+from itertools import groupby
 from typing import Any
-
-import numpy as np
 
 from matmul_book.exercises.borrowing import do_without
 from matmul_book.exercises.judging import (
     Simulated,
-    Wrong,
     demand,
     expect,
     integers,
@@ -16,13 +13,10 @@ from matmul_book.exercises.judging import (
     produces,
 )
 from matmul_book.ladder.versions import configure
-from matmul_book.layouts.descriptors import InstructionDescriptor
-from matmul_book.layouts.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from matmul_book.layouts.tensor_memory import COLUMNS, TmemLayout, plan_tmem_mma
+from matmul_book.layouts.dtypes import FLOAT32
+from matmul_book.layouts.tensor_memory import COLUMNS, TmemLayout
 from matmul_book.parts import Launch, TensorMap, TmemPipeline, epilogues, tensor_memory
 
-_FIELDS = {4: "the sums' type", 7: "A's type", 10: "B's type", 15: "A's order", 16: "B's order"}
-_FIELDS |= {17: "N", 24: "M"}
 _SMALL = {"tile_n": 32, "tile_k": 16}
 
 
@@ -47,22 +41,6 @@ def accumulators_in_tensor_memory(answer: Any) -> str:
     otherwise = "How many columns has tensor memory, and how many does one accumulator take?"
     expect(answer, COLUMNS // 96, mistakes, otherwise)
     return "They take 480 columns of one allocation of 512. Apart, each would be rounded up to 128."
-
-
-def instruction_descriptor(function: Any) -> str:
-    do_without(function, InstructionDescriptor, plan_tmem_mma)
-    flags = False, True
-    for m, n, brain, a_turned, b_turned in product((128, 64), (256, 8, 104), flags, flags, flags):
-        dtype = BFLOAT16 if brain else FLOAT16
-        want = InstructionDescriptor(m, n, dtype, not a_turned, not b_turned).encode()
-        arguments = m, n, brain, a_turned, b_turned
-        if not isinstance(got := function(*arguments), int | np.integer):
-            raise Wrong(f"The function should return an integer, and it returns {got!r}.")
-        if wrong := int(got) ^ want:
-            bit = (wrong & -wrong).bit_length() - 1
-            field = _FIELDS[max((low for low in _FIELDS if low <= bit), default=4)]
-            raise Wrong(f"For {arguments} it gives {got:#010x}. Bit {bit} is wrong: see {field}.")
-    return "That is the number that CUTLASS and Triton make, too."
 
 
 def row_sums(kernel: Any) -> Simulated:

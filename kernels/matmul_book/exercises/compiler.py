@@ -1,16 +1,22 @@
 """The exercises on what the compiler makes of a kernel."""
 
+import dis
 import re
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from matmul_book.exercises.judging import Simulated, Wrong, demand, expect, produces
+from matmul_book.exercises.borrowing import do_without
+from matmul_book.exercises.judging import Simulated, Wrong, demand, expect, produces, shuffled
 from matmul_book.layouts.dtypes import FLOAT32
 from matmul_book.parts import Launch
 from matmul_book.ptx.instruction import B32, Instruction
+from matmul_book.ptx.origins import is_readers
+from matmul_book.ptx.reach import Reach
 from matmul_book.running import simulate
+
+_DIVISIONS = {"%", "/", "//"}
 
 
 def narrow_store(answer: Any) -> str:
@@ -29,6 +35,22 @@ def narrow_store(answer: Any) -> str:
     otherwise = "Work it out in a wide register, and then keep what a byte can."
     expect(answer, x[2], mistakes, otherwise)
     return "The product is 600 in a wide register, half is 300, and the store keeps 300 - 256."
+
+
+def no_remainder(kernel: Any) -> Simulated:
+    do_without(kernel, "mod", "fmod", "remainder", "divmod", "floor_divide")
+    for n, first, count in (5, 3, 13), (7, 6, 2), (4, 0, 4), (1, 0, 3), (6, 2, 0):
+        x = shuffled(n)
+
+        def launch_of(x: Any, out: Any, numbers: tuple[int, int] = (first, count)) -> Launch:
+            return Launch(kernel, 1, 1, (x, *numbers, out))
+
+        want = x.take(range(first, first + count), mode="wrap").sum(keepdims=True)
+        run = produces(want, launch_of, x, seeds=[0])
+    for function in filter(is_readers, Reach(kernel).functions):
+        divides = _DIVISIONS & {x.argrepr.rstrip("=") for x in dis.get_instructions(function)}
+        demand(not divides, "it still divides")
+    return Simulated("A comparison and a select now do the work of a division.", run)
 
 
 def popcount(function: Any) -> Simulated:

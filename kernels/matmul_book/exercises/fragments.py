@@ -10,7 +10,6 @@ from matmul_book.exercises.judging import (
     Wrong,
     as_numbers,
     demand,
-    expect,
     integers,
     produces,
     written,
@@ -41,18 +40,6 @@ def wmma_loop(kernel: Any) -> Simulated:
     once = run.trace.bytes["global_written"] == 16 * 16 * FLOAT32.itemsize
     demand(once, "C should be stored just once, after the last product")
     return Simulated("The accumulator stayed in registers for all four steps, as in V1.", run)
-
-
-def apple_lane(answer: Any) -> str:
-    mistakes = {
-        23: "That is NVIDIA's layout. Apple's goes by quarters of the matrix.",
-        26: "That lane has the right row, but the pair of columns before.",
-        25: "That lane has the right columns, but the row above.",
-        46: "That is the element's number. There are 32 lanes, and each holds two.",
-    }
-    otherwise = "Find the quarter, then the row within it, and then the pair of columns."
-    expect(answer, _APPLE_LANES[5, 6], mistakes, otherwise)
-    return "Rows 4 to 7 add 16, columns 4 to 7 add 8, row 5 adds 2, and the second pair adds 1."
 
 
 def apple_owner(function: Any) -> str:

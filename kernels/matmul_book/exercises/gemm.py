@@ -15,11 +15,9 @@ from matmul_book.exercises.judging import (
     Simulated,
     Wrong,
     as_numbers,
-    demand,
     expect,
     integers,
     produces,
-    require_equal,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, INT8
@@ -60,20 +58,6 @@ def round_to_e4m3(rounded: Any) -> str:
     return "Eight gaps to a power of two, even gaps near zero, and a stop at 448."
 
 
-def row_scales(quantize: Any) -> str:
-    a = np.random.default_rng(0).normal(size=(8, 64)) * 4.0 ** np.arange(8)[:, None]
-    a[3], a[4] = -abs(a[3]), abs(a[4])  # a scale must follow the size, whatever the sign
-    b = integers((64, 16), INT8)
-    small, scales = map(np.asarray, quantize(a.copy()))
-    if (small.dtype, small.shape) != (INT8, a.shape) or scales.shape not in ((), (8,), (8, 1)):
-        raise Wrong("Return an int8 matrix of the same shape, and one scale for each of its rows.")
-    got, want = gemm(small, b, backend="simulator") * scales.reshape(-1, 1), a @ b
-    errors = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
-    if not errors.max() < 0.025:
-        raise Wrong(f"Row {errors.argmax()} of the product is out by {errors.max():.0%}.")
-    return "A row's scale is common to all the terms of its sums, so it can be applied afterwards."
-
-
 def outlier_columns(arguments: Any) -> str:
     rng = np.random.default_rng(0)
     loudness = np.where(rng.permutation(64) < 4, 200.0, 1.0)
@@ -99,22 +83,6 @@ def fused_traffic(answer: Any) -> str:
     }
     expect(answer, 2 * 2 * c_bytes, mistakes, "Count the passes over C, before and after fusing.")
     return "Each of the two extra kernels reads and writes all of C, whatever K is."
-
-
-def update_in_place(options: Any) -> str:
-    x, dy, w = integers((24, 16)), integers((24, 8)), integers((16, 8), FLOAT32)
-    for rate, decay in (0.125, 0.75), (0.5, 0.875):
-        want, before = decay * w - rate * (x.T.astype(FLOAT32) @ dy), w.copy()
-        given = {**options(w, rate, decay), "backend": "simulator"}
-        if not np.array_equal(w, before):
-            raise Wrong("`options` changed w itself, which costs a pass: leave it to gemm.")
-        gemm(x.T, dy, **given)
-        if np.array_equal(w, before):
-            raise Wrong("w has not changed. Where does gemm put its result?")
-        require_equal(w, want, rtol=1e-5)
-        in_place = np.shares_memory(given.get("c", 0), w)
-        demand(in_place, "`options` makes a new array, which costs a pass. gemm can scale w itself")
-    return "The gradient went from the accumulator into w, and was never stored by itself."
 
 
 class _Activation(Part):

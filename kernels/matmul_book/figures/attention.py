@@ -10,7 +10,7 @@ from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import Axis, Plot
-from matmul_book.figures.timeline import draw_panels, panels_of
+from matmul_book.figures.timeline import draw_panels
 from matmul_book.gpu.readings import Span, Tracks
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.fragments import accumulator_position
@@ -18,7 +18,6 @@ from matmul_book.layouts.hardware import WARP
 
 __all__ = [
     "attention_speed",
-    "attention_timelines",
     "operand_registers",
     "score_tiles",
     "softmax_explorer",
@@ -100,11 +99,11 @@ def softmax_explorer(
             canvas.line([(left, floor), (left + width * len(scores), floor)], ink.MUTED)
             canvas.height = floor + 62
 
-        change = f"The peak is {peak:g}."
+        change = f"The maximum is {peak:g}."
         if first and peak > old:
-            change = f"The peak rises to {peak:g}, so earlier weights are multiplied by {shrink:g}."
+            change = f"The maximum rises to {peak:g}, so earlier weights shrink by ×{shrink:g}."
         elif first:
-            change = f"The peak stays at {peak:g}, so nothing shrinks."
+            change = f"The maximum stays at {peak:g}, so nothing shrinks."
         caption = f"Step {step}. {change} The weights so far total {sum(weights):g}."
         return Figure(both_layouts(draw), caption, f"Bars of weights over scores. {caption}")
 
@@ -173,21 +172,6 @@ def softmax_overlap() -> Figure:
     return Figure(canvas, caption, f"Three timelines of products and softmaxes. {caption}")
 
 
-def attention_timelines(results: Source = None) -> Figure:
-    """A few steps of A1 and of A2, by the GPU's own clock."""
-    (rows, figure), facts = study(results, "attention_timelines"), []
-    for name, tracks in (panels := panels_of(rows)).items():
-        starts = [span.start for span in tracks["warpgroup 0"] if span.kind == "scores"]
-        facts.append(f"{(starts[-1] - starts[0]) / (len(starts) - 1):,.0f} cycles in {name}")
-    caption = (
-        f"One block at depth {rows[0]['shape'][-1]}, from clock readings inside the kernel; "
-        f"numbers are steps. A step takes {' and '.join(facts)}. A product's bar lasts until it "
-        "has been waited for, which may be after it has ended. The readings slow both kernels."
-    )
-    alt = f"Timeline of products and softmaxes. {caption}"
-    return figure(draw_panels(panels, _LEGEND), caption, alt)
-
-
 def attention_speed(results: Source = None) -> Figure:
     """A1 and A2 against the length, beside cuDNN and PyTorch's flash kernel."""
     rows, figure = study(results, "attention")
@@ -201,7 +185,7 @@ def attention_speed(results: Source = None) -> Figure:
             top = canvas.height if i and i % columns == 0 else top
             column, width = i % columns, canvas.width / columns
             across = column * width, (column + 1) * width
-            title = f"TFLOP/s at depth {case[0]}{', causal' if case[1] else ''}"
+            title = f"TFLOP/s, head dimension {case[0]}{', causal' if case[1] else ''}"
             plot = Plot(canvas, x, Axis(title, y.ticks), None, 130, top, across)
             mine = [row for row in rows if (row["depth"], row["causal"]) == case]
             for key, (_, colour) in timed.items():

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ from matmul_book.benchmark.results import (
     TRITON,
     UNALIGNED_SHAPES,
     Results,
-    Shape,
     name_order,
     name_shape,
 )
@@ -149,27 +148,27 @@ def layer_sweep(results: Source = None) -> Figure:
     """The default path on two language models' layers, against M: back to back, and alone."""
     found = opened(results)
     shares = {"back to back": found.layer_ratios(), "alone": found.layer_ratios(alone=True)}
-    layers: dict[str, list[Shape]] = {}
-    for shape in shares["alone"]:
-        layers.setdefault("{1}×{2}".format(*shape), []).append(shape)
-    colours = dict(zip(layers, ink.CYCLE, strict=False))
+    lengths = sorted({m for m, _, _ in shares["alone"]})
     every = [x for some in shares.values() for x in some.values()]
     ticks = _spanning(every, [x / 10 for x in range(5, 16)])
     x = Axis("M, the number of tokens", [1, 8, 64, 512, 2048], log=True)
+    legend = {"geometric mean": ink.BLUE, "worst to best layer": ink.tint(ink.BLUE, 0.25)}
 
     def draw(canvas: Canvas) -> None:
-        top = canvas.legend(canvas.fit(15, MARGIN), 16, colours) + 14
-        for i, way in enumerate(shares):
+        top = canvas.legend(canvas.fit(15, MARGIN), 16, legend) + 14
+        for i, (way, some) in enumerate(shares.items()):
             across = canvas.fit((i * canvas.width / 2, (i + 1) * canvas.width / 2), None)
             top = canvas.height if i and canvas.narrow else top
             plot = Plot(canvas, x, Axis(f"share of cuBLAS, {way}", ticks), None, 200, top, across)
+            at = {m: [some[shape] for shape in some if shape[0] == m] for m in lengths}
+            best, worst = ([plot.at(m, end(at[m])) for m in lengths] for end in (max, min))
+            canvas.polygon(best + worst[::-1], legend["worst to best layer"])
             canvas.line([plot.at(m, 1) for m in (1, 2048)], ink.INK, 1.2, dashed=True)
-            for name, some in layers.items():
-                points = [(shape[0], shares[way][shape]) for shape in some]
-                plot.series(points, colours[name], dots=False)
+            plot.series([(m, statistics.geometric_mean(at[m])) for m in lengths], ink.BLUE)
 
     models = " and ".join(dict.fromkeys(row["model"] for row in found.study("layers")))
-    caption = f"A line for each N×K of {models}, in bfloat16 with B stored (N, K)." + "".join(
+    count = len({shape[1:] for shape in shares["alone"]})
+    caption = f"{count} layers of {models}, in bfloat16 with B stored (N, K)." + "".join(
         f" {way.capitalize()}, the geometric mean is "
         f"{statistics.geometric_mean(some.values()):.3f} and the worst {min(some.values()):.2f}."
         for way, some in shares.items()
@@ -177,10 +176,16 @@ def layer_sweep(results: Source = None) -> Figure:
     return chart(both_layouts(draw), found, ["layers"], caption, f"Line charts. {caption}")
 
 
-def leads(results: Source = None) -> Figure:
-    """What each of the tuned kernel's ideas gains by itself, on a shape that it is meant for."""
+def leads(results: Source = None, *, only: Collection[str] = ()) -> Figure:
+    """What each of the tuned kernel's ideas gains by itself, on a shape that it is meant for.
+
+    `only` names the rows to draw, where that is not all of them.
+    """
     found = opened(results)
     rows = sorted(found.study("leads"), key=lambda row: -row["after"] / row["before"])
+    if unknown := set(only) - set(names := [row["lead"] for row in rows]):
+        raise ValueError(f"these results have no row {min(unknown)!r}; they have {names}")
+    rows = [row for row in rows if row["lead"] in (only or names)]
     gains = [row["after"] / row["before"] for row in rows]
     ticks = _spanning(gains, [0.5, 0.7, 1, 1.5, 2, 3, 5, 8])
     legend = {"pays": ink.BLUE, "within 1%": ink.GREY, "costs": ink.RED}

@@ -1,21 +1,18 @@
-"""Fused epilogues and batches: what they save, and how `gemm` does inside a model."""
+"""Fused epilogues: what they save, and how `gemm` does inside a model."""
 
 from itertools import accumulate
 
 import numpy as np
 
-from matmul_book.benchmark.fingerprint import TUNED
-from matmul_book.benchmark.results import CUBLAS, Shape, name_shape
+from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.measured import Source, chart, opened, study
-from matmul_book.figures.plot import Axis, Plot, bars, in_words
-from matmul_book.layouts.arithmetic import ceil_div, whole_number
+from matmul_book.figures.measured import Source, study
+from matmul_book.figures.plot import Axis, Plot, bars
+from matmul_book.layouts.arithmetic import whole_number
 
 __all__ = [
-    "batch_speed",
-    "batch_waves",
     "fusion_speed",
     "fusion_traffic",
     "model_prompts",
@@ -105,41 +102,6 @@ def _flow(
     canvas.text(words_x, words_y + 8, _megabytes(nbytes), canvas.fit(12, 11), anchor, ink.MUTED)
 
 
-def batch_waves(count: int = 8, tiles: int = 32, multiprocessors: int = 132) -> Figure:
-    """Which product each multiprocessor works on in each wave: in `count` launches, and in one."""
-    for name, value in ("count", count), ("tiles", tiles), ("multiprocessors", multiprocessors):
-        whole_number(name, value)
-    apart = [[product] * tiles for product in range(count)]
-    plans = {"A launch each": apart, "One launch": [[x for launch in apart for x in launch]]}
-    waves = {
-        title: [x[i : i + multiprocessors] for x in plan for i in range(0, len(x), multiprocessors)]
-        for title, plan in plans.items()
-    }
-
-    def draw(canvas: Canvas) -> None:
-        left, y = canvas.fit(70, 56), 16
-        cell = (canvas.right - left) / multiprocessors
-        for title, rows in waves.items():
-            canvas.text(left, y, title, 13, bold=True)
-            canvas.text(canvas.right, y, f"{multiprocessors} multiprocessors", 12, "end", ink.MUTED)
-            for i, wave in enumerate(rows):
-                top = y + 12 + 15 * i
-                canvas.text(left - 6, top + 7, f"wave {i + 1}", 11, "end", ink.MUTED)
-                canvas.box(left, top, cell * multiprocessors, 13, ink.FAINT)
-                for product in dict.fromkeys(wave):
-                    x, colour = left + cell * wave.index(product), ink.CYCLE[product % 7]
-                    canvas.box(x, top, cell * wave.count(product), 13, colour, ink.PAPER)
-            y += 38 + 15 * len(rows)
-        canvas.height = y - 12
-
-    caption = (
-        f"{count} products of {tiles} tiles each, coloured by product, with grey for idle. "
-        f"They take {count * ceil_div(tiles, multiprocessors)} waves apart and "
-        f"{len(waves['One launch'])} together."
-    )
-    return Figure(both_layouts(draw), caption, "Waves of tiles on the multiprocessors. " + caption)
-
-
 def fusion_speed(results: Source = None) -> Figure:
     """Bias and GELU against K: in two kernels, fused by cuBLASLt, and fused by `gemm`."""
     rows, figure = study(results, "fusion")
@@ -160,23 +122,6 @@ def fusion_speed(results: Source = None) -> Figure:
         f"The fused gemm's speed over the two kernels' is {', '.join(gains)}."
     )
     return figure(both_layouts(draw), caption, "Line chart of speed against K. " + caption)
-
-
-def batch_speed(results: Source = None) -> Figure:
-    """A batch in one launch, beside one of its products alone."""
-    found = opened(results)
-    (batch,) = found.study("batch")
-    shape, count = tuple(batch["shape"]), batch["count"]
-    alone = found.of_suite().on(shape, "F")
-    speeds = [
-        ("gemm, one product", alone[TUNED].median(), ink.SKY),
-        (f"gemm, {count} at once", batch["tflops"], ink.BLUE),
-        (f"{CUBLAS}, one product", alone[CUBLAS].median(), ink.tint(ink.GREY, 0.5)),
-        (f"{CUBLAS}, {count} at once", batch["cublas"], ink.GREY),
-    ]
-    rows = [(*row, f"{row[1]:.0f} TFLOP/s") for row in speeds]
-    caption = f"Products of {name_shape(shape)} in bfloat16, with B stored (N, K)."
-    return chart(bars(rows), found, ["batch"], caption, f"Bar chart. {in_words(rows)}")
 
 
 def model_prompts(results: Source = None) -> Figure:
@@ -207,18 +152,18 @@ def model_prompts(results: Source = None) -> Figure:
 
 
 def model_speed(results: Source = None) -> Figure:
-    """The same model once it is warm: the time with our layers, over the time with PyTorch's."""
+    """The same model once it is warm: each job's time, with our layers and with PyTorch's."""
     timed, figure = study(results, "model")
     runs, rows, facts = {row["contender"]: row for row in timed}, [], []
     for key, label in _JOBS.items():
         theirs, ours = (1e3 * float(np.mean(runs[name][key])) for name in _MODELS)
-        rows += [(label, 1.0, _MODELS["pytorch"][1], f"{theirs:.2f} ms")]
-        rows += [("", ours / theirs, _MODELS["ours"][1], f"{ours:.2f} ms")]
+        rows += [(label, theirs, _MODELS["pytorch"][1], f"{theirs:.2f} ms")]
+        rows += [("", ours, _MODELS["ours"][1], f"{ours:.2f} ms")]
         facts += [f"{label}: {theirs:.2f} and {ours:.2f} ms"]
     first = {name: f"{1e3 * runs[name]['first_step']:.0f} ms" for name in _MODELS}
     caption = (
-        "Time by the host's clock, with PyTorch's layers (grey) and ours (blue). Each pair has its "
-        f"own scale. The first training step took {first['pytorch']} with PyTorch's, and "
+        "Time by the host's clock, with PyTorch's layers (grey) and ours (blue). "
+        f"The first training step took {first['pytorch']} with PyTorch's, and "
         f"{first['ours']} with ours after {runs['ours']['precompile_backward']:.0f} s more of "
         "compiling."
     )

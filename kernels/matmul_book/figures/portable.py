@@ -115,7 +115,7 @@ def copy_shares(
 
 
 def copy_schedule(version: str | Version = "p2", steps: int = 7) -> Figure:
-    """What each stage of the ring is doing in each turn of the loop."""
+    """What each stage of the ring is doing in each iteration of the loop."""
     cfg, steps = _tiling(version), whole_number("steps", steps)
     if not isinstance(cfg, CopyRingTiling):
         raise ValueError("p1 has no ring: choose p2 or p3")
@@ -124,25 +124,26 @@ def copy_schedule(version: str | Version = "p2", steps: int = 7) -> Figure:
 
     def draw(canvas: Canvas) -> None:
         left, size = canvas.fit((76, 12), (50, 11))
-        cell, top = (canvas.right - left) / (steps + 1), canvas.legend(left, 14, colours) + 44
-        names = {left + (turn + 1.5) * cell: f"turn {turn}" for turn in range(steps)}
+        cell, top = (canvas.right - left) / (steps + 1), canvas.legend(left, 14, colours) + 58
+        names = {left + (now + 1.5) * cell: str(now) for now in range(steps)}
+        canvas.text(left + cell * (1 + steps / 2), top - 32, "iteration", 12, "middle", ink.MUTED)
         canvas.ticks(top - 14, {left + cell / 2: "before"} | names, canvas.fit(12, 10))
-        for turn in range(-1, steps):
-            for step in range(max(turn, 0), turn + cfg.ahead + 1):
-                starts = turn < 0 or step == turn + cfg.ahead
+        for now in range(-1, steps):
+            for step in range(max(now, 0), now + cfg.ahead + 1):
+                starts = now < 0 or step == now + cfg.ahead
                 state = "copy starts" if starts else "may be on its way"
-                colour = colours["multiplied" if step == turn else state]
-                x, y = left + (turn + 1) * cell, top + 36 * (step % cfg.stages)
+                colour = colours["multiplied" if step == now else state]
+                x, y = left + (now + 1) * cell, top + 36 * (step % cfg.stages)
                 canvas.box(x + 1, y, cell - 2, 33, colour, label=f"step {step}")
         for stage in range(cfg.stages):
             canvas.text(left - 5, top + 16 + 36 * stage, f"stage {stage}", size, "end", ink.MUTED)
         canvas.height = top + 36 * cfg.stages + 12
 
     caption = (
-        f"A ring of {cfg.stages}. Each turn multiplies one stage, and starts to refill the one "
-        f"that the turn before it multiplied, with the step {cfg.ahead} further on."
+        f"A ring of {cfg.stages}. Each iteration multiplies one stage, and starts to refill the "
+        f"stage that the one before it multiplied, with the step {cfg.ahead} further on."
     )
-    return Figure(both_layouts(draw), caption, f"Stages against turns of the loop. {caption}")
+    return Figure(both_layouts(draw), caption, f"Stages against iterations of the loop. {caption}")
 
 
 def mma_ceiling(path: str | None = None, results: Source = None) -> Figure:

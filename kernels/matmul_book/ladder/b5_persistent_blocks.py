@@ -47,28 +47,28 @@ def kernel(
     warp, leader = warp_index(), leads_warp()
 
     if warp == cfg.producer_warp and leader:
-        for turn, tile in enumerate(my_tiles):
+        for nth, tile in enumerate(my_tiles):
             tile_row, tile_col = raster.tile(tile)
             row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
             for step in range(steps):
-                stage, full = pipe.acquire(turn * steps + step, cfg.step_bytes)
+                stage, full = pipe.acquire(nth * steps + step, cfg.step_bytes)
                 tma_load(s_b[stage], g_b, step * cfg.tile_k, col, full)
                 tma_load(s_a[stage], g_a, row, step * cfg.tile_k, full)
     elif warp == cfg.issuer_warp and leader:
-        for turn, _ in enumerate(my_tiles):
-            which, done = sums.claim(turn)
+        for nth, _ in enumerate(my_tiles):
+            which, done = sums.claim(nth)
             for step in range(steps):
-                stage = pipe.wait(turn * steps + step)
+                stage = pipe.wait(nth * steps + step)
                 tmem_mma(t_acc[which], s_a[stage], s_b[stage], accumulate=step > 0)
                 commit_products(pipe.empty[stage])  # the tensor cores release the stage
             commit_products(done)
     elif warp >= cfg.first_epilogue_warp:
-        for turn, tile in enumerate(my_tiles):
+        for nth, tile in enumerate(my_tiles):
             tile_row, tile_col = raster.tile(tile)
             row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
-            which = sums.wait(turn)
+            which = sums.wait(nth)
             start_stores(g_c, row, col, t_acc[which], s_c)
-            sums.release(turn)  # the last slice's barrier has heard from all four warps
+            sums.release(nth)  # the last slice's barrier has heard from all four warps
         finish_stores()
     cuda.syncthreads()  # every warp has read its rows
     t_acc.free()

@@ -15,11 +15,8 @@ from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark.cases import Bare
 from matmul_book.benchmark.results import Rows
 from matmul_book.benchmark.timing import Regime, import_torch, seconds, spoil
-from matmul_book.checking.attention import check_attention
 from matmul_book.dispatch.attention import attention as attend
 from matmul_book.dispatch.workspaces import Unpoisoned
-from matmul_book.figures.timeline import timeline
-from matmul_book.gpu.readings import Tracks
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, Version
 from matmul_book.layouts.dtypes import BFLOAT16
 
@@ -29,7 +26,6 @@ _PROBLEMS = list(product((64, 128), (False, True), (2048, 4096, 8192, 16384)))
 _PEERS = {"cudnn": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}
 _REGIME = Regime(0.003, 0.025, 5)
 _CHECKED_ROWS = 64
-_CLOCKED_SHAPE = (8, 2048, 128)  # heads, length and depth: a tile for each multiprocessor
 _MOST_ERROR = 2**-6  # of a row's norm: several times what rounding to bfloat16 leaves
 
 Problem = tuple[int, bool, int]  # depth, causal, length
@@ -119,45 +115,3 @@ def _launches() -> list[Bare]:
 def attention(_: Any) -> Rows:
     """A1 and A2 beside cuDNN and PyTorch's flash kernel."""
     return time_attention(ATTENTION_VERSIONS, _PROBLEMS, list(_PEERS))
-
-
-def _clocked() -> list[Bare]:
-    arrays = np.empty((4, *_CLOCKED_SHAPE), BFLOAT16)
-    return [Bare(version.launch(*arrays)) for version in ATTENTION_VERSIONS.values()]
-
-
-@study(_clocked)
-def attention_timelines(_: Any) -> Rows:
-    """Clock readings from four steps in the middle of one block's tile."""
-    rng, rows = np.random.default_rng(0), []
-    q, k, v = rng.standard_normal((3, *_CLOCKED_SHAPE), np.float32).astype(BFLOAT16)
-    for name, version in ATTENTION_VERSIONS.items():
-        tracks = timeline(version.launch(q, k, v, out := np.zeros_like(q))).tracks
-        check_attention(out[-1, :256], q[-1, :256], k[-1], v[-1])
-        rows += attention_steps(name, tracks, range(8, 12))
-    return rows
-
-
-def attention_steps(name: str, tracks: Tracks, steps: range) -> Rows:
-    """The products and softmaxes of these steps, in cycles from the first.
-
-    In A2 a step's second product is the last step's, and the softmax runs on beside it.
-    """
-    found = []
-    for track, spans in tracks.items():
-        products = [span for span in spans if span.kind == "multiply"]
-        for step in steps if products else ():
-            late = int(name == "a2")
-            scores, values = products[2 * step - late : 2 * step - late + 2]
-            busy = [x.end for x in spans if x.kind == "compute" and x.end <= values.end]
-            found += [
-                (track, "scores", step, scores.start, scores.end),
-                (track, "softmax", step, scores.end, busy[-1] if late else values.start),
-                (track, "values", step - late, values.start, values.end),
-            ]
-    first = min(start for *_, start, _ in found)
-    return [
-        {"version": name, "shape": list(_CLOCKED_SHAPE), "lane": track, "kind": kind, "step": step}
-        | {"start": start - first, "end": end - first}
-        for track, kind, step, start, end in found
-    ]
