@@ -13,6 +13,7 @@ book: .venv/installed
 
 # Exercises run only in a page that is served. Answers are stored by address, so keep to one port.
 PORT ?= 8000
+serve: export MATMUL_BOOK_SITE ?= http://127.0.0.1:$(PORT)/
 serve: book
 	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _build/html $(PORT)
 

@@ -26,7 +26,6 @@ sphinx:
       - myst_nb
       - downloads
       - glossary
-      - instructions
       - narrow
       - recorded
       - site_stamp

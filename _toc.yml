@@ -50,6 +50,7 @@ parts:
     numbered: false
     chapters:
       - file: book/reference/installing
+      - file: book/reference/teaching
       - file: book/reference/api
       - file: book/reference/pytorch
       - file: book/reference/cards

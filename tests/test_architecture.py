@@ -109,4 +109,5 @@ def test_only_nn_needs_pytorch():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "False"
-    assert "matmul_book.nn needs PyTorch: pip install torch" in done.stderr
+    assert "matmul_book.nn needs PyTorch: run " in done.stderr
+    assert "--torch-backend auto torch" in done.stderr, "the build must suit the driver"

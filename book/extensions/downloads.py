@@ -7,7 +7,6 @@ notebooks from GitHub alone: the workflow pushes the site's copies to the branch
 import json
 import os
 import posixpath
-import re
 import zipfile
 from html import escape
 from pathlib import Path
@@ -18,6 +17,7 @@ from hatchling.builders.sdist import SdistBuilder
 
 from browser_files import ROOT, WHEEL
 from matmul_book.authoring.conventions import without_advice
+from matmul_book.commands import chapters
 
 BRANCH = "generated-notebooks"
 _FOLDER = "tensor-cores-from-python"
@@ -40,24 +40,15 @@ if not importlib.util.find_spec("matmul_book"):
     importlib.invalidate_caches()"""
 
 
-def _repository() -> str | None:
-    on_github = os.environ.get("GITHUB_SERVER_URL") == "https://github.com"
-    return os.environ.get("GITHUB_REPOSITORY") if on_github else None
-
-
 def standalone(text: str) -> str:
-    """A chapter's notebook, with a cell that installs the package."""
+    """A chapter's notebook, with a cell that installs the package, and no link to a file."""
     notebook = json.loads(text)
     requirement = f"./{posixpath.basename(WHEEL)}{{extra}}"
-    if repository := _repository():
-        home, commit = f"https://github.com/{repository}", os.environ["GITHUB_SHA"]
-        requirement = f"matmul-book{{extra}} @ {home}/archive/{commit}.zip"
-        for cell in (x for x in notebook["cells"] if x["cell_type"] == "markdown"):
-            cell["source"] = re.sub(
-                r"(?<=\]\()[\w./-]+\.(md|ipynb)\b",
-                lambda path: f"{home}/blob/{commit}/{posixpath.normpath(f'notebooks/{path[0]}')}",
-                "".join(cell["source"]),
-            )
+    if repository := chapters.repository():
+        archive = f"https://github.com/{repository}/archive/{os.environ['GITHUB_SHA']}.zip"
+        requirement = f"matmul-book{{extra}} @ {archive}"
+    chapters.relink(notebook)
+    chapters.seal(notebook)
     cell = {"cell_type": "code", "id": "install", "execution_count": None, "metadata": {}}
     cell |= {"outputs": [], "source": _INSTALL.format(requirement=requirement)}
     notebook["cells"].insert([x["cell_type"] for x in notebook["cells"]].index("code"), cell)
@@ -72,7 +63,7 @@ def offer(page: str, installing: str) -> str:
 
     notebook = download(f"_sources/{page}.ipynb", "notebook")
     ways = f"save the {notebook} and the {download(WHEEL, 'wheel')} in one folder"
-    if repository := _repository():
+    if repository := chapters.repository():
         address = f"https://colab.research.google.com/github/{repository}/blob/{BRANCH}"
         colab = escape(f"{address}/{posixpath.basename(page)}.ipynb")
         ways = f'<a class="mb-colab" href="{colab}">Open in Colab</a> or save the {notebook}'

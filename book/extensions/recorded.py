@@ -1,8 +1,7 @@
-"""Sphinx extension: puts the recorded results in pages, and warns where they are out of date."""
+"""Sphinx extension: puts recorded results and instructions in pages, and warns of stale results."""
 
 import json
 import re
-from collections.abc import Callable
 from html import unescape
 from pathlib import Path
 from typing import Any
@@ -11,27 +10,12 @@ from docutils import nodes
 from docutils.statemachine import StringList
 from sphinx.util.docutils import SphinxDirective
 
-import result_tables
 from matmul_book import figures
 from matmul_book.authoring.notebooks import outdated_timings
-from matmul_book.benchmark import results, tables
-from matmul_book.benchmark.fingerprint import SUITE, TUNED
+from matmul_book.benchmark import result_tables, results
+from matmul_book.benchmark.files import PACKAGE
+from matmul_book.commands import pages
 from matmul_book.figures.figure import RESULTS_ATTRIBUTE, results_attribute, script
-from matmul_book.ladder.versions import VERSIONS
-
-_LADDER = [*VERSIONS, TUNED]
-# Each table, and the results that it shows.
-_TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
-    "speeds": (result_tables.speeds_markdown, _LADDER),
-    "suite-summary": (tables.suite_summary_markdown, [SUITE]),
-    "suite": (result_tables.suite_markdown, [SUITE]),
-    "gemm": (result_tables.gemm_markdown, ["number_formats", "batch", "fusion"]),
-    "calls": (result_tables.calls_markdown, ["host_time", "new_length", "first_call"]),
-    "method": (result_tables.method_markdown, []),
-    "machine": (result_tables.machine_markdown, []),
-    "cards": (result_tables.cards_markdown, [*_LADDER, SUITE, "layers"]),
-}
-_OF_EVERY_CARD = "machine", "cards"
 
 
 class Generated(SphinxDirective):
@@ -47,13 +31,19 @@ class Recorded(Generated):
     """A chart by its name in `figures`, or one of the tables."""
 
     def run(self) -> list[Any]:
-        name = self.arguments[0]
-        if name in _TABLES:
-            table, shown = _TABLES[name]
-            cards = list(results.recorded().values())[: None if name in _OF_EVERY_CARD else 1]
-            mark = f"<span{results_attribute({x.card: shown for x in cards})}></span>"
-            return [nodes.raw("", mark, format="html"), *self.markdown(table(*cards))]
+        if (name := self.arguments[0]) in result_tables.TABLES:
+            text, shown = result_tables.recorded_table(name)
+            mark = f"<span{results_attribute(shown)}></span>"
+            return [nodes.raw("", mark, format="html"), *self.markdown(text)]
         return [nodes.raw("", getattr(figures, name)()._repr_html_(), format="html")]
+
+
+class Instructions(Generated):
+    """A module of `matmul_book.ptx`, by its name."""
+
+    def run(self) -> list[Any]:
+        self.env.note_dependency(str(PACKAGE / "ptx" / f"{self.arguments[0]}.py"))
+        return self.markdown(pages.instructions(self.arguments[0]))
 
 
 def _warn_if_outdated(app: Any, doctree: Any, name: str) -> None:
@@ -82,6 +72,7 @@ def _add_figure_script(app: Any, name: str, template: str, context: Any, doctree
 
 def setup(app: Any) -> dict[str, bool]:
     app.add_directive("recorded", Recorded)
+    app.add_directive("instructions", Instructions)
     app.connect("doctree-resolved", _warn_if_outdated)
     app.connect("html-page-context", _add_figure_script)
     return {"parallel_read_safe": True}

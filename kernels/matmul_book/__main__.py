@@ -17,6 +17,8 @@ from matmul_book.ladder.versions import VERSIONS
 _COMMANDS = {
     "doctor": ("commands.doctor:doctor", "say which versions run here, and how to mend the rest"),
     "lab": ("commands.lab:lab", "trust the book's own chapters, and open them in JupyterLab"),
+    "handout": ("commands.handout:handout", "write chapters without their solutions"),
+    "grade": ("commands.grade:grade", "run a folder of students' answers, and mark them in a CSV"),
     "bench": ("commands.bench:bench", "check the versions, then time them beside cuBLAS"),
     "blackwell": ("commands.blackwell:blackwell", "on a B200 or the like: check and time B1 to B5"),
     "record": ("authoring.record:record", "on a Hopper GPU: tests, results and notebooks"),
@@ -41,6 +43,12 @@ def _parser() -> argparse.ArgumentParser:
     parsers = {name: commands.add_parser(name, help=does) for name, (_, does) in _COMMANDS.items()}
     add = {name: one.add_argument for name, one in parsers.items()}
     add["lab"]("options", nargs="*", help="JupyterLab's own, after --")
+    add["handout"]("notebooks", nargs="+", type=Path, metavar="NOTEBOOK")
+    add["handout"]("--out", type=Path, required=True, metavar="FOLDER")
+    add["grade"]("folder", type=Path, help="of notebooks, or of answers exported from the site")
+    add["grade"]("--out", type=Path, required=True, metavar="CSV", help="a new file")
+    add["grade"]("--seconds", type=float, default=60, help="for each answer (default: 60)")
+    add["grade"]("--megabytes", type=int, default=2000, help="for each answer (default: 2000)")
     either = parsers["bench"].add_mutually_exclusive_group().add_argument
     either("--versions", nargs="+", choices=(*VERSIONS, TUNED), help="default: all that run here")
     either("--suite", action="store_true", help="the default path and Triton, on many shapes")

@@ -4,13 +4,15 @@ import math
 import warnings
 from typing import Any, TypeVar
 
+from matmul_book.gpu.probe import INSTALL_PYTORCH
+
 try:
     import torch
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        "matmul_book.nn needs PyTorch: pip install torch", name="torch"
+        f"matmul_book.nn needs PyTorch: run {INSTALL_PYTORCH}", name="torch"
     ) from None
 
 from torch.autograd import forward_ad

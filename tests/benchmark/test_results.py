@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-import result_tables
 from matmul_book import __main__ as command_line
 from matmul_book import figures
-from matmul_book.benchmark import bench, results, tables
+from matmul_book.benchmark import bench, result_tables, results, tables
 from matmul_book.benchmark.fingerprint import present
 from matmul_book.benchmark.results import Measurement, Results
 from matmul_book.ladder.versions import VERSIONS

@@ -260,6 +260,6 @@ def test_each_dependency_has_a_wheel_or_is_known_to_have_none():
     folder = ROOT / "book/browser"
     wheels = re.findall(r"(?m)^([\w-]+)==\S+ --hash", (folder / "requirements.txt").read_text())
     without = {"greenlet", "matplotlib", "ml-dtypes", "numba", "pillow"}
-    without |= {"platformdirs"}  # it has one, but only the compiler needs it
+    without |= {"platformdirs", "psutil"}  # only the compiler and `grade` need these
     assert {re.match(r"[\w-]+", x)[0] for x in needed} == {*wheels, *without}
     assert '"resolved"' not in (folder / "package-lock.json").read_text()

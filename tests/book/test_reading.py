@@ -1,23 +1,32 @@
 """What the build adds to pages: links to terms, numbers, downloads and folded instructions."""
 
+import http.server
 import importlib
 import json
+import os
 import pkgutil
 import re
+import subprocess
 import sys
+import sysconfig
+import threading
 import zipfile
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from IPython.core.inputtransformer2 import TransformerManager
+from nbclient import NotebookClient
 
 import downloads
 import glossary
 from browser_files import WHEEL
 from matmul_book import ptx
 from matmul_book.authoring.conventions import without_advice
+from matmul_book.commands import chapters
 from support import NOTEBOOKS, ROOT
 
 pytestmark = pytest.mark.xdist_group("site")
@@ -145,23 +154,73 @@ def test_a_local_build_names_no_address(monkeypatch):
     assert "//" not in downloads.offer("notebooks/one", "installing.html")
     notebook = nbformat.reads(downloads.standalone(NOTEBOOKS[0].read_text("utf-8")), 4)
     nbformat.validate(notebook)
+    assert not re.search(r"\]\((?!http)", "".join(x.source for x in notebook.cells))
     wheel = WHEEL.rpartition("/")[2]
     assert installs(notebook, monkeypatch) == [f'pip install --quiet "./{wheel}"']
 
 
-def test_a_build_on_github_opens_in_colab(monkeypatch):
+@pytest.fixture
+def on_github(monkeypatch):
+    monkeypatch.delenv(chapters.SITE_VARIABLE, raising=False)
     monkeypatch.setenv("GITHUB_SERVER_URL", "https://github.com")
     monkeypatch.setenv("GITHUB_REPOSITORY", "some/one")
     monkeypatch.setenv("GITHUB_SHA", "abc")
+
+
+def test_a_build_on_github_opens_in_colab(on_github, monkeypatch):
     address = f"colab.research.google.com/github/some/one/blob/{downloads.BRANCH}/one.ipynb"
     assert address in downloads.offer("notebooks/one", "installing.html")
     assert f"origin {downloads.BRANCH}\n" in (ROOT / ".github/workflows/book.yml").read_text()
-    cells = [nbformat.v4.new_markdown_cell("[a](../book/a.md#b) [c](https://c.example/d.md)")]
-    chapter = nbformat.v4.new_notebook(cells=[*cells, nbformat.v4.new_code_cell("1")])
-    notebook = nbformat.reads(downloads.standalone(nbformat.writes(chapter)), 4)
-    assert notebook.cells[0].source == (
-        "[a](https://github.com/some/one/blob/abc/book/a.md#b) [c](https://c.example/d.md)"
-    )
+    notebook = nbformat.reads(downloads.standalone(NOTEBOOKS[0].read_text("utf-8")), 4)
     for bindings, extra in (["12.9.7"], "cu12"), (["13.0.3"], "cu13"), ([], "cu13"):
         source = f"matmul-book[{extra}] @ https://github.com/some/one/archive/abc.zip"
         assert installs(notebook, monkeypatch, bindings) == [f'pip install --quiet "{source}"']
+
+
+@pytest.mark.parametrize(
+    ("repository", "site"),
+    [("Some/one", "https://some.github.io/one/"), ("a/a.github.io", "https://a.github.io/")],
+)
+def test_a_published_notebooks_links_are_pages_of_the_site(
+    on_github, monkeypatch, html, repository, site
+):
+    monkeypatch.setenv("GITHUB_REPOSITORY", repository)
+    links = set()
+    for path in NOTEBOOKS:
+        chapters.relink(notebook := json.loads(path.read_bytes()))
+        prose = [x["source"] for x in notebook["cells"] if x["cell_type"] == "markdown"]
+        links |= set(re.findall(r"\]\(([^)#][^)]*)\)", re.sub(r"(?s)`+.*?`+", "", "".join(prose))))
+    assert [x for x in links if not x.startswith("https://")] == []
+    ours = [x.removeprefix(site).partition("#") for x in links if x.startswith(site)]
+    assert len(ours) >= len(NOTEBOOKS)
+    for page, _, anchor in ours:
+        assert (html / page).is_file(), page
+        assert not anchor or f'id="{anchor}"' in (html / page).read_text("utf-8"), (page, anchor)
+
+
+@pytest.mark.slow
+def test_a_published_notebook_installs_the_package_from_its_commit(on_github, html, tmp_path):
+    """A local server stands in for GitHub, and the whole book for its archive of a commit."""
+    (archive := tmp_path / "some/one/archive/abc.zip").parent.mkdir(parents=True)
+    archive.write_bytes((html / downloads.ARCHIVE).read_bytes())
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    text = downloads.standalone(NOTEBOOKS[0].read_text("utf-8"))
+    text = text.replace("https://github.com", f"http://127.0.0.1:{server.server_port}")
+    notebook = nbformat.reads(text, 4)
+    notebook.cells = [x for x in notebook.cells if x.cell_type == "code"][:2]
+    notebook.cells.append(nbformat.v4.new_code_cell("print(mb.__file__)"))
+
+    # An environment that sees this one's packages, but not the checkout.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
+    client = NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
+    client.km = client.create_kernel_manager()
+    client.km.kernel_spec.argv[0] = str(tmp_path / "env/bin/python")
+    offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "no_proxy": "127.0.0.1"}
+    client.execute(env=os.environ | offline | {"PYTHONPATH": ""})
+    server.shutdown()
+    assert notebook.cells[1].outputs[0].text.startswith("Kernels run on")
+    assert Path(notebook.cells[2].outputs[0].text.strip()).is_relative_to(packages)

@@ -30,10 +30,12 @@ def test_a_chapter_keeps_the_conventions(name):
 
 
 @pytest.mark.parametrize("name", CHAPTERS)
-def test_with_no_package_the_first_cell_says_in_one_line_what_to_do(name):
-    bare = [sys.executable, "-I", "-S", "-c", code(name)[0]]
-    (line,) = subprocess.check_output(bare, text=True).splitlines()
-    assert "%pip install" in line
+def test_with_no_package_the_first_cell_stops_and_says_what_to_do(name):
+    bare = [sys.executable, "-I", "-S", "-c", conventions.with_advice(code(name)[0])]
+    done = subprocess.run(bare, capture_output=True, text=True)
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("ModuleNotFoundError: No module named 'matmul_book'")
+    assert "%pip install" in last
 
 
 def unguarded_compiles(node):

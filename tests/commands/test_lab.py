@@ -1,16 +1,21 @@
 """`lab` trusts the book's own chapters and no other, and starts JupyterLab where links resolve."""
 
+import asyncio
 import json
+import re
+from html import unescape
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbformat.sign import NotebookNotary
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from tornado.web import HTTPError
 
 from matmul_book.__main__ import main
 from matmul_book.commands import lab
-from support import NOTEBOOKS
+from matmul_book.commands.lab_contents import Contents
+from support import NOTEBOOKS, ROOT
 
 SCRIPT = new_output("display_data", {"text/html": "<script>theirs()</script>"})
 
@@ -59,6 +64,7 @@ def test_it_opens_the_first_chapter_from_the_books_folder(chapters, tmp_path, mo
     assert main(["lab", "--", "--port=1"]) == 0
     assert options["--ServerApp.root_dir"] == str(tmp_path)
     assert options["--LabApp.default_url"] == "/lab/tree/notebooks/01_one.ipynb"
+    assert options["--ServerApp.contents_manager_class"] == f"{Contents.__module__}.Contents"
     assert options["--port"] == "1"
 
 
@@ -97,3 +103,44 @@ def test_without_jupyterlab_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setattr(lab, "find_spec", lambda name: None)
     assert main(["lab"]) == 1
     assert 'pip install ".[lab]"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [
+        ("parts", "**`tma_load(tile, source, row, col, barrier"),
+        ("parts", "**`Pipeline.acquire("),
+        ("results", "| NVIDIA H200 |"),
+        ("instructions", "<b>wgmma_fence</b>"),
+        ("api", "**`errors.Race`**"),
+        ("figures", "**`figures.ring("),
+    ],
+)
+def test_a_reference_page_is_filled_in(page, words):
+    shown = asyncio.run(Contents(root_dir=str(ROOT)).get(f"book/reference/{page}.md"))
+    assert words in shown["content"]
+    assert not re.search(r"```\{|\.\. auto|only on the book's site", shown["content"])
+    assert not shown["writable"]
+
+
+def test_a_filled_page_is_never_saved_over_its_source(tmp_path):
+    (tmp_path / "book").mkdir()
+    (page := tmp_path / "book/a.md").write_text(source := "```{instructions} tma\n```\n")
+    contents = Contents(root_dir=str(tmp_path))
+    with pytest.raises(HTTPError, match="Edit it outside"):
+        asyncio.run(contents.save(asyncio.run(contents.get("book/a.md")), "book/a.md"))
+    assert page.read_text() == source
+
+
+def test_a_solution_is_shown_sealed_and_saved_plain_and_an_edit_is_kept(chapters):
+    fold = "<details>\n<summary>Solution</summary>\n\n```python\nsecret < 2\n```\n\n</details>"
+    nbformat.write(new_notebook(cells=[new_markdown_cell(fold) for _ in "ab"]), path := chapters[0])
+    contents = Contents(root_dir=str(path.parent))
+    model = asyncio.run(contents.get(path.name))
+    first, second = model["content"].cells
+    assert "secret" not in first.source
+    assert unescape(re.sub("<.*?>", " ", first.source)).split() == ["Solution", "secret", "<", "2"]
+    second.source = "mine"
+    asyncio.run(contents.save(model, path.name))
+    saved = nbformat.read(path, 4).cells
+    assert [(x.source, x.metadata) for x in saved] == [(fold, {}), ("mine", {})]

@@ -20,6 +20,7 @@ from typing import Any
 from matmul_book.authoring import conventions, readme, workers
 from matmul_book.benchmark import fingerprint
 from matmul_book.benchmark.files import find_checkout, in_checkout, write_json, write_whole
+from matmul_book.commands.chapters import EXERCISES
 from matmul_book.commands.lab import DIGESTS, digest_of_cells, read_notebook
 from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import VERSIONS
@@ -158,12 +159,13 @@ def _save(path: Path, before: Any, after: Any) -> Any:
 
 
 def _vouch_for(path: Path, notebook: Any) -> None:
-    """Note a chapter's digest, by which `lab` knows it for the book's own."""
+    """Note a chapter's digest, by which `lab` knows it, and its exercises, which `grade` marks."""
     root = path.parent.parent
-    if (file := in_checkout(root, DIGESTS)).exists() and path in chapters(root):
-        with _vouching:
-            known = json.loads(file.read_bytes()) | {path.name: digest_of_cells(notebook)}
-            write_json(file, {x.name: known.get(x.name) for x in chapters(root)})
+    for listing, entry in (DIGESTS, digest_of_cells), (EXERCISES, conventions.exercises_of):
+        if (file := in_checkout(root, listing)).exists() and path in chapters(root):
+            with _vouching:
+                known = json.loads(file.read_bytes()) | {path.name: entry(notebook)}
+                write_json(file, {x.name: known.get(x.name) for x in chapters(root)})
 
 
 def refresh_all(notebooks: Sequence[Path] = ()) -> None:

@@ -18,7 +18,7 @@ from matmul_book.dispatch.gemm.api import gemm, matmul
 from matmul_book.dispatch.workspaces import Unpoisoned
 from matmul_book.errors import Unavailable
 from matmul_book.general.tuning import Choice
-from matmul_book.gpu.probe import find_gpu
+from matmul_book.gpu.probe import INSTALL_PYTORCH, find_gpu
 from matmul_book.ladder.versions import Version
 from matmul_book.layouts.arithmetic import ceil_div
 
@@ -60,9 +60,10 @@ def import_torch() -> Any:
     try:
         import torch
     except ImportError:
-        raise Unavailable("timing needs PyTorch", "pip install torch") from None
+        raise Unavailable("timing needs PyTorch", f"run {INSTALL_PYTORCH}") from None
     if not torch.cuda.is_available():
-        raise Unavailable("this PyTorch cannot use the GPU", "install a CUDA build of torch")
+        cause = "this PyTorch is for no GPU, or for a newer CUDA than the driver runs"
+        raise Unavailable(cause, f"run pip uninstall torch, {INSTALL_PYTORCH}")
     return torch
 
 

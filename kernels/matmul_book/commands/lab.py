@@ -34,6 +34,7 @@ def lab(root: Path | None = None, options: Sequence[str] = ()) -> None:
             f"--ServerApp.root_dir={root}",
             f"--LabApp.default_url=/lab/tree/notebooks/{paths[0].name}",
             f"--LabApp.app_settings_dir={folder}",
+            "--ServerApp.contents_manager_class=matmul_book.commands.lab_contents.Contents",
             *options,
         )
 

@@ -19,6 +19,8 @@ _INSTALL = (
     'run pip install ".[cu13]" in the checkout, or with the wheel\'s path for the dot (cu12 for a '
     "driver older than 580), and restart Python"
 )
+# pip's PyTorch is built for CUDA 13, whatever the driver. uv picks the build that the driver runs.
+INSTALL_PYTORCH = "pip install uv, and then python -m uv pip install --torch-backend auto torch"
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ def _lines(registers: list[Any], dtype: DType) -> Array:
 
 @cache
 def mma_run(mma: WarpMma, rows: int, cols: int) -> Callable[..., Any]:
+    """A warp's whole product: an `mma.sync` for each of `rows` bands of A and `cols` of B."""
     sums, letter = accumulator_dtype(mma.a), "d" if mma.a == FLOAT64 else "r"
     A, B = (Annotated[Any, Constraint(letter, True, SLICE_REGISTERS * n)] for n in (rows, cols))
     C = Annotated[Any, Constraint(LETTERS[sums], per_thread=True, in_place=True)]

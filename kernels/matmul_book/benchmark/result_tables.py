@@ -1,16 +1,25 @@
-"""The tables of recorded results that only the site shows, as Markdown."""
+"""The tables of recorded results in the reference pages, as Markdown."""
 
+from collections.abc import Callable
 from statistics import geometric_mean
 
-from matmul_book.benchmark.fingerprint import TUNED
+from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
     CUBLAS,
     TRITON,
     Results,
     name_order,
     name_shape,
+    recorded,
 )
-from matmul_book.benchmark.tables import ABSENT, markdown, speed_cells, title
+from matmul_book.benchmark.tables import (
+    ABSENT,
+    markdown,
+    speed_cells,
+    suite_summary_markdown,
+    title,
+)
+from matmul_book.ladder.versions import VERSIONS
 
 _SPEEDS = ["Burst, TFLOP/s", "Ratio", "Sustained, TFLOP/s", "Ratio"]
 
@@ -131,3 +140,25 @@ def method_markdown(results: Results) -> str:
         for name, x in results.method.items()
     ]
     return markdown(["Regime", "A sample lasts about", "Rest before it", "Samples"], rows)
+
+
+_LADDER = [*VERSIONS, TUNED]
+# Each table, and the results that it shows.
+TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
+    "speeds": (speeds_markdown, _LADDER),
+    "suite-summary": (suite_summary_markdown, [SUITE]),
+    "suite": (suite_markdown, [SUITE]),
+    "gemm": (gemm_markdown, ["number_formats", "batch", "fusion"]),
+    "calls": (calls_markdown, ["host_time", "new_length", "first_call"]),
+    "method": (method_markdown, []),
+    "machine": (machine_markdown, []),
+    "cards": (cards_markdown, [*_LADDER, SUITE, "layers"]),
+}
+_OF_EVERY_CARD = "machine", "cards"
+
+
+def recorded_table(name: str) -> tuple[str, dict[str, list[str]]]:
+    """One of `TABLES` from the book's own results, and for each card the results that it shows."""
+    table, shown = TABLES[name]
+    cards = list(recorded().values())[: None if name in _OF_EVERY_CARD else 1]
+    return table(*cards), {x.card: shown for x in cards}
