@@ -14,7 +14,18 @@ from sphinx import addnodes
 
 GLOSSARY = "book/reference/glossary"
 # These have an ordinary sense too, so they are linked only where a page puts them in italics.
-_EVERYDAY = {"band", "line", "part", "patch", "rank", "slice", "step", "strip", "transposed"}
+_EVERYDAY = {
+    "band",
+    "layer",
+    "line",
+    "part",
+    "patch",
+    "rank",
+    "slice",
+    "step",
+    "strip",
+    "transposed",
+}
 # A word, and the subject that gives it a second sense: the entry "<word> of <subject>".
 _SECOND_SENSES = {"lane": "tensor memory"}
 _NOT_PROSE = (
