@@ -11,6 +11,7 @@ from matmul_book.dispatch.operator import operator
 from matmul_book.dispatch.padding import padded
 from matmul_book.errors import (
     BadAccess,
+    CannotEstimate,
     CompileError,
     Deadlock,
     GpuError,
@@ -23,7 +24,7 @@ from matmul_book.figures.timeline import timeline
 from matmul_book.ladder.editing import edit
 from matmul_book.ladder.versions import configure
 from matmul_book.ptx.launch import Launch
-from matmul_book.running import compile_report, run, simulate
+from matmul_book.running import compile_report, estimate, run, simulate
 
 __version__ = "0.2.0"
 
@@ -33,6 +34,7 @@ float8_e5m2 = ml_dtypes.float8_e5m2
 
 __all__ = [
     "BadAccess",
+    "CannotEstimate",
     "CompileError",
     "Deadlock",
     "GpuError",
@@ -47,6 +49,7 @@ __all__ = [
     "compile_report",
     "configure",
     "edit",
+    "estimate",
     "float8_e4m3fn",
     "float8_e5m2",
     "gemm",

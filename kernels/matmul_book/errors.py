@@ -32,6 +32,13 @@ class CompileValueError(CompileError, ValueError):
     """The cause is a ValueError, as when a part is given an impossible size."""
 
 
+class CannotEstimate(ValueError):
+    """The timing model does not cover this kernel or card. The message names what it lacks."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"CannotEstimate: {self}"]
+
+
 class GpuError(RuntimeError):
     """The CUDA driver reported a failure."""
 

@@ -1,4 +1,7 @@
-"""The three uses of a launch: run it, simulate it, or compile it and read the report."""
+"""The four uses of a launch: run it, simulate it, estimate its time, or compile it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +14,7 @@ from matmul_book.errors import UnsupportedInstruction
 from matmul_book.gpu.assemble import CompileReport
 from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
+from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.layouts.dtypes import BFLOAT16, DType
 from matmul_book.layouts.hardware import (
     BLACKWELL,
@@ -20,10 +24,11 @@ from matmul_book.layouts.hardware import (
 )
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.run import run_blocks
+from matmul_book.simulator.timing.estimate import Estimate, estimate_launches
 from matmul_book.simulator.trace import Trace
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
-__all__ = ["compile_report", "run", "simulate"]
+__all__ = ["compile_report", "estimate", "run", "simulate"]
 
 
 def simulate(
@@ -41,6 +46,31 @@ def simulate(
     trace = Trace()
     run_blocks(launch, None if arch is None else Architecture.named(arch), seed, checks, trace)
     return trace
+
+
+def estimate(
+    launch: Launch | Sequence[Launch],
+    card: str = "H100",
+    *,
+    flop: float | None = None,
+    registers: int | None = None,
+) -> Estimate:
+    """Estimate how long a launch takes, with no GPU. It changes no array, and checks no result.
+
+    Args:
+        launch: A `Launch`, or a list of them that run one after another. Its arrays may come from
+            `np.empty`, unless their numbers steer the kernel.
+        card: "H100" or "H200".
+        flop: The useful operations, for `.tflops`. The default is all that the kernel does.
+        registers: Each thread's, as in `mb.compile_report(launch).registers`. The default is a
+            guess, from the numbers that a thread holds.
+    """
+    several = launch if isinstance(launch, list | tuple) and launch else [launch]
+    registers = None if registers is None else whole_number("registers", registers)
+    if flop is not None and not flop >= 0:
+        raise ValueError(f"flop is a count of operations, and so cannot be {flop!r}")
+    found = estimate_launches([checked(x)[0] for x in several], card, registers)
+    return found if flop is None else replace(found, flop=flop)
 
 
 def compile_report(

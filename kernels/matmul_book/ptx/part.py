@@ -87,7 +87,8 @@ def repeat(count: int, body: Callable[[T], T], state: T) -> T:
     backend: Any = current.get()
     if not isinstance(count, numbers.Integral):  # only the compiler has such counts
         return backend.loop(count, body, state)
-    for _ in range(max(1, count)):
+    turns, sampler = range(max(1, count)), getattr(backend, "sampler", None)  # a dry run's
+    for _ in sampler.for_loop(turns, 0) if sampler else turns:
         if hasattr(backend, "turns"):  # the simulator's: unlike a `for`, this is not unrolled
             backend.turns += 1
         state = body(state)

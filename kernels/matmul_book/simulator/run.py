@@ -24,7 +24,7 @@ from matmul_book.layouts.hardware import (
     Architecture,
 )
 from matmul_book.layouts.strides import Strided
-from matmul_book.ptx.launch import Launch, map_arrays
+from matmul_book.ptx.launch import Change, Launch, map_arrays
 from matmul_book.simulator.language.arrays import ArgumentArray
 from matmul_book.simulator.language.binding import apply_user_function, bind_kernel
 from matmul_book.simulator.language.in_parts import bind_part, from_part, to_part
@@ -68,7 +68,7 @@ def run_blocks(
     rng = random.Random(whole_number("seed", seed, least=0))
     function = launch.kernel.py_func
     names = function.__code__.co_varnames
-    args = tuple(_argument(name, value) for name, value in zip(names, launch.args, strict=False))
+    args = tuple(argument(name, value) for name, value in zip(names, launch.args, strict=False))
     grid_dim, block_dim = Dim3(*launch.grid_xyz), Dim3(*launch.block_xyz)
     kernel, args = bind_kernel(launch.kernel, args)
     progress, memory = _Progress(launch.blocks), GlobalMemory(_arrays_in(names, launch.args))
@@ -187,10 +187,11 @@ def _arrays_in(names: Sequence[str], args: tuple[Any, ...]) -> list[tuple[str, S
     return found
 
 
-def _argument(name: str, value: Any) -> Any:
+def argument(name: str, value: Any, array: Change = ArgumentArray) -> Any:
+    """What a kernel gets for one of its launch's arguments."""
     if isinstance(value, list | dict | set | np.void):
         raise TypeError(
             f"{name} is a {type(value).__name__}, which a kernel cannot take: pass NumPy arrays, "
             "numbers, parts, tuples or frozen dataclasses"
         )
-    return map_arrays(name, value, ArgumentArray)
+    return map_arrays(name, value, array)

@@ -22,6 +22,12 @@ def count_operations(count: int) -> None:
         cast(Thread, thread).count_operations(count)
 
 
+def count_special() -> None:
+    """A division or a function of `math` by the running thread, if there is one."""
+    if (thread := current.get()) is not HOST:
+        cast(Any, thread).count_special()
+
+
 class Event(NamedTuple):
     """One thing that happened. Events come in one legal order, and say nothing about time.
 

@@ -42,6 +42,7 @@ from matmul_book.simulator.language.operators import (
     overloaded,
     pure,
 )
+from matmul_book.simulator.trace import count_special
 
 _WITH_FLOAT16 = "sin cos ceil floor trunc sqrt log log2 log10 exp exp2 fabs"
 _OF_ONE = "acos acosh asin asinh atan atanh cosh sinh tan tanh erf erfc expm1 log1p gamma lgamma"
@@ -62,6 +63,8 @@ def _as_in_c(module: Any, name: str) -> Function:
         return lambda x: getattr(np, name)(F64(x))
 
     def call(*args: Any) -> Any:
+        if name not in ("fabs", "copysign"):
+            count_special()
         try:
             return getattr(module, name)(*args)
         except (OverflowError, ValueError):
@@ -194,6 +197,9 @@ class _SizedRange:
 
     def __len__(self) -> int:
         return len(self._steps)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._kind(self._steps[index])
 
 
 def numba_range(*args: Any) -> Any:

@@ -32,7 +32,9 @@ class WhileLoop:
         thread = self._thread
         thread.operations += self._operations
         self._turns += 1
-        if self._turns % _WHILE_TURNS_IN_A_ROW == 0:
+        if thread.sampler:
+            thread.sampler.while_turn(self._turns, self._operations)
+        elif self._turns % _WHILE_TURNS_IN_A_ROW == 0:
             cluster, variables = thread.block.cluster, sys._getframe(1).f_locals
             state = cluster.changes, [_state_of(x) for x in variables.values()]
             repeated = state in self._states
@@ -60,6 +62,8 @@ def _state_of(value: Any) -> Any:
 
 def for_loop(iterable: Iterable[Any], operations: int) -> Iterable[Any]:
     """A `for` loop ends by itself, but a long one may be polling."""
+    if sampler := running().sampler:
+        return sampler.for_loop(iterable, operations)  # type: ignore[no-any-return]
     try:
         turns = length_hint(iterable, -1)
     except OverflowError:  # in a browser, a length has 32 bits

@@ -31,7 +31,7 @@ from matmul_book.simulator.language.number_types import (
     type_name,
     widening,
 )
-from matmul_book.simulator.trace import count_operations
+from matmul_book.simulator.trace import count_operations, count_special
 
 Function = Callable[..., Any]
 Cases = dict[tuple[ScalarType, ...], Function]  # for each signature, what to do with its arguments
@@ -157,11 +157,16 @@ def _remainder(a: int, b: int) -> int:
 
 
 def _divide(original: Function) -> Function:
+    def on_floats(a: Any, b: Any) -> Any:
+        count_special()
+        return original(a, b)
+
     def divide(a: Any, b: Any) -> Any:
+        count_special()
         return float(a) / float(b) if b else float(np.float64(a) / b)
 
     integers: Cases = dict.fromkeys(product((I64, U64), repeat=2), divide)
-    floats = alike((F16, *REAL, *COMPLEX), 2, original) | {(F64, F64): divide}
+    floats = alike((F16, *REAL, *COMPLEX), 2, on_floats) | {(F64, F64): divide}
     return _binary(original, integers | floats)
 
 

@@ -61,6 +61,8 @@ class Obstacle(Protocol):
 
 
 class Thread:
+    sampler: Any = None  # in a dry run, it picks the turns of each loop that are run
+
     def __init__(self, block: "Block", index: int, xyz: Any) -> None:
         self.block: Block = block
         self.index: int = index
@@ -346,6 +348,9 @@ class Thread:
         if self.block.trace:
             threads = self.acting_for.size if self.acting_for else 1
             self.block.trace.operations["ordinary"] += count * threads
+
+    def count_special(self) -> None:
+        """A division or a function of `math`. Only a dry run counts them."""
 
     def settle(self, registers: Any) -> Any:
         return (

@@ -1,0 +1,105 @@
+"""Where the time goes, and a sentence about the greatest loss."""
+
+from collections import Counter
+
+import numpy as np
+
+from matmul_book.simulator.source import Line
+from matmul_book.simulator.timing.dry_run import DryRun, counted
+from matmul_book.simulator.timing.replay import Replay
+
+Causes = Counter[tuple[str, Line | None]]  # shares of a busy multiprocessor's time
+
+_OF_UNITS = {"tensor": "tensor cores", "issue": "arithmetic", "special": "arithmetic"}
+_OF_UNITS |= {"shared": "shared memory", "port": "L2", "l2": "L2"}
+_OF_SPANS = {"loads": "loads", "load": "loads", "wait": "barriers", "wgmma": "barriers"}
+_WORTH_NAMING = 0.07  # of the time: with no loss as large, it is the tensor cores that limit it
+_SENTENCES = {
+    "tensor cores": "The tensor cores limit it: they are busy {share} of the time",
+    "loads": "It waits for loads {share} of the time",
+    "epilogue": "The epilogue takes {share} of the time, in which the tensor cores are idle",
+    "arithmetic": "The threads' own instructions take {share} of the time",
+    "barriers": "Threads wait for one another, or for a wgmma to drain, {share} of the time",
+    "shared memory": "Shared memory and L1 are busy {share} of the time",
+    "L2": "The way to and from L2 is busy {share} of the time",
+    "DRAM": "DRAM limits it: moving {megabytes:,.0f} MB takes {share} of the time",
+    "last wave": "Multiprocessors with no block stand idle for {share} of the time: {waves}",
+    "launch": "It is so brief that starting it and its blocks takes {share} of the time",
+}
+
+
+def epilogue_lines(run: DryRun) -> set[Line | None]:
+    """In a kernel with wgmma, the lines that send results away."""
+    ops = [op for each in run.samples[0][1][0] for op, _ in counted(each)]
+    if not any(op[0] == "wgmma" for op in ops):
+        return set()
+    stores = "write", "atomic", "store", "matrix store", "finish stores"
+    others = {run.lines[op[1]] for op in ops if op[0] in ("wgmma", "load")}
+    return {run.lines[op[1]] for op in ops if op[0] in stores} - others
+
+
+def causes(run: DryRun, replay: Replay, demands: Counter[tuple[str, int]], blocks: int) -> Causes:
+    found: Causes = Counter()
+    if replay.busy:  # whenever the tensor cores are idle, ask what a consumer is doing
+        times = np.ravel(replay.busy)
+        worked = np.cumsum(np.diff(times, prepend=times[0]) * (np.arange(len(times)) % 2))
+        roles = [i for i, x in enumerate(replay.products) if x]
+        end, epilogue = max(replay.spans[i][-1][3] for i in roles), epilogue_lines(run)
+        for role in roles:
+            spans = replay.spans[role]
+            edges = np.array([span[2:] for span in spans])
+            idle = np.diff(edges - np.interp(edges, times, worked))[:, 0] / end / len(roles)
+            for (kind, place, _, _), share in zip(spans, idle.tolist(), strict=True):
+                line = run.lines[place]
+                cause = "epilogue" if line in epilogue else _OF_SPANS.get(kind, "arithmetic")
+                found[cause, line] += share
+        place = max((x for x in demands if x[0] == "tensor"), key=demands.__getitem__)[1]
+        found["tensor cores", run.lines[place]] = float(np.interp(end, times, worked)) / end
+    else:  # the busiest unit; and for the rest of the time, what the threads wait for
+        units = Counter[str]()
+        for (unit, _), cycles in demands.items():
+            units[unit] += cycles * (unit in _OF_UNITS)
+        for busiest, _ in units.most_common(1):
+            for (unit, place), cycles in demands.items():
+                if unit == busiest and unit in _OF_UNITS:
+                    found[_OF_UNITS[unit], run.lines[place]] += cycles * blocks / replay.cycles
+        spans = max(replay.spans, key=lambda x: sum(b - a for k, _, a, b in x if k != "wait"))
+        rest = max(0, 1 - found.total()) / (spans[-1][3] if spans else 1)
+        for kind, place, start, end in spans:
+            found[_OF_SPANS.get(kind, "arithmetic"), run.lines[place]] += rest * (end - start)
+    found["launch", None] = max(0, 1 - found.total())
+    return found
+
+
+def verdict(
+    run: DryRun,
+    found: Causes,
+    launch: float,
+    dram: float,
+    on_chip: float,
+    idle: float,
+    waves: float,
+    nbytes: float,
+) -> tuple[dict[str, float], str, str, Line | None]:
+    """The shares of the whole time, the limit, its sentence and its line.
+
+    `dram` and `on_chip` are the shares of the kernel's time that each would take by itself.
+    """
+    kept = (1 - dram if dram > on_chip else on_chip) * (1 - launch)
+    shares = Counter({"launch": launch, "DRAM": 1 - launch - kept, "last wave": kept * idle})
+    for (cause, _), share in found.items():
+        shares[cause] += share / found.total() * kept * (1 - idle)  # type: ignore[assignment]
+    losses = [x for x in shares if x != "tensor cores"]
+    limit = max(losses, key=shares.__getitem__)
+    if shares["tensor cores"] > max(shares[limit], 0.5) and shares[limit] < _WORTH_NAMING:
+        limit = "tensor cores"
+    about = ("loads", "L2") if limit == "DRAM" else (limit,)
+    lines = [x for x in found if x[0] in about]
+    line = max(lines, key=found.__getitem__)[1] if lines else None
+    fill = f"its {run.blocks:,} blocks make {waves:.2f} waves"
+    if len(run.samples) > 1:
+        fill += ", and some take longer than others"
+    share = dram * (1 - launch) if limit == "DRAM" else shares[limit]
+    sentence = _SENTENCES[limit].format(share=f"{share:.0%}", megabytes=nbytes / 1e6, waves=fill)
+    sentence += f", above all at {line}: `{line.text}`" if line and line.text else ""
+    return {x: float(y) for x, y in shares.most_common() if y > 0}, limit, sentence + ".", line

@@ -1,0 +1,249 @@
+"""Gives each of a role's operations its cost, and joins those between two signals into a burst."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from matmul_book.layouts.cards import SCHEDULERS
+from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES, WARP, WARPGROUP
+from matmul_book.layouts.mma_plan import WGMMA_M
+from matmul_book.simulator.timing.cards import Rates
+from matmul_book.simulator.timing.dry_run import DryRun, Role
+from matmul_book.simulator.timing.thread import Op
+
+MOST_STEPS = 12_000  # that one replay takes
+UNITS = "tensor", "issue", "special", "shared", "port", "l2"  # of a multiprocessor, each a queue
+_SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
+_SLICES = 64  # of L2, each of which does its own atomics
+
+Step = tuple[Any, ...]
+
+
+class Surroundings(NamedTuple):
+    """What the rest of the card leaves to one multiprocessor."""
+
+    busy: float  # how many are at work
+    l2: float  # bytes in a cycle
+    cold: float  # the share of loads that wait for DRAM
+
+
+class Program:
+    """`steps` are the first of `length`. `loads` has what each place asks of each unit in all."""
+
+    def __init__(
+        self, ops: list[Op], role: Role, run: DryRun, around: Surroundings, rates: Rates
+    ) -> None:
+        self.role, self.run, self.around, self.rates = role, run, around, rates
+        self._leader = next(
+            x for x in run.roles if x.thread // WARPGROUP == role.thread // WARPGROUP
+        )
+        self.steps: list[Step] = []
+        self.length, self.starts_products = 0, False
+        self.demands: Counter[tuple[str, int]] = Counter()
+        self._burst: Counter[str] = Counter()
+        self._place, self._weight = 0, 0.0  # of the burst's longest part
+        self._wgmmas = self._pending = 0.0
+        self._looked_up, self._times = False, 1
+        self._add(ops)
+        self._end_burst()
+
+    def _add(self, ops: Any) -> None:
+        for op in ops:
+            getattr(self, "_" + op[0].replace(" ", "_"))(op, *op[2:])
+
+    def _repeat(self, op: Op, times: int, body: tuple[Op, ...]) -> None:
+        """The first time may join what came before. The second stands for the rest."""
+        self._add(body)
+        if times == 1:
+            return
+        first, length, burst = len(self.steps), self.length, self._burst.copy()
+        self._times *= times - 1
+        self._add(body)
+        self._times //= times - 1
+        if self.length == length:
+            for unit, cycles in (self._burst - burst).items():
+                self._burst[unit] += cycles * (times - 2)
+        elif more := self.steps[first:]:
+            self.steps += more * min(times - 2, MOST_STEPS // len(more) + 1)
+            del self.steps[MOST_STEPS:]
+        self.length += (self.length - length) * (times - 2)
+
+    def _use(self, place: int, **cycles: float) -> None:
+        for unit, more in cycles.items():
+            self._burst[unit] += more
+            self.demands[unit, place] += more * self._times
+        if (weight := max(cycles.values())) > self._weight:
+            self._place, self._weight = place, weight
+
+    def _step(self, *step: Any) -> None:
+        self._end_burst()
+        self._append(step)
+
+    def _append(self, step: Step) -> None:
+        self.length += 1
+        if len(self.steps) < MOST_STEPS:
+            self.steps.append(step)
+
+    def _await_loads(self, share: float = 1) -> None:
+        """The compiler starts neighbouring loads together, so they share one wait."""
+        if self._pending:
+            rates = self.rates
+            latency = rates.l2_latency + self.around.cold * (rates.dram_latency - rates.l2_latency)
+            self._use(self._loaded_at, latency=share * self._pending * latency * rates.load_wait)
+            self._pending = 0
+
+    def _end_burst(self) -> None:
+        self._await_loads()
+        if burst := self._burst:
+            kind = "multiply" if burst["tensor"] else "store" if burst["written"] else "compute"
+            queues = [(i, burst[unit]) for i, unit in enumerate(UNITS) if burst[unit]]
+            copies = [x for x in queues if UNITS[x[0]] in ("port", "l2") and burst["copied"]]
+            queues = [x for x in queues if x not in copies]
+            self._append(
+                ("burst", self._place, kind, burst["latency"], burst["own"], queues, copies)
+            )
+            self._burst, self._weight = Counter(), 0
+
+    # What a thread does by itself.
+
+    def _work(self, op: Op, plain: float, special: int, shuffles: int, flop: int) -> None:
+        rates, warps = self.rates, self.role.warps
+        self._use(
+            op[1],
+            own=plain * rates.own + special * rates.own_special + shuffles * rates.own_shared,
+            issue=(plain + special + shuffles) * warps * rates.issue / SCHEDULERS,
+            special=special * warps * WARP / _SPECIAL_LANES,
+            shared=shuffles * warps,
+        )
+        self.demands["ordinary flop", 0] += (
+            flop * self._times * min(self.role.threads, warps * WARP)
+        )
+
+    def _turn(self, op: Op, share: float) -> None:
+        self._await_loads(share)
+        self._work(op, 4 * share, 0, 0, 0)
+
+    def _mma(self, op: Op, flop: int, cost: int) -> None:
+        warps, cycles = self.role.use(op).requests, cost / self.rates.mma_rate
+        self._use(op[1], tensor=warps * cycles, own=SCHEDULERS * cycles * self.rates.own_mma)
+        self.demands["flop", 0] += flop * warps * self._times
+
+    def _shared_read(self, op: Op, nbytes: int) -> None:
+        use, rates = self.role.use(op), self.rates
+        issue = use.requests * (1 + rates.shared_address) / SCHEDULERS
+        self._use(op[1], shared=use.turns, issue=issue, own=rates.own_shared)
+
+    _shared_write = _shared_atomic = _matrix = _matrix_store = _shared_read
+
+    def _copy(self, op: Op, nbytes: int) -> None:
+        """The load just before it is `cp.async`'s, which the thread does not wait for."""
+        self._pending = 0
+        self._use(op[1], copied=1)
+
+    def _access(self, op: Op, turns: float, nbytes: float, l2_bytes: float) -> None:
+        rates = self.rates
+        instructions = 1 + (rates.address if op[2] < 16 else rates.address / 2)
+        issue = self.role.use(op).requests * instructions / SCHEDULERS
+        self._use(op[1], own=instructions * rates.own, issue=issue, shared=turns)
+        self._use(op[1], port=nbytes / rates.port, l2=l2_bytes / self.around.l2)
+
+    def _read(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
+        use = self.role.use(op)
+        if self._looked_up and not whole:  # the integer before may well be this one's index
+            self._await_loads()
+        self._looked_up, self._loaded_at = whole, op[1]
+        self._pending = max(self._pending, use.stalls)
+        self._access(op, use.turns, use.sectors * SECTOR_BYTES, use.sectors * SECTOR_BYTES)
+        self.demands["loaded", array] += use.fresh * self._times
+
+    def _write(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
+        use, rates = self.role.use(op), self.rates
+        self._await_loads()
+        sent = use.sectors * SECTOR_BYTES
+        self._access(
+            op, use.turns * rates.store_line, sent, sent + use.partial * rates.partial_sector
+        )
+        self._burst["written"] += 1
+        self.demands["stored", array] += sent * self._times
+
+    def _atomic(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
+        """Those on one cache line take turns. A warp's on one integer are first added up."""
+        self._write(op, nbytes, array, whole)
+        use, lines = self.role.use(op), self.run.array_bytes[array] / LINE_BYTES
+        count = use.sectors if whole or lines > 1 else use.threads
+        self._use(
+            op[1], l2=count * self.rates.atomic * self.around.busy / min(_SLICES, max(1, lines))
+        )
+
+    def _fence(self, op: Op, whole_device: bool) -> None:
+        self._use(op[1], own=2 * self.rates.l2_latency if whole_device else self.rates.fence)
+
+    def _init(self, op: Op) -> None:
+        self._use(op[1], own=self.rates.signal)
+
+    def _registers(self, op: Op, count: int) -> None:
+        self._use(op[1], own=self.rates.signal)
+
+    # What goes on without it, and its signals.
+
+    def _wgmma(self, op: Op, n: int, a_in_shared: bool, flop: int) -> None:
+        """The tensor cores take two columns a cycle, if shared memory can bring the operands."""
+        lines = (n + WGMMA_M * a_in_shared) * SECTOR_BYTES / LINE_BYTES
+        share = self.role is self._leader  # one role of a warpgroup starts it for all
+        self.starts_products |= share
+        self._wgmmas += max(n / 2, lines) * share
+        self.demands["tensor", op[1]] += max(n / 2, lines) * share * self._times
+        self.demands["flop", 0] += flop * share * self._times
+
+    def _commit(self, op: Op) -> None:
+        self._step("wgmma", op[1], self._wgmmas)
+        self._wgmmas = 0
+
+    def _finish(self, op: Op, pending: int) -> None:
+        self._step("finish", op[1], "wgmma", pending)
+
+    def _load(self, op: Op, lines: int, length: int, array: int, barrier: int, mask: int) -> None:
+        threads, rates = self.role.use(op).threads, self.rates
+        nbytes, inside = threads * lines * length, self.run.inside.get(op[1], lines * length)
+        port = max(nbytes / rates.port, threads * lines * rates.tma_line)
+        fetched = threads * inside * max(1, 2 * SECTOR_BYTES / length)
+        box = threads, nbytes, port, fetched / self.around.l2
+        self.demands["loaded", array] += threads * inside * self._times
+        self.demands["l2", op[1]] += box[3] * self._times
+        last = self.steps[-1] if self.steps and len(self.steps) < MOST_STEPS else ()
+        if last[:1] == ("load",) and last[2:4] == (barrier, mask) and self._burst["own"] < 100:
+            self.steps[-1] = *last[:4], *(x + y for x, y in zip(last[4:], box, strict=True))
+            self._burst.clear()
+        else:
+            self._step("load", op[1], barrier, mask, *box)
+
+    def _store(self, op: Op, lines: int, length: int, array: int) -> None:
+        nbytes = self.role.use(op).threads * lines * length
+        self._step("store", op[1], nbytes / self.rates.tma_store, nbytes / self.around.l2)
+        self.demands["stored", array] += nbytes * self._times
+
+    def _commit_stores(self, op: Op) -> None:
+        self._step("commit", op[1], "stores")
+
+    def _finish_stores(self, op: Op, pending: int) -> None:
+        self._step("finish", op[1], "stores", pending)
+
+    def _commit_copies(self, op: Op) -> None:
+        self._step("commit", op[1], "copies")
+
+    def _finish_copies(self, op: Op, pending: int) -> None:
+        self._step("finish", op[1], "copies", pending)
+
+    def _expect(self, op: Op, barrier: int, nbytes: int) -> None:
+        self._expected = nbytes * self.role.use(op).threads
+
+    _expected = 0
+
+    def _arrive(self, op: Op, barrier: int, rank: int | None) -> None:
+        self._step("arrive", op[1], barrier, rank, self.role.use(op).threads, self._expected)
+        self._expected = 0
+
+    def _wait(self, op: Op, barrier: int, parity: int) -> None:
+        self._step("wait", op[1], barrier, parity)
+
+    def _meet(self, op: Op, barrier: int | None, threads: int, waits: bool) -> None:
+        self._step("meet", op[1], barrier, threads, self.role.use(op).threads, waits)
