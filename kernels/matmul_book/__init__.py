@@ -2,6 +2,10 @@
 
 import ml_dtypes
 
+# First, since it supplies the `numba.cuda` that the kernels import, where there is none.
+from matmul_book.simulator.stand_in import use_simulator
+
+# isort: split
 from matmul_book.benchmark.bench import timeit
 from matmul_book.checking import check
 from matmul_book.dispatch.attention import attention
@@ -61,5 +65,6 @@ __all__ = [
     "simulate",
     "timeit",
     "timeline",
+    "use_simulator",
     "where",
 ]

@@ -19,6 +19,7 @@ _COMMANDS = {
     "lab": ("commands.lab:lab", "trust the book's own chapters, and open them in JupyterLab"),
     "handout": ("commands.handout:handout", "write chapters without their solutions"),
     "grade": ("commands.grade:grade", "run a folder of students' answers, and mark them in a CSV"),
+    "run": ("commands.run:run", "run a Numba CUDA program unchanged, in the simulator"),
     "bench": ("commands.bench:bench", "check the versions, then time them beside cuBLAS"),
     "blackwell": ("commands.blackwell:blackwell", "on a B200 or the like: check and time B1 to B5"),
     "record": ("authoring.record:record", "on a Hopper GPU: tests, results and notebooks"),
@@ -49,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     add["grade"]("--out", type=Path, required=True, metavar="CSV", help="a new file")
     add["grade"]("--seconds", type=float, default=60, help="for each answer (default: 60)")
     add["grade"]("--megabytes", type=int, default=2000, help="for each answer (default: 2000)")
+    add["run"]("script", nargs=argparse.REMAINDER, help="script.py, and its own arguments")
     either = parsers["bench"].add_mutually_exclusive_group().add_argument
     either("--versions", nargs="+", choices=(*VERSIONS, TUNED), help="default: all that run here")
     either("--suite", action="store_true", help="the default path and Triton, on many shapes")

@@ -126,8 +126,7 @@ def test_nine_exercises_in_ten_run(everything):
             [],
         ),
         ("import torch", "use Jupyter", ["import torch"]),
-        ("from numba import cuda\ncuda.to_device", "use Jupyter", ["cuda.to_device"]),
-        ("from numba import cuda\ncuda.jit('void()')", "a signature needs", ["cuda.jit('void()')"]),
+        ("from numba import cuda\ncuda.compile", "has no cuda.compile", ["cuda.compile"]),
         ("mb.compile_report('v1')", "no browser has", ["mb.compile_report('v1')"]),
     ],
 )
@@ -157,6 +156,30 @@ mb.simulate(mb.Launch(kernel, 1, 32, (out,)))
 str(out.tolist())"""
     exec(text, scope := {})
     assert run(exercise, text).splitlines()[0] == repr(str(scope["out"].tolist()))
+
+
+def test_a_numba_program_runs_in_the_page(exercise):
+    program = """
+mb.use_simulator()
+from numba import cuda
+from numba.cuda import random
+
+@cuda.jit
+def draw(states, out):
+    out[cuda.grid(1)] = random.xoroshiro128p_uniform_float64(states, cuda.grid(1))
+
+@cuda.jit("void(float64[:], int32)")
+def add(x, n):
+    x[0] += x[n]
+
+x = cuda.device_array(4)
+draw.forall(3, tpb=3)(random.create_xoroshiro128p_states(3, seed=1), x)
+add[1, 1](x, 2)
+print(round(x[0], 6))
+add[1, 1](x, 3)"""
+    text = run(exercise, program)
+    assert "1.004214" in text  # as with numba-cuda's generator
+    assert "x[3] is read, but nothing has written it" in text
 
 
 def test_every_new_array_suits_tma(exercise):

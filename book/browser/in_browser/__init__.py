@@ -1,6 +1,5 @@
 """The Python that the site runs in a web worker, round the unchanged package."""
 
 ADVICE = (
-    "The page has the book's package, NumPy, and of Numba only cuda.jit and the number types. "
-    "For more, use Jupyter."
+    "The page has the book's package, NumPy, and a stand-in for numba.cuda. For more, use Jupyter."
 )

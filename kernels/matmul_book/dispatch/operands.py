@@ -10,6 +10,7 @@ from matmul_book.gpu.libraries import Library, library_of
 from matmul_book.gpu.matrix import DeviceArray, Owner
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import Strided, address_of, is_aligned, overlaps_itself
+from matmul_book.simulator.stand_in.arrays import DeviceNDArray, device_array, lent
 
 
 class Array(Protocol):
@@ -54,10 +55,11 @@ class Operand:
         """An uninitialised array of the same kind, on the same device."""
         if self.library:
             return take("out", self.library.maker(self.given, shape, dtype)(self.given))
-        return take("out", np.empty(shape, dtype))
+        empty: Any = device_array if isinstance(self.given, DeviceNDArray) else np.empty
+        return take("out", empty(shape, dtype))
 
     def require_writable(self) -> None:
-        if self.library is None and not self.given.flags.writeable:
+        if isinstance(self.view, np.ndarray) and not self.view.flags.writeable:
             raise ValueError(f"{self.name} is read-only")
         if overlaps_itself(self.view):
             raise ValueError(
@@ -76,6 +78,8 @@ class Operand:
 
 
 def take(name: str, array: Any) -> Operand:
+    if isinstance(array, DeviceNDArray):  # after `use_simulator`, Numba's arrays are on the host
+        return Operand(name, array, lent(name, array), None)
     library = library_of(array)
     if library is None and not isinstance(array, np.ndarray | np.generic):
         raise TypeError(

@@ -45,7 +45,7 @@ def _require_numba_cuda() -> None:
     _require_platform()
     from numba import cuda
 
-    if cuda.jit.__module__.startswith("numba.cuda.simulator"):
+    if "numba.cuda.simulator_init" in sys.modules:
         raise Unavailable(
             "NUMBA_ENABLE_CUDASIM is set, which replaces Numba's compiler by its simulator",
             "unset it and restart Python: the book's own simulator does not need it",

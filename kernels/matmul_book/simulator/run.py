@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import time
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
@@ -35,6 +36,7 @@ from matmul_book.simulator.trace import Trace
 
 MAX_THREADS = 2**22
 QUIET_SECONDS = 5.0  # a run that lasts longer shows a progress bar
+LONG_SECONDS = 120.0  # and one that is set to last this long says so
 
 _noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
 
@@ -71,7 +73,8 @@ def run_blocks(
     args = tuple(argument(name, value) for name, value in zip(names, launch.args, strict=False))
     grid_dim, block_dim = Dim3(*launch.grid_xyz), Dim3(*launch.block_xyz)
     kernel, args = bind_kernel(launch.kernel, args)
-    progress, memory = _Progress(launch.blocks), GlobalMemory(_arrays_in(names, launch.args))
+    progress = _Progress(launch, may_warn=only is None)
+    memory = GlobalMemory(_arrays_in(names, launch.args))
     grid = Grid(
         Program(kernel, args, to_part, from_part, cache(bind_part), apply_user_function),
         grid_dim,
@@ -107,7 +110,7 @@ def _run_clusters(
 ) -> None:
     """Each runs to its end, unless it polls for another's work: then the next one starts."""
     places = (x for x in enumerate(grid.grid_dim.points()) if only is None or x[0] // size in only)
-    started: deque[Cluster] = deque()
+    started = progress.started
     in_vain = 0  # turns in a row that found a cluster stuck
     try:
         while True:
@@ -141,17 +144,38 @@ def _run_clusters(
 class _Progress:
     """A bar, made only once a run has lasted a while: its finaliser can swallow a Ctrl-C."""
 
-    def __init__(self, blocks: int) -> None:
-        self.blocks, self.done = blocks, 0
+    def __init__(self, launch: Launch, may_warn: bool) -> None:
+        self._launch, self.blocks, self.done = launch, launch.blocks, 0
+        self.started: deque[Cluster] = deque()
         self.bar: Any = None
-        self._next = time.monotonic() + QUIET_SECONDS
+        self._start, self._may_warn = time.monotonic(), may_warn
+        self._next = self._start + QUIET_SECONDS / 2
 
     def tick(self) -> None:
-        if time.monotonic() >= self._next:
-            self._next = time.monotonic() + 0.2
+        if (now := time.monotonic()) < self._next:
+            return
+        self._next = now + 0.2
+        if self._may_warn:
+            self._warn_if_long(now - self._start)
+        if now - self._start >= QUIET_SECONDS:
             if self.bar is None:
                 self.bar = tqdm(total=self.blocks, desc="simulating", unit="block", miniters=0)
             self.bar.update(self.done - self.bar.n)
+
+    def _warn_if_long(self, seconds: float) -> None:
+        """It errs on the short side: a thread that has begun is done, unless in a long loop."""
+        threads = [x for cluster in self.started for x in cluster.threads]
+        shares = [x.share_done or 1 for x in threads if x.coroutine or x.coroutine.dead]
+        blocks = self.done + (sum(shares) or 1) / self._launch.threads
+        if (whole := seconds * self.blocks / blocks) >= LONG_SECONDS:
+            self._may_warn = False
+            length = f"{whole / 60:.0f} minutes" if whole < 7200 else f"{whole / 3600:,.0f} hours"
+            print(
+                f"matmul_book: at this rate, simulating {self._launch.kernel.py_func.__name__} "
+                f"will take {length} or more. A smaller problem shows most mistakes as well.",
+                file=sys.stderr,
+                flush=True,
+            )
 
     def close(self) -> None:
         if self.bar is not None:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.strides import address_of
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.arrays import ArgumentArray, LocalArray, SharedArray
 from matmul_book.simulator.language.number_intrinsics import cast
+from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.ordering import ATOMIC
+from matmul_book.simulator.source import here, is_discarded
 
 _UNSIGNED = np.dtype(np.uint32), np.dtype(np.uint64)
 _INTEGERS = np.dtype(np.int32), np.dtype(np.int64), *_UNSIGNED
@@ -43,6 +46,10 @@ class _Atomic:
         values = [dtype.type(cast(x, dtype)) for x in operands]
         if self.name == "add" and dtype == np.float32 and isinstance(array, ArgumentArray):
             update = _add_flushing
+        if self.name == "exch" and isinstance(array, ArgumentArray) and is_discarded(here()):
+            address = address_of(array.data[(*index, ...)])  # it only writes
+            if region := running().block.grid.memory.region_at(address):
+                region.note_written(address, dtype.itemsize, writes=True)
         array.note(index, ATOMIC)
         old = array.data[index]
         array.data[index] = update(old, *values)

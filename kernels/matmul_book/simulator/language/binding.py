@@ -15,19 +15,20 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.bytecode import names_in
+from matmul_book.ptx.machine import Array
 from matmul_book.ptx.part import Part, is_part
 from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction
 from matmul_book.simulator.diagnosis import refuse
+from matmul_book.simulator.language.arrays import ArgumentArray
 from matmul_book.simulator.language.bytecode import listing_of, rewritten
 from matmul_book.simulator.language.declared_arrays import ConstantArray
 from matmul_book.simulator.language.faults import Fault
 from matmul_book.simulator.language.functions import FUNCTIONS
 from matmul_book.simulator.language.inference import Inference, Inferred
-from matmul_book.simulator.language.numba_api import Cuda, stand_in
+from matmul_book.simulator.language.numba_api import Cuda, Refused, stand_in
 from matmul_book.simulator.language.number_types import OF_DTYPE, NumberType, as_number, cast_to
 from matmul_book.simulator.language.numpy_functions import NUMPY_FUNCTIONS
 from matmul_book.simulator.language.signatures import Signature, dtype_named, signatures_of, suited
@@ -156,6 +157,7 @@ class Binder:
     def __init__(self, substitutes: dict[Any, Any] | None = None) -> None:
         self._bound: dict[FunctionType, _Function] = {}
         self._substitutes = substitutes or {}
+        self._constants: dict[int, tuple[Array, Array]] = {}  # by id: an array, and its copy
 
     def translate(self, name: str, value: Any) -> Any:
         """What a kernel gets when it reads `value` from outside itself."""
@@ -164,7 +166,7 @@ class Binder:
         return self._translate_function(name, value) if is_function else found
 
     def _translate_object(self, name: str, value: Any) -> Any:
-        if value is cuda:
+        if value is sys.modules["numba.cuda"]:
             return Cuda(partial(self._translate_object, name))
         if isinstance(function := getattr(value, "py_func", None), FunctionType):
             return self.bind(function, signatures_of(value))
@@ -173,7 +175,12 @@ class Binder:
         if isinstance(value, ModuleType):
             return _Module(value, self)
         if isinstance(value, np.ndarray):
-            return ConstantArray(name, value)
+            if id(value) not in self._constants:
+                self._constants[id(value)] = value, value.copy("K")
+            return ConstantArray(name, self._constants[id(value)][1])
+        if hasattr(type(value), "copy_to_host"):
+            problem = f"the simulator has no device arrays as globals, such as {name}"
+            return Refused(partial(refuse, NotImplementedError, problem, "pass it as an argument"))
         if isinstance(value, tuple):
             return tuple.__new__(type(value), (self.translate(name, x) for x in value))
         if (dtype := dtype_named(value)) is not None:
@@ -217,12 +224,22 @@ class Binder:
 
 
 def _held(value: Any) -> Any:
+    if isinstance(value, ArgumentArray) and value.dtype.names and not value.ndim:
+        return value[()]  # which is how one record is passed
     return tuple(map(_held, value)) if type(value) is tuple else as_number(value)
+
+
+class Compiled:
+    """A kernel that keeps the globals of this moment, as one does that Numba has compiled."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.py_func, self.targetoptions = kernel.py_func, getattr(kernel, "targetoptions", {})
+        self.function = Binder().bind(kernel.py_func, signatures_of(kernel))
 
 
 def bind_kernel(kernel: Any, given: tuple[Any, ...]) -> tuple[Callable[..., None], tuple[Any, ...]]:
     """The function that each thread runs, and its arguments."""
-    function = Binder().bind(kernel.py_func, signatures_of(kernel))
+    function = (kernel if isinstance(kernel, Compiled) else Compiled(kernel)).function
     args = tuple(function.converted(_held(given))[0])
     types = tuple(Constant(x) if is_dataclass(x) else type_of(x) for x in args)
     if fault := function.infer(types).fault:

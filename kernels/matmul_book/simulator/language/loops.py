@@ -64,6 +64,7 @@ def for_loop(iterable: Iterable[Any], operations: int) -> Iterable[Any]:
     """A `for` loop ends by itself, but a long one may be polling."""
     if sampler := running().sampler:
         return sampler.for_loop(iterable, operations)  # type: ignore[no-any-return]
+    running().block.grid.tick()
     try:
         turns = length_hint(iterable, -1)
     except OverflowError:  # in a browser, a length has 32 bits
@@ -71,14 +72,23 @@ def for_loop(iterable: Iterable[Any], operations: int) -> Iterable[Any]:
     if 0 <= turns <= _FOR_TURNS_IN_A_ROW:
         running().operations += turns * operations
         return iterable
-    return chain.from_iterable(_stretches(iter(iterable), operations))
+    return chain.from_iterable(_stretches(iter(iterable), turns, operations))
 
 
-def _stretches(items: Iterator[Any], operations: int) -> Iterator[Iterable[Any]]:
+def _stretches(items: Iterator[Any], turns: int, operations: int) -> Iterator[Iterable[Any]]:
     thread = running()
     thread.operations += operations
-    yield islice(items, _FOR_TURNS_IN_A_ROW)
-    for item in items:
-        thread.operations += _FOR_TURNS_IN_A_ROW * operations
-        thread.block.cluster.give_way(thread, 0, repeated=False)
-        yield chain([item], islice(items, _FOR_TURNS_IN_A_ROW - 1))
+    outermost = thread.share_done is None and turns > 0
+    try:
+        if outermost:
+            thread.share_done = _FOR_TURNS_IN_A_ROW / turns
+        yield islice(items, _FOR_TURNS_IN_A_ROW)
+        for stretch, item in enumerate(items, 2):
+            thread.operations += _FOR_TURNS_IN_A_ROW * operations
+            thread.block.cluster.give_way(thread, 0, repeated=False)
+            if outermost:
+                thread.share_done = min(1, stretch * _FOR_TURNS_IN_A_ROW / turns)
+            yield chain([item], islice(items, _FOR_TURNS_IN_A_ROW - 1))
+    finally:
+        if outermost:
+            thread.share_done = None

@@ -2,6 +2,7 @@
 
 import difflib
 import operator
+import sys
 from collections import namedtuple
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
@@ -9,7 +10,6 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
-from numba import cuda
 
 from matmul_book.layouts.hardware import WARP
 from matmul_book.ptx.backend import current
@@ -149,7 +149,7 @@ class _Namespace:
         if path in _PREFIXES:
             return _Namespace(f"{path}.", self._translate)
         try:  # a number type, a module, or a second name for something in the table
-            original = operator.attrgetter(path)(cuda)
+            original = operator.attrgetter(path)(sys.modules["numba.cuda"])
         except AttributeError:
             known = [*INTRINSICS, *(name for name in vars(Cuda) if not name.startswith("_"))]
             (nearest,) = difflib.get_close_matches(path, known, 1, cutoff=0)
@@ -177,7 +177,7 @@ class Cuda(_Namespace):
         super().__init__("", translate)
 
 
-class _Refused:
+class Refused:
     """Something that a kernel's module has. It is a mistake only once the kernel uses it."""
 
     def __init__(self, fail: Callable[[], NoReturn]) -> None:
@@ -191,7 +191,7 @@ class _Refused:
             raise AttributeError(name)
         self._fail()
 
-    __index__ = __float__ = __call__
+    __index__ = __float__ = __getitem__ = __setitem__ = __len__ = __call__
 
 
 # Where Numba defines what a kernel may import by name, and the prefix that it has after `cuda.`.
@@ -205,20 +205,20 @@ _HOMES = {
 def stand_in(value: Any) -> Any:
     """The simulator's own for something imported from `numba.cuda`; None for anything else."""
     if type(value).__name__ == "ExternFunction":
-        return _Refused(partial(not_simulated, f"C functions, such as {value.name}"))
+        return Refused(partial(not_simulated, f"C functions, such as {value.name}"))
     if type(value).__name__ == "Bfloat16":  # Numba's own type, which is written in C++
-        return _Refused(partial(not_simulated, "cuda.bf16.bfloat16"))
+        return Refused(partial(not_simulated, "cuda.bf16.bfloat16"))
     module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", None)
     if not (isinstance(module, str) and isinstance(name, str)):
         return None
     home = module.removeprefix("numba.cuda.")
     if home == module or home not in _HOMES:
         if type(value).__name__ == "_Intrinsic":
-            return _Refused(partial(not_simulated, f"@intrinsic functions, such as {name}"))
+            return Refused(partial(not_simulated, f"@intrinsic functions, such as {name}"))
         return None
     path = _HOMES[home] + name.lstrip("_")
     if home == "stubs" and not hasattr(value, "aliases"):  # only the vector types have those
         problem = f"Numba cannot compile {path} under a name of its own"
-        return _Refused(partial(refuse, TypeError, problem, f"write cuda.{path} in the kernel"))
+        return Refused(partial(refuse, TypeError, problem, f"write cuda.{path} in the kernel"))
     found = INTRINSICS.get(path) or INTRINSICS.get(_HOMES[home] + name)
-    return found or _Refused(partial(not_simulated, f"cuda.{path}"))
+    return found or Refused(partial(not_simulated, f"cuda.{path}"))

@@ -30,6 +30,7 @@ class Indexed:
     """An array of a kernel's, as far as its type goes."""
 
     name: str
+    data: Any
     dtype: DType
     ndim: int
     shape: tuple[int, ...]

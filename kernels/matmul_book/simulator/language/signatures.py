@@ -46,7 +46,16 @@ def _could_be(value: Any, declared: Any) -> bool:
         return bool(kind_of(value)) or not _kind(declared)
     if not isinstance(value, Indexed) or value.ndim != declared.ndim:
         return False
-    return (dtype := dtype_named(declared.dtype)) is None or dtype == value.dtype
+    fits = declared.layout == "A" or value.data.flags[f"{declared.layout}_CONTIGUOUS"]
+    return fits and ((dtype := dtype_named(declared.dtype)) is None or dtype == value.dtype)
+
+
+def _described(value: Any) -> str:
+    if not isinstance(value, Indexed):
+        return type_name(value)
+    flags = value.data.flags
+    order = "" if flags.c_contiguous else " by columns" if flags.f_contiguous else " with gaps"
+    return f"a {value.ndim}-D array of {value.dtype}{order}"
 
 
 class Signature(NamedTuple):
@@ -68,8 +77,7 @@ def signatures_of(dispatcher: Any) -> list[Signature]:
     """Those that it was declared with. Numba compiles them at once, and then no others."""
     if getattr(dispatcher, "_can_compile", True):
         return []
-    compiled = (x.signature for x in dispatcher.overloads.values())
-    return [Signature(tuple(x.args), x.return_type) for x in compiled]
+    return [Signature(tuple(x.args), x.return_type) for x in dispatcher.nopython_signatures]
 
 
 def suited(name: str, signatures: Sequence[Signature], args: Sequence[Any]) -> Signature:
@@ -82,10 +90,7 @@ def suited(name: str, signatures: Sequence[Signature], args: Sequence[Any]) -> S
     }
     best = best_match([kind_of(args[i]) for i in numbers], fitting)
     if best is None:
-        given = (
-            f"a {x.ndim}-D array of {x.dtype}" if isinstance(x, Indexed) else type_name(x)
-            for x in args
-        )
+        given = map(_described, args)
         declared = " or ".join(f"({', '.join(map(str, x.args))})" for x in signatures)
         refuse(
             TypeError,

@@ -7,12 +7,12 @@ accesses after another's, unless a fence and an atomic do: see `fences.py`.
 import bisect
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 import numpy as np
 
-from matmul_book.errors import Race
-from matmul_book.layouts.strides import Strided, address_of, restrided, span
+from matmul_book.errors import BadAccess, Race
+from matmul_book.layouts.strides import Strided, address_of, allocation_of, restrided, span
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.machine import advice
@@ -42,6 +42,22 @@ _UNFENCED = (
     "TMA reaches memory by its own path, and fence_proxy_async() covers only shared memory: write "
     "this element in an earlier launch, or after waiting for the load"
 )
+FILL_FIRST = (
+    "a device_array starts as garbage: write each element before it is read, or make the array "
+    "with cuda.to_device(np.zeros(...))"
+)
+
+
+class Allocation(np.ndarray):
+    """The bytes of a device array. It knows which have been written, from launch to launch."""
+
+    written: bytearray
+
+    def __new__(cls, nbytes: int) -> Self:
+        memory = super().__new__(cls, (nbytes,), np.uint8)
+        memory.fill(0xFF)  # which is a NaN in every type of float
+        memory.written = bytearray(nbytes)
+        return memory
 
 
 class Argument(Protocol):
@@ -74,6 +90,21 @@ class Region:
         self.bytes: Any = restrided(
             array, (end - start,), (1,), start - address_of(array), np.dtype("u1")
         )
+        self.written = memoryview(b"")  # a mark for each byte; empty if all have been written
+        if isinstance(whole := allocation_of(array), Allocation):
+            first = start - address_of(whole)
+            if whole.written.find(0, first, first + end - start) >= 0:
+                self.written = memoryview(whole.written)[first:]
+
+    def note_written(self, address: Any, nbytes: int, writes: bool) -> int | None:
+        """Mark a write. For a read, give an address that nothing has written, if there is one."""
+        for at in (address,) if type(address) is int else address.ravel().tolist():
+            marks = self.written[at - self.start : at - self.start + nbytes]
+            if 0 in marks:
+                if not writes:
+                    return at + bytes(marks).index(0)
+                marks[:] = b"\1" * len(marks)
+        return None
 
     def units(self, address: Any, nbytes: int) -> Iterable[int]:
         """The address of each unit in `nbytes` at an address, or at each of an array of them."""
@@ -149,6 +180,9 @@ class GlobalMemory:
         if region is None:
             return
         kind, access.cluster, access.origin = _AS[access.kind], block.cluster.number, block.name
+        if region.written and (at := region.note_written(address, nbytes, kind == WRITE)):
+            problem = f"{region.name_at(at)} is read, but nothing has written it yet"
+            block.fail(BadAccess, problem, [_local(access).actor()], FILL_FIRST)
         if region.log is not None:
             if kind == READ and len(region.log) < _LONGEST_LOG:
                 region.log.append((address, nbytes, access))

@@ -81,6 +81,7 @@ class Thread:
         self._groups: dict[int, Group] = {}
         self.acting_for: Group | None = None  # while it runs a collective part
         self.operations: int = 0  # roughly how many its loops have run
+        self.share_done: float | None = None  # of the outermost long `for` loop that it is in
         self.bind_part = block.program.bind_part
         self.turns: int = 0  # calls from the kernel to a part, and turns of `repeat`
 

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from numba import cuda
 from numba.cuda.core import inline_closurecall, ir, ir_utils, postproc
+from numba.cuda.decorators import jit  # use_simulator() replaces cuda.jit
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import typeof_impl
@@ -137,5 +137,5 @@ def _replace_plain_functions(function_ir: Any) -> None:
         if (body := _body_of(callee)) and mentions[statement.target.name] == 1:
             statement.value = ir.Const(None, statement.loc)
         elif body and body is callee and _declares_shared(body):  # so it was not written out
-            jitted = copies.get().setdefault(body, cuda.jit(device=True)(body))
+            jitted = copies.get().setdefault(body, jit(device=True)(body))
             statement.value = ir.Global(body.__name__, jitted, statement.loc)

@@ -5,8 +5,8 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from numba import cuda
 from numba.cuda import types
+from numba.cuda.decorators import jit  # use_simulator() replaces cuda.jit
 
 from matmul_book.gpu.compiler.passes.bfloat16 import numba_scalar
 from matmul_book.gpu.compiler.tracing.symbols import Symbol, builder, convert
@@ -19,7 +19,7 @@ from matmul_book.ptx.user_function import FOR_NUMBERS, UserFunction
 @cache
 def _stand_in(function: Any) -> Any:
     found = FOR_NUMBERS[function]
-    return cuda.jit(device=True)(found) if isinstance(found, FunctionType) else found
+    return jit(device=True)(found) if isinstance(found, FunctionType) else found
 
 
 def _for_numbers(function: FunctionType, made: dict[Any, Any]) -> Any:
@@ -50,8 +50,8 @@ def _seen_as(value: Any, names: set[str], made: dict[Any, Any]) -> Any:
 
 @lru_cache(maxsize=64)
 def _device_function(given: UserFunction) -> Any:
-    inner = cuda.jit(device=True)(_for_numbers(given.function, {}))
-    return cuda.jit(device=True)(lambda x: inner(x))  # so that defaults are filled in
+    inner = jit(device=True)(_for_numbers(given.function, {}))
+    return jit(device=True)(lambda x: inner(x))  # so that defaults are filled in
 
 
 def call_user_function(context: Any, given: UserFunction, value: Any, dtype: DType) -> Symbol:
