@@ -4,8 +4,10 @@ from matmul_book.authoring.studies import (
     attention,
     calls,
     choices,
+    constants,
     gemm,
     ladder,
+    launches,
     layers,
     machine,
     portable,
@@ -14,9 +16,10 @@ from matmul_book.authoring.studies.study import Study
 from matmul_book.benchmark.fingerprint import stamp
 from matmul_book.benchmark.results import Rows
 
+_MODULES = machine, ladder, gemm, layers, calls, choices, portable, attention, constants, launches
 STUDIES = {
     name: value
-    for module in (machine, ladder, gemm, layers, calls, choices, portable, attention)
+    for module in _MODULES
     for name, value in vars(module).items()
     if isinstance(value, Study)
 }
