@@ -74,7 +74,10 @@ def graph_for(launches: Sequence[Launch]) -> Any:
 
 
 def time_graph(graph: Any, launches: int, regime: Regime) -> dict[str, float]:
-    """The medians of the time of one launch, and of the multiprocessors' clock rate."""
+    """The medians of the time of one launch, and of the multiprocessors' clock rate.
+
+    With no rests the samples are too short for the rate, so it is left out.
+    """
     torch = import_torch()
     replays = max(1, int(regime.sample_seconds / seconds(graph.replay)))
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -94,4 +97,5 @@ def time_graph(graph: Any, launches: int, regime: Regime) -> dict[str, float]:
         times.append(1e3 * start.elapsed_time(end))
         rates.append(np.median((last - first)[(first != 0) & (last != 0)]) / times[-1] / 1e3)
     each = statistics.median(times) / replays / launches
-    return {"microseconds": float(f"{each:.4g}"), "ghz": round(float(statistics.median(rates)), 3)}
+    ghz = {"ghz": round(float(statistics.median(rates)), 3)} if regime.rest_seconds else {}
+    return {"microseconds": float(f"{each:.4g}"), **ghz}

@@ -184,5 +184,5 @@ def _timing(rows: Callable[[], Rows]) -> Study:
     return Study(runs, measure)
 
 
-fitted_launches = _timing(lambda: draw(0) + _lessons())
-held_out_launches = _timing(lambda: draw(1))
+fitted_launches = _timing(lambda: draw(0) + draw(1) + _lessons())
+held_out_launches = _timing(lambda: draw(2))
