@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     either = parsers["bench"].add_mutually_exclusive_group().add_argument
     either("--versions", nargs="+", choices=(*VERSIONS, TUNED), help="default: all that run here")
     either("--suite", action="store_true", help="the default path and Triton, on many shapes")
+    either("--sweep", type=int, metavar="SEED", help="random calls of every kind, beside PyTorch")
     add["bench"]("--shapes", nargs="+", type=_shape, metavar="MxNxK")
     add["bench"]("--b-orders", nargs="+", choices=B_ORDERS, default=B_ORDERS)
     add["bench"]("--dtype", choices=("bfloat16", "float16"), help="default: the first, but on a T4")

@@ -1,6 +1,7 @@
 """cuBLAS in each number format, as PyTorch reaches it. Each way is called as `run(a, b, out=c)`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,9 +59,15 @@ def scaled_mm(torch: Any, fast: bool) -> Callable[..., Any]:
 
 
 def _float32_matmul(torch: Any, tf32: bool, a: Any, b: Any, out: Any) -> None:
+    with allowing_tf32(torch, tf32):
+        torch.matmul(a, b, out=out)
+
+
+@contextmanager
+def allowing_tf32(torch: Any, tf32: bool) -> Iterator[None]:
     flags = torch.backends.cuda.matmul
     before, flags.allow_tf32 = flags.allow_tf32, tf32
     try:
-        torch.matmul(a, b, out=out)
+        yield
     finally:
         flags.allow_tf32 = before

@@ -206,6 +206,17 @@ def spoil(c: Any) -> Any:
     return c.fill_(float("nan") if c.is_floating_point() else import_torch().iinfo(c.dtype).min)
 
 
+def near(want: Any, share: float) -> Callable[[Any], None]:
+    """A check that no element is further from `want` than this share of its largest."""
+    limit = share * float(want.abs().max())
+
+    def check(got: Any) -> None:
+        if not (worst := float((got.double() - want).abs().max())) <= limit:
+            raise AssertionError(f"an element is out by {worst:.3g}, and {limit:.3g} is allowed")
+
+    return check
+
+
 def require_right(name: str, verify: Callable[[Any], Any], c: Any) -> None:
     try:
         verify(c)

@@ -109,7 +109,7 @@ def attention(
             gpu,
             inputs,
             result,
-            lambda space: _attend(space, named, views, result.view, causal, scale),
+            lambda space: attend(space, named, views, result.view, causal, scale),
             version,
         )
     return result.given
@@ -185,7 +185,7 @@ def _result_shape(inputs: list[Operand], out: Operand | None) -> tuple[int, ...]
     return shape
 
 
-def _attend(
+def attend(
     space: Workspace,
     version: AttentionVersion | None,
     inputs: list[Strided],
@@ -193,6 +193,7 @@ def _attend(
     causal: bool | str,
     scale: float,
 ) -> None:
+    """With no `version`, a few queries go to the decoding kernel, and more to A2."""
     if not inputs[1].shape[-2]:  # a sum over no keys
         for index in np.ndindex(out.shape[:-2]):
             space.zero(out[index])

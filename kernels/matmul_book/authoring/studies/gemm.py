@@ -8,7 +8,7 @@ from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark import cublas
 from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.results import CUBLAS, Rows, Shape
-from matmul_book.benchmark.timing import BURST, compare, count_sets, import_torch, medians
+from matmul_book.benchmark.timing import BURST, compare, count_sets, import_torch, medians, near
 from matmul_book.dispatch.gemm.api import gemm
 
 # Each format's input type, its result's type, and the largest error that a right result can have,
@@ -37,16 +37,6 @@ def _in_turn(a: Any, b: Any, out_dtype: Any) -> list[Any]:
     c = a.new_empty((*a.shape[:-1], b.shape[-1]), dtype=out_dtype)
     count = count_sets(a.nbytes + b.nbytes, c.nbytes, 2 * c.numel() * a.shape[-1])
     return [(a.clone(), b.clone(), c.clone()) for _ in range(count)]
-
-
-def _near(want: Any, share: float) -> Callable[[Any], None]:
-    limit = share * float(want.abs().max())
-
-    def check(got: Any) -> None:
-        if not (worst := float((got.double() - want).abs().max())) <= limit:
-            raise AssertionError(f"an element is out by {worst:.3g}, and {limit:.3g} is allowed")
-
-    return check
 
 
 def _error(got: Any, want: Any) -> float:
@@ -86,7 +76,7 @@ def number_formats(cases: list[Case]) -> Rows:
         inputs, exact = _in_turn(a, b, getattr(torch, result)), a.double() @ b.double()
         ours = partial(_gemm, **case.options)
         peer = cublas.peer(torch, a.dtype, name == "tf32")
-        speeds = medians(compare({CUBLAS: peer, _OURS: ours}, inputs, BURST, _near(exact, share)))
+        speeds = medians(compare({CUBLAS: peer, _OURS: ours}, inputs, BURST, near(exact, share)))
         got = ours(a, b, out=inputs[0][2])
         rows.append(
             {"format": name, "out": result, "shape": list(case.shape)}
@@ -145,11 +135,11 @@ def scales(cases: list[Case]) -> Rows:
         _OURS: partial(_gemm, scale_a=of_a, scale_b=of_b),
     }
     want = exact * of_a * of_b
-    fused = medians(compare(ways, inputs, BURST, _near(want, share)))
+    fused = medians(compare(ways, inputs, BURST, near(want, share)))
     # This way rounds three times.
     ways = {CUBLAS: scaled_mm, _OURS: afterwards}
-    late = medians(compare(ways, inputs, BURST, _near(want, 3 * share)))
-    alone = medians(compare({_OURS: _gemm}, inputs, BURST, _near(exact, share)))
+    late = medians(compare(ways, inputs, BURST, near(want, 3 * share)))
+    alone = medians(compare({_OURS: _gemm}, inputs, BURST, near(exact, share)))
     return [
         {"shape": [m, n, k], "tflops": fused[_OURS], "scaled_mm": fused[CUBLAS]}
         | {"afterwards": late[_OURS], "product_alone": alone[_OURS]}
@@ -160,7 +150,7 @@ def scales(cases: list[Case]) -> Rows:
 def batch(cases: list[Case]) -> Rows:
     torch, (count,), side = import_torch(), cases[0].batch, cases[0].shape[0]
     a, b = (_normal(count, side, side, seed=i).bfloat16() for i in range(2))
-    check = _near(a.double() @ b.mT.double(), _FORMATS["bfloat16"][2])
+    check = near(a.double() @ b.mT.double(), _FORMATS["bfloat16"][2])
     speeds = medians(compare({_OURS: _gemm}, _in_turn(a, b.mT, torch.bfloat16), BURST, check))
     return [
         {"count": count, "shape": [side] * 3, "tflops": speeds[_OURS], "cublas": speeds[CUBLAS]}
@@ -196,14 +186,14 @@ def _fusion_at(shape: Shape) -> dict[str, Any]:
         _OURS: partial(_gemm, bias=bias, activation="gelu"),
     }
     share = _FORMATS["bfloat16"][2]
-    check = _near(torch.nn.functional.gelu(exact + bias.double()), share)
+    check = near(torch.nn.functional.gelu(exact + bias.double()), share)
     fused = medians(compare(ways, inputs, BURST, check))
-    alone = medians(compare({_OURS: _gemm}, inputs, BURST, _near(exact, share)))
+    alone = medians(compare({_OURS: _gemm}, inputs, BURST, near(exact, share)))
     cheap: dict[str, Callable[..., Any]] = {
         CUBLAS: partial(torch._addmm_activation, bias),
         _OURS: partial(_gemm, bias=bias, activation="relu"),
     }
-    relu = medians(compare(cheap, inputs, BURST, _near((exact + bias.double()).relu(), share)))
+    relu = medians(compare(cheap, inputs, BURST, near((exact + bias.double()).relu(), share)))
     return {
         "shape": list(shape),
         "tflops": fused[_OURS],

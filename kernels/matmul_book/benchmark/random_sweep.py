@@ -1,0 +1,256 @@
+"""Random calls of `gemm` and `attention`, timed beside PyTorch: a search for what is slowest."""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from matmul_book.benchmark import cublas, timing
+from matmul_book.benchmark.cases import Case
+from matmul_book.benchmark.results import Rows, name_shape
+from matmul_book.benchmark.tables import markdown
+from matmul_book.dispatch import backends
+from matmul_book.dispatch.attention import attend, attention
+from matmul_book.dispatch.gemm.api import gemm
+from matmul_book.layouts.arithmetic import round_up
+from matmul_book.layouts.hardware import HOPPER
+
+# How many products of each format, and how far an element may be out, as a share of the largest.
+_PRODUCTS = {
+    "bfloat16": (14, 2**-6),
+    "float16": (10, 2**-9),
+    "float8_e4m3fn": (5, 2**-6),
+    "int8": (5, 0),
+    cublas.TF32: (5, 2**-8),
+    "float32": (6, 2**-13),
+    "float64": (5, 2**-38),
+}
+_ATTENTIONS = {"attention": 12, "decoding": 10}
+_LONGEST = 2e-3  # seconds for a call at its format's peak speed, roughly
+_PEAKS = {"float32": 5e13, "float64": 5e13}
+_MOST_ELEMENTS = 2**27  # in any one array
+_MOST_SETS = 48  # so the smallest problems stay in L2, for both sides
+_CHECKED_QUERIES = 16
+_OURS = "ours"
+
+
+class Contest(NamedTuple):
+    sets: list[tuple[Any, ...]]  # each has the arguments of a call
+    ways: dict[str, Callable[..., Any]]  # ours, and each of PyTorch's; they return the result
+    check: Callable[[Any], None]  # of the first set's
+
+
+@dataclass(frozen=True)
+class Product:
+    kind: str  # a key of `cublas.FORMATS`
+    case: Case
+
+    def __str__(self) -> str:
+        x = self.case
+        words = [f"{x.batch[0]} of" if x.batch else "", name_shape(x.shape), x.a_order + x.b_order]
+        words += ["bias" if x.bias else "", x.options.get("activation")]
+        return " ".join(filter(None, words))
+
+    def launches(self) -> list[Any]:
+        return self.case.launches()
+
+    def contest(self, torch: Any) -> Contest:
+        x, (m, n, k), form = self.case, self.case.shape, cublas.FORMATS[self.kind]
+        activation, tf32 = x.options.get("activation"), self.kind == cublas.TF32
+
+        def matrix(rows: int, cols: int, order: str, dtype: str = form.given) -> Any:
+            if order == "F":
+                return matrix(cols, rows, "C", dtype).mT
+            return _normal(torch, (*x.batch, rows, cols), dtype)
+
+        a, b, c = matrix(m, k, x.a_order), matrix(k, n, x.b_order), matrix(m, n, "C", form.result)
+        bias = _normal(torch, (n,), form.given) if x.bias else None
+        want = a.double() @ b.double() + (0 if bias is None else bias.double())
+        plain = cublas.peer(torch, a.dtype, tf32)
+
+        def theirs(a: Any, b: Any, out: Any) -> Any:
+            if bias is None:
+                plain(a, b, out=out)
+                return out
+            with cublas.allowing_tf32(torch, tf32):
+                if not activation:
+                    return torch.addmm(bias, a, b, out=out)
+                return torch._addmm_activation(bias, a, b, use_gelu=activation != "relu", out=out)
+
+        def ours(a: Any, b: Any, out: Any) -> Any:
+            return gemm(a, b, bias=bias, out=out, backend="gpu", **x.options)
+
+        if activation:
+            gelu = partial(torch.nn.functional.gelu, approximate="tanh")
+            want = want.relu() if activation == "relu" else gelu(want)
+        check = timing.near(want, _PRODUCTS[self.kind][1])
+        return Contest(_copies(a, b, c), {_OURS: ours, "cuBLAS": theirs}, check)
+
+
+@dataclass(frozen=True)
+class Attention:
+    kind: str
+    q: tuple[int, int, int, int]  # batch, heads, queries, head dimension
+    kv: tuple[int, int, int, int]
+    causal: bool | str
+    dtype: str
+
+    def __str__(self) -> str:
+        (batch, heads, queries, depth), (_, shared, keys, _) = self.q, self.kv
+        mask = {False: "", True: " causal", "lower_right": " lower_right"}[self.causal]
+        return f"{batch} of {heads}/{shared} heads, {queries}×{keys}×{depth}{mask} {self.dtype}"
+
+    def launches(self) -> list[Any]:
+        from matmul_book.gpu.workspace import DryRun
+
+        space = DryRun(backends.gpu_with(HOPPER))
+        *inputs, out = (np.empty(x, self.dtype) for x in (self.q, self.kv, self.kv, self.q))
+        attend(space, None, [*inputs], out, self.causal, 1.0)
+        return space.launches
+
+    def contest(self, torch: Any) -> Contest:
+        q, k, v = (_normal(torch, x, self.dtype) for x in (self.q, self.kv, self.kv))
+        (_, heads, queries, depth), (_, shared, keys, _) = self.q, self.kv
+        choosing, masks = (import_module(f"torch.nn.attention{x}") for x in ("", ".bias"))
+        options: dict[str, Any] = {"is_causal": self.causal is True, "enable_gqa": heads > shared}
+        if self.causal == "lower_right":
+            options["attn_mask"] = masks.causal_lower_right(queries, keys)
+
+        def theirs(backend: str, q: Any, k: Any, v: Any) -> Any:
+            with choosing.sdpa_kernel(getattr(choosing.SDPBackend, backend)):
+                return torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+
+        rows = torch.linspace(0, queries - 1, _CHECKED_QUERIES, device="cuda").long()
+        some = q[:, :, rows].double().unflatten(1, (shared, -1)).flatten(2, 3)
+        scores = (some @ k.double().mT / depth**0.5).unflatten(2, (-1, len(rows)))
+        if self.causal:
+            last = rows[:, None] + (0 if self.causal is True else keys - queries)
+            scores.masked_fill_(torch.arange(keys, device="cuda") > last, -math.inf)
+        want = (scores.softmax(-1).flatten(2, 3) @ v.double()).view(len(q), heads, -1, depth)
+        near = timing.near(want, 2**-6)
+        ways: dict[str, Callable[..., Any]] = {
+            _OURS: partial(attention, causal=self.causal, backend="gpu"),
+            "cuDNN": partial(theirs, "CUDNN_ATTENTION"),
+            "flash": partial(theirs, "FLASH_ATTENTION"),
+        }
+        return Contest(_copies(q, k, v), ways, lambda got: near(got[:, :, rows]))
+
+
+def draw(seed: int) -> list[Product | Attention]:
+    """The same kinds in the same numbers for every seed, with other shapes and options."""
+    rng = random.Random(seed)
+    products = [_product(rng, kind) for kind, (count, _) in _PRODUCTS.items() for _ in range(count)]
+    return [*products, *(_attention(rng, x) for x, n in _ATTENTIONS.items() for _ in range(n))]
+
+
+def _between(rng: random.Random, low: int, high: int) -> int:
+    """Each doubling is as likely as any other."""
+    return round(low * (high / low) ** rng.random())
+
+
+def _product(rng: random.Random, kind: str) -> Product:
+    form, unit = cublas.FORMATS[kind], rng.choice((1, 8, 8, 8, 64, 64))
+    is_byte = np.dtype(form.given).itemsize == 1  # cuBLAS takes these in one layout, and alone
+    unit = max(unit, 16) if is_byte else unit
+    m = _between(rng, 17 if is_byte else 1, 16384)
+    n, k = (round_up(_between(rng, 32, high), unit) for high in (16384, 32768))
+    a_order, b_order = "CF" if is_byte else (rng.choice("CCCF"), rng.choice("CF"))
+    extra = "" if is_byte else rng.choice(("", "", "", "batch", "bias", "relu", "gelu_tanh"))
+    count = _between(rng, 2, 4096) if extra == "batch" else 1
+    too_long = 2 * count * m * n * k > _LONGEST * _PEAKS.get(kind, 5e14)
+    if too_long or count * max(m * k, k * n, m * n) > _MOST_ELEMENTS:
+        return _product(rng, kind)
+    options = {"activation": extra} if extra in ("relu", "gelu_tanh") else {}
+    options |= {"precision": kind} if kind == cublas.TF32 else {}
+    batch, bias = (count,) if count > 1 else (), extra not in ("", "batch")
+    case = Case(None, (m, n, k), b_order, form.given, batch, bias, options, a_order=a_order)
+    return Product(kind, case)
+
+
+def _attention(rng: random.Random, kind: str) -> Attention:
+    batch, shared = _between(rng, 1, 64), rng.choice((1, 2, 4, 8, 8, 12, 16))
+    heads, depth = shared * rng.choice((1, 1, 4, 8)), rng.choice((32, 64, 64, 80, 96, 128, 128))
+    keys = _between(rng, 128, 16384)
+    if kind == "decoding":
+        queries = rng.choice((1, 1, _between(rng, 2, 32)))
+        causal: bool | str = queries > 1 and "lower_right"
+    else:
+        causal = rng.choice((False, False, True, True, "lower_right"))
+        queries = _between(rng, 33, keys) if causal == "lower_right" else keys
+    q, kv = (batch, heads, queries, depth), (batch, shared, keys, depth)
+    if 4 * math.prod(q) * keys > _LONGEST * 5e14 or math.prod(max(q, kv, key=math.prod)) > (
+        _MOST_ELEMENTS
+    ):
+        return _attention(rng, kind)
+    return Attention(kind, q, kv, causal, rng.choice(("bfloat16", "float16")))
+
+
+def _normal(torch: Any, shape: tuple[int, ...], dtype: str) -> Any:
+    numbers = torch.randn(shape, device="cuda")
+    return ((32 * numbers).clamp(-127, 127) if dtype == "int8" else numbers).to(
+        getattr(torch, dtype)
+    )
+
+
+def _copies(*arrays: Any) -> list[tuple[Any, ...]]:
+    """Enough to keep them out of L2, and at least a few calls to a graph."""
+    count = min(_MOST_SETS, timing.count_sets(sum(x.nbytes for x in arrays), 0, 2**62))
+    return [arrays, *(tuple(x.clone() for x in arrays) for _ in range(count - 1))]
+
+
+def measure(calls: Sequence[Product | Attention]) -> Rows:
+    """A row for each call, the worst first. `ratio` is PyTorch's best time over ours."""
+    from matmul_book.gpu.compiler.compile import compile_all
+
+    gpu, torch = backends.gpu_with(HOPPER), timing.import_torch()
+    compile_all([x for call in calls for x in call.launches()], gpu.arch, progress=True)
+    torch.manual_seed(0)
+    return sorted((time_call(call) for call in calls), key=lambda row: row["ratio"])
+
+
+def time_call(call: Product | Attention) -> dict[str, Any]:
+    sets, ways, check = call.contest(timing.import_torch())
+    works = {}
+    for name, way in ways.items():
+        try:
+            with timing.sums_in_float32():
+                result = way(*sets[0])
+        except RuntimeError:
+            if name in ("cuDNN", "flash"):  # neither takes every kind of attention
+                continue
+            raise
+        timing.require_right(f"{name} on {call}", check, result)
+        timing.spoil(result)
+        works[name] = timing.as_work([partial(way, *each) for each in sets], capturable=True)
+    took = timing.medians(timing.by_turns(works, timing.QUICK))
+    ours, peer = took.pop(_OURS), min(took, key=took.__getitem__)
+    return {"kind": call.kind, "call": str(call), "peer": peer} | {
+        "microseconds": round(1e6 * ours / len(sets), 2),
+        "ratio": round(took[peer] / ours, 3),
+    }
+
+
+def report(rows: Rows) -> str:
+    """Two Markdown tables: the spread of each kind, and every call."""
+    kinds = {x: [row["ratio"] for row in rows if row["kind"] == x] for x in _PRODUCTS | _ATTENTIONS}
+    spreads = [
+        [kind, str(len(x)), *(f"{how(x):.2f}" for how in (min, geometric_mean, max))]
+        for kind, x in kinds.items()
+        if x
+    ]
+    each = [
+        [x["kind"], x["call"], f"{x['microseconds']:.1f}", x["peer"], f"{x['ratio']:.2f}"]
+        for x in rows
+    ]
+    return "\n\n".join(
+        [
+            markdown(["Kind", "Calls", "Worst", "Mean", "Best"], spreads),
+            markdown(["Kind", "Call", "Ours, µs", "Beside", "Ratio"], each),
+        ]
+    )
