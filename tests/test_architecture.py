@@ -32,8 +32,9 @@ MAY_IMPORT = {
     "benchmark": MEASURING,
     "figures": MEASURING,
     "exercises": FOR_READERS,
+    "projects": {"parts", "ptx"},
     "commands": FOR_READERS,
-    "authoring": FOR_READERS | {"commands", "nn"},
+    "authoring": FOR_READERS | {"commands", "nn", "projects"},
     "__init__": FOR_READERS,
     "__main__": FOR_READERS,
 }

@@ -31,7 +31,6 @@ from matmul_book.layouts.strides import (
     restrided,
     tma_obstacle,
 )
-from matmul_book.parts import mask_for
 
 _MOST_SIMULATED_STEPS = 2048  # of a block: about three minutes' worth
 _CAUSAL = 'causal must be True or False, or "lower_right"'
@@ -217,7 +216,7 @@ def attend(
             q = repack(space, q, "C")
         rows, results = (cast(Strided, _stacked_heads(space, x)) for x in (q, whole))
         q, k, v, results = merged([rows, k[..., 0, :, :], v[..., 0, :, :], results])
-        mask = decoding.StackedMask(mask_for(causal, queries, keys), queries)
+        mask = decoding.StackedMask(causal, queries, keys)
         for launch in decoding.launches(
             q, k, v, results, mask, scale, space.multiprocessors, space.empty
         ):

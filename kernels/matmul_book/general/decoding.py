@@ -31,8 +31,9 @@ Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if 
 class StackedMask(Mask):
     """A mask for rows that hold one head's `queries`, then the next head's, and so on."""
 
-    def __init__(self, mask: Mask, queries: int) -> None:
-        self.mask, self.queries, self.keys = mask, queries, mask.keys
+    def __init__(self, causal: bool | str, queries: int, keys: int) -> None:
+        self.mask = parts.mask_for(causal, queries, keys)
+        self.queries, self.keys = queries, self.mask.keys
 
     def seen_by(self, query: int) -> int:
         return self.mask.seen_by(query % self.queries)
