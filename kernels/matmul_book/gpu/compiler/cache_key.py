@@ -53,6 +53,7 @@ def key_of(reach: Reach, lineinfo: bool) -> str:
     places = [(x.co_filename, x.co_firstlineno, x.co_linetable) for x in codes if lineinfo]
     texts = [_text_of(function) for function in reach.functions]
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    settings = [item for item in settings if item[0] != "NUMBA_NUM_THREADS"]  # of our workers
     facts = _SOURCE, _tools(), settings, reach.digest, places, texts
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 

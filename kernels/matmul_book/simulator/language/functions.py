@@ -145,7 +145,7 @@ def _extreme(original: Function, of_floats: Function) -> Function:
 
     def extreme(*args: Any) -> Any:
         if len(args) == 2 and {*map(kind_of, args)} <= {*REAL}:
-            return unify(map(kind_of, args))(of_floats(*args))
+            return of_floats(*map(cast_to(unify(map(kind_of, args))), args))
         return reduce(of_two, args if len(args) > 1 else args[0])
 
     return pure(extreme)

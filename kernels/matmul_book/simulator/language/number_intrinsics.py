@@ -83,7 +83,7 @@ def _fused_to_odd(a: float, b: float, c: float) -> float:
     return total
 
 
-def _fused(a: float, b: float, c: float, dtype: DType) -> Any:
+def fused(a: float, b: float, c: float, dtype: DType) -> Any:
     """a × b + c, rounded just once."""
     if dtype != _F64 or not (math.isfinite(a) and math.isfinite(b)):
         return dtype.type(_fused_to_odd(a, b, c))
@@ -116,7 +116,7 @@ def _float_type(*values: Any) -> DType:
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     count_operations(2)
-    return _fused(float(a), float(b), float(c), _float_type(a, b, c))
+    return fused(float(a), float(b), float(c), _float_type(a, b, c))
 
 
 def _cube_root(value: Any) -> Any:
@@ -211,7 +211,7 @@ def _library(dtype: DType) -> dict[str, _Function]:
     """The functions that libdevice has for both float32 and float64."""
     return {
         **{name: _on(dtype, function) for name, function in _REAL.items()},
-        "fma": _on(dtype, lambda a, b, c: _fused(float(a), float(b), float(c), dtype)),
+        "fma": _on(dtype, lambda a, b, c: fused(float(a), float(b), float(c), dtype)),
         "frexp": _pair(dtype, np.frexp, _I32),
         "ldexp": lambda x, power: np.ldexp(dtype.type(x), np.int32(cast(power, _I32))),
         "modf": _pair(dtype, np.modf, dtype),

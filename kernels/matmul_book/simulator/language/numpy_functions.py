@@ -28,6 +28,7 @@ _UFUNCS = """
     logical_and logical_or logical_xor logical_not
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
 """
+_EXTREMES = np.maximum, np.minimum, np.fmax, np.fmin
 
 
 @cache
@@ -62,7 +63,9 @@ def _for_ufunc(ufunc: np.ufunc) -> Function:
                 "for the result as a last argument",
             )
         pairs = zip(wanted, args, strict=True)
-        return as_number(ufunc(*(DTYPES[kind].type(cast_to(kind)(x)) for kind, x in pairs)))
+        numbers = [DTYPES[kind].type(cast_to(kind)(x)) for kind, x in pairs]
+        ties = ufunc in _EXTREMES and numbers[0] == numbers[1]  # NumPy's zero varies with the CPU
+        return as_number(numbers[0] if ties else ufunc(*numbers))
 
     def call(*args: Any) -> Any:
         if len(args) == ufunc.nin + 1 and isinstance(args[-1], ArrayMethods):

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from matmul_book.simulator.diagnosis import refuse
+from matmul_book.simulator.language.number_intrinsics import fused
 from matmul_book.simulator.language.number_types import (
     COMPLEX,
+    DTYPES,
     F16,
     F32,
     F64,
@@ -170,8 +172,27 @@ def _divide(original: Function) -> Function:
     return _binary(original, integers | floats)
 
 
-def _floored(of_integers: Function, original: Function) -> Function:
-    floats: Cases = {(F32, F32): original, (F64, F64): _never_raising(original)}
+def _float_divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    """Python's, but from the card's remainder, which is exact only while `a / b` is small."""
+    kind, real = type(a), DTYPES[type(a)]
+    a, b = real.type(a), real.type(b)
+    left = fused(-float(np.floor(abs(a) / abs(b))), abs(float(b)), abs(float(a)), real)
+    left = -left if a < 0 else left
+    whole = (a - left) / b
+    if not left:
+        left = real.type(-0.0 if b < 0 else 0.0)
+    elif (b < 0) != (left < 0):
+        whole, left = whole - 1, left + b
+    if whole < 0 or whole > 0:
+        return kind(np.floor(whole) + (whole - np.floor(whole) > 0.5)), kind(left)
+    return kind(whole * whole * a / b), kind(left)  # a zero with the right sign, or a NaN
+
+
+def _floored(of_integers: Function, place: int, original: Function) -> Function:
+    def of_floats(a: Any, b: Any) -> Any:
+        return _float_divmod(a, b)[place] if b else type(a)(original(np.float64(a), b))
+
+    floats = alike(REAL, 2, of_floats)
     return _binary(original, _on_integers(of_integers) | floats)
 
 
@@ -244,8 +265,8 @@ _FAMILIES: dict[str, tuple[str, Callable[[Function], Function]]] = {
     "-": ("sub", _arithmetic),
     "*": ("mul", _arithmetic),
     "/": ("truediv", _divide),
-    "//": ("floordiv", partial(_floored, _quotient)),
-    "%": ("mod", partial(_floored, _remainder)),
+    "//": ("floordiv", partial(_floored, _quotient, 0)),
+    "%": ("mod", partial(_floored, _remainder, 1)),
     "**": ("pow", _power),
     "<<": ("lshift", _shift),
     ">>": ("rshift", _shift),
