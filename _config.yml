@@ -29,6 +29,7 @@ sphinx:
       - narrow
       - recorded
       - site_stamp
+      - spoilers
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
       - sphinx_book_theme
@@ -38,6 +39,7 @@ sphinx:
       - sphinx_togglebutton
     html_static_path: [book/styles]
     html_css_files: [book.css]
+    html_js_files: [search.js, theme.js]
     html_show_copyright: false
     default_role: literal
     autodoc_member_order: bysource

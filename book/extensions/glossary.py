@@ -12,6 +12,8 @@ from typing import Any
 from docutils import nodes
 from sphinx import addnodes
 
+from spoilers import is_fold
+
 GLOSSARY = "book/reference/glossary"
 # These have an ordinary sense too, so they are linked only where a page puts them in italics.
 _EVERYDAY = {
@@ -77,7 +79,7 @@ def sense(name: str, earlier: Container[str]) -> str:
 
 def _is_prose(node: Any) -> bool:
     while node := node.parent:
-        if isinstance(node, _NOT_PROSE):
+        if isinstance(node, _NOT_PROSE) or is_fold(node):  # a link back would unfold it
             return False
     return True
 

@@ -45,10 +45,10 @@ def _label_cells(app: Any, doctree: Any, page: str) -> None:
             continue
         table["classes"].append("mb-cards")
         for row in rows:
-            for heading, cell in list(zip(head, row, strict=False))[1:]:
+            for heading, cell in zip(head, row, strict=False):
                 if len(cell.astext()) > _PROSE_CHARACTERS:
                     cell["classes"].append("mb-prose")
-                if cell.astext() and len(head) > 2:
+                if cell.astext() and heading.astext():
                     cell.insert(0, nodes.inline("", heading.astext(), classes=["mb-column"]))
 
 

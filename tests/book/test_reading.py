@@ -110,6 +110,7 @@ def test_every_instruction_has_a_row_that_says_what_it_does(html):
     }
     assert "wgmma.wgmma_fence" in defined
     assert defined <= set(rows)
+    assert rows["mma.mma_run"].startswith("A warp's whole product")
     assert [name for name, summary in rows.items() if not summary] == []
 
 

@@ -126,6 +126,7 @@ def test_an_endless_answer_ends_with_what_it_started_and_costs_no_other_mark(tmp
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_a_chapter_as_handed_out_as_solved_and_as_exported(tmp_path):
     found = exercises_in(path := NOTEBOOKS[0])
     solutions = {start: solution_in(folded) for _, start, folded in found}

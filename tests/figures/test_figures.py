@@ -13,11 +13,14 @@ import matmul_book as mb
 from legibility import faults
 from matmul_book import figures, show
 from matmul_book.benchmark import results
+from matmul_book.errors import Race
 from matmul_book.general.tuning import Choice
 from matmul_book.layouts.warp_fragments import MMA_B, wgmma_accumulator
 from matmul_book.parts import TensorMap, shared_address
 from matmul_book.ptx.instruction import B32, instruction
 from matmul_book.ptx.mma import ldmatrix, ldmatrix_four_transposed, ldmatrix_transposed
+from matmul_book.simulator.run import run_blocks
+from matmul_book.simulator.trace import Trace
 from support import operands, small
 
 HOSTILE = '</script><b>"&'
@@ -214,3 +217,27 @@ def test_a_table_of_instructions_comes_from_their_definitions():
     assert "<b>" not in table._repr_html_()
     with pytest.raises(TypeError, match="tma_load is not an instruction"):
         show.instructions(mb.parts.tma_load)
+
+
+def test_a_sequence_says_what_it_leaves_out():
+    run = trace(small("v2"))
+    total = len(run.events)
+    assert f"Events 1 to 24 of {total} " in figures.sequence(run).caption
+    assert f"Events {total - 2} to {total} of {total} " in figures.sequence(run, -3).caption
+    assert figures.sequence(run, count=total).caption.startswith(f"{total} events")
+
+
+def test_a_sequence_of_a_kernel_with_no_barrier_and_of_its_race():
+    @cuda.jit
+    def kernel(g_x):
+        g_x[0] = g_x[0] + 1
+
+    args = (np.zeros(1, np.float32),)
+    quiet = figures.sequence(mb.simulate(mb.Launch(kernel, 1, 1, args)))
+    assert "no copies, barriers" in quiet.caption
+    with pytest.raises(Race):
+        run_blocks(mb.Launch(kernel, 1, 2, args), trace=(stopped := Trace()))
+    raced = figures.sequence(stopped)
+    sides = re.findall(r"Race: the \w+ by thread (\d), at test_figures.py:\d+", raced.alt)
+    assert sorted(sides) == ["0", "1"]
+    assert faults(quiet) == faults(raced) == []

@@ -107,3 +107,18 @@ def test_a_readers_text_stays_text_in_every_frame(show):
     assert name in page.locator("svg").text_content()
     assert name in page.locator("figcaption").inner_text()
     assert page.locator("img").count() == 0
+
+
+def test_a_clicked_cell_stays_picked_until_it_is_clicked_again(show):
+    page = show(figures.bank_explorer())
+    slider = page.get_by_role("slider", name="chunk")
+    for action, chunk, picked in [
+        ("hover", 2, 2),
+        ("click", 3, 3),
+        ("hover", 5, 3),
+        ("click", 6, 6),
+        ("click", 6, 6),
+        ("hover", 1, 1),
+    ]:
+        getattr(page.locator(f"rect[data-pick='{chunk}']").first, action)()
+        assert slider.input_value() == str(picked)

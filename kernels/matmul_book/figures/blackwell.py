@@ -258,7 +258,7 @@ def tmem_epilogue_explorer(version: str | Version = "b4") -> Figure:
         draw = partial(_draw_moment, moments[step], names, homes)
         return Figure(both_layouts(draw), caption, f"Four levels of memory. {caption}")
 
-    return live(frame, Control("step", range(len(moments)), 0))
+    return live(frame, Control("step", range(len(moments)), 0, still=len(moments) // 2))
 
 
 def _moments(homes: list[int], names: list[str], width: int) -> list[_Moment]:

@@ -21,12 +21,13 @@ _PAGE_MARGINS = 40  # what a window has beyond a figure's room, for want of a sc
 
 @dataclass(frozen=True)
 class Control:
-    """A slider over some values."""
+    """A slider over some values. `still` is for paper, where `start` would show little."""
 
     name: str
     values: Sequence[Any]
     start: Any
     labels: Sequence[str] | None = None
+    still: Any = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +100,7 @@ def _stale_notice(warning: str | None) -> str:
 
 
 def live(draw: Callable[..., Figure], *controls: Control) -> Figure:
-    """`draw` at its controls' starting values, with a frame ready for every other setting.
+    """`draw` as a still picture, with a frame ready for every setting of its controls.
 
     Frames share most shapes, so each shape is stored once and a frame lists runs of them,
     for each layout.
@@ -110,15 +111,17 @@ def live(draw: Callable[..., Figure], *controls: Control) -> Figure:
         figure = draw(*setting)
         runs = [_runs(layout.shapes, pool) for layout in figure.canvas.layouts]
         frames.append({"runs": runs, "caption": figure.caption, "alt": figure.alt})
+    stills = [x.start if x.still is None else x.still for x in controls]
     sliders = [
         {
             "name": control.name,
             "labels": list(map(str, control.labels or control.values)),
             "start": list(control.values).index(control.start),
+            "still": list(control.values).index(value),
         }
-        for control in controls
+        for control, value in zip(controls, stills, strict=True)
     ]
-    still = draw(*(control.start for control in controls))
+    still = draw(*stills)
     shapes = [shape.svg().replace('"', "'") for shape in pool]  # JSON would escape each quote
     data = {"shapes": shapes, "style": dark_theme(list(pool)), "frames": frames}
     return replace(still, live=data | {"controls": sliders})

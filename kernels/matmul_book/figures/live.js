@@ -25,8 +25,9 @@ document.querySelectorAll(".mb-figure:has([data-narrow-below] picture)").forEach
   const longest = Math.max(...(live?.controls ?? []).flatMap((x) => x.labels.map((y) => y.length)));
   const sliders = live ? live.controls.map(addSlider) : [];
   let layout;
+  let held; // what a click has picked. Until it is clicked again, hovering picks nothing else.
 
-  function addSlider({ name, labels, start }) {
+  function addSlider({ name, labels, start, still }) {
     const row = make("div", "display:flex;gap:0.4em;align-items:center;margin:0.3em 0;max-width:34em");
     const label = make("label", "display:flex;flex:1;gap:0.5em;align-items:center;min-width:0;margin:0");
     const input = make("input", "flex:1;min-width:0;height:2em", { type: "range" });
@@ -40,10 +41,7 @@ document.querySelectorAll(".mb-figure:has([data-narrow-below] picture)").forEach
         "cursor:pointer;touch-action:manipulation";
       const button = make("button", css, { type: "button", textContent, title: `${verb} ${name}` });
       button.setAttribute("aria-label", button.title);
-      button.onclick = () => {
-        input.value = input.valueAsNumber + step;
-        show();
-      };
+      button.onclick = () => move(input.valueAsNumber + step);
       return button;
     });
     // JupyterLab would take the arrow keys, Enter and Space for its own shortcuts.
@@ -51,6 +49,16 @@ document.querySelectorAll(".mb-figure:has([data-narrow-below] picture)").forEach
     row.onkeydown = (event) => event.stopPropagation();
     row.append(label, ...buttons);
     caption.before(row);
+    // On paper, a slider that nobody has moved stands where the still picture does.
+    addEventListener("beforeprint", () => {
+      if (input.valueAsNumber !== start) return;
+      move(still);
+      addEventListener("afterprint", () => move(start), { once: true });
+    });
+    function move(to) {
+      input.value = to;
+      show();
+    }
     return { input, value, labels, buttons };
   }
 
@@ -84,11 +92,14 @@ document.querySelectorAll(".mb-figure:has([data-narrow-below] picture)").forEach
     if (live) show();
   }
 
-  function point({ clientX, clientY }) {
+  function point({ type, buttons, clientX, clientY }) {
     // Not the event's target, which for a finger stays the shape that it first touched.
     const under = document.elementsFromPoint(clientX, clientY);
     const pick = under.find((shape) => shape.dataset.pick)?.dataset.pick;
-    if (pick === undefined || pick === sliders[0].input.value) return;
+    if (pick === undefined || (held !== undefined && !buttons)) return;
+    if (type === "pointerdown") held = pick === held ? undefined : pick;
+    else if (held !== undefined) held = pick;
+    if (pick === sliders[0].input.value) return;
     sliders[0].input.value = pick;
     show();
   }

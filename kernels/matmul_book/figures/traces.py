@@ -48,6 +48,7 @@ _WORDS = {
     "tcgen05.mma done": "product ends",
     "commit": "commit to {}",
     "tcgen05.ld": "a warp reads {}",
+    "race": "Race: {}",
 }
 _WIDEST, _NARROWEST = 242, 108  # a box; each has a row to itself, so it may overhang its column
 
@@ -62,7 +63,7 @@ def ring_explorer(trace: Trace, name: str = "pipe", block: int = 0) -> Figure:
     """`ring`, live: step through the run."""
     states = _checked(trace).ring(name, block)
     draw = partial(_ring, states, changes=_changes(trace))
-    return live(draw, Control("moment", range(len(states)), 0))
+    return live(draw, Control("moment", range(len(states)), 0, still=_busiest(states)))
 
 
 def _changes(trace: Trace) -> dict[str, str]:
@@ -142,7 +143,10 @@ def _draw_stages(canvas: Canvas, now: tuple[Stage, ...], left: float, top: float
 
 
 def sequence(trace: Trace, first: int = 0, count: int = 24, block: int = 0) -> Figure:
-    """Events from top to bottom, in a column for each warpgroup and one for the hardware."""
+    """Events from top to bottom, in a column for each warpgroup and one for the hardware.
+
+    It shows `count` events, from number `first`. A run that a race stopped ends with its accesses.
+    """
     return events_by_actor(trace, first, count, block, lambda x: f"warpgroup {x.warpgroup}")
 
 
@@ -156,25 +160,35 @@ def events_by_actor(
     background: str = "in the background",
 ) -> Figure:
     """`name` gives the column of an event that threads cause. Columns in `order` come first."""
-    events = [event for event in _checked(trace).events if event.block == block][first:][:count]
-    if not events:
+    every = [event for event in _checked(trace).events if event.block == block]
+    if not trace.events:
+        nothing = "This run had no copies, barriers or tensor-core instructions to show."
+        canvas = lifelines(["threads"], [Step(None, "no events", ink.FAINT)])
+        return Figure(canvas, nothing, nothing)
+    if not (numbers := range(len(every))[first:][:count]):
         raise ValueError(f"block {block} has no events from number {first} on")
+    events = [every[i] for i in numbers]
 
     def actor(event: Event) -> str:
         unattended = event.warpgroup is None or event.kind.endswith("done")
         return background if unattended else name(event)
 
-    others = {actor(event) for event in events} - {*order}
-    actors = [*order, *sorted(others, key=lambda x: (x == background, x))]
+    others = {actor(event) for event in events if event.kind != "race"} - {*order}
+    actors = [*order, *sorted(others, key=lambda x: (x == background, x))] or ["threads"]
     colours = {"load": ink.LOAD, "multicast": ink.LOAD, "wgmma": ink.MULTIPLY, "store": ink.STORE}
-    colours |= {"tcgen05.mma": ink.MULTIPLY, "tcgen05.ld": ink.STORE}
+    colours |= {"tcgen05.mma": ink.MULTIPLY, "tcgen05.ld": ink.STORE, "race": ink.RED}
     steps = []
     for event in events:
         colour = colours.get(event.kind.split()[0], ink.GREY)
         words = _WORDS[event.kind].format(event.target)
-        who = None if words == "syncthreads" else actor(event)  # the whole block's doing
+        who = None if words == "syncthreads" or event.kind == "race" else actor(event)
         steps.append(Step(who, words, ink.tint(colour, 0.4 if "done" in event.kind else 0.25)))
     caption = f"{counted(len(events), 'event')} of a simulated run, in order from the top."
+    if len(events) < len(every):
+        caption = (
+            f"Events {numbers[0] + 1} to {numbers[-1] + 1} of {len(every)} in a simulated run, "
+            "in order from the top. Pass first and count for the others."
+        )
     told = "; ".join(step.words for step in steps)
     return Figure(lifelines(actors, steps), caption, f"{caption} {told}.")
 

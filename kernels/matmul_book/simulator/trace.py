@@ -36,7 +36,8 @@ class Event(NamedTuple):
     followed by a "multicast done" in each block that it reaches, with a target such as
     "s_b[0] from block 1". An arrival at a peer has a target such as "pipe.empty[0] of block 1".
     Blackwell adds "alloc", "dealloc", "tcgen05.mma" (also with " done"), "tcgen05.ld", and
-    "commit", whose "arrive" comes later and from no warpgroup.
+    "commit", whose "arrive" comes later and from no warpgroup. A run that a race stops ends with a
+    "race" for each side of it, whose target says who and where.
     """
 
     block: int

@@ -214,6 +214,9 @@ class Block:
     def fail(
         self, kind: type[KernelError], problem: str, actors: Iterable[tuple[str, Site]], fix: str
     ) -> NoReturn:
+        actors = list(actors)
+        for who, site in actors if kind is Race else ():
+            self.log("race", ", at ".join([who, *map(str, lines_of(site)[:1])]), None, ())
         raise kind(diagnosis(self.name, problem, actors, fix))
 
     def annotate(self, error: Exception, thread: Thread) -> None:
