@@ -24,11 +24,12 @@ from matmul_book.errors import (
     Unavailable,
     UnsupportedInstruction,
 )
+from matmul_book.figures.estimates import estimate
 from matmul_book.figures.timeline import timeline
 from matmul_book.ladder.editing import edit
 from matmul_book.ladder.versions import configure
 from matmul_book.ptx.launch import Launch
-from matmul_book.running import compile_report, estimate, run, simulate
+from matmul_book.running import compile_report, run, simulate
 
 __version__ = "0.2.0"
 

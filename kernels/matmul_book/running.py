@@ -55,16 +55,7 @@ def estimate(
     flop: float | None = None,
     registers: int | None = None,
 ) -> Estimate:
-    """Estimate how long a launch takes, with no GPU. It changes no array, and checks no result.
-
-    Args:
-        launch: A `Launch`, or a list of them that run one after another. Its arrays may come from
-            `np.empty`, unless their numbers steer the kernel.
-        card: "H100" or "H200".
-        flop: The useful operations, for `.tflops`. The default is all that the kernel does.
-        registers: Each thread's, as in `mb.compile_report(launch).registers`. The default is a
-            guess, from the numbers that a thread holds.
-    """
+    """`mb.estimate` of launches, with no figure."""
     several = launch if isinstance(launch, list | tuple) and launch else [launch]
     registers = None if registers is None else whole_number("registers", registers)
     if flop is not None and not flop >= 0:

@@ -64,13 +64,66 @@ def test_who_is_timed():
     assert labels(timed, "v3", timed) == ["v3", "timed", "timed #3"]
 
 
-def test_with_no_gpu_it_says_so_and_calls_nothing(monkeypatch, capsys):
+@pytest.fixture
+def no_gpu(monkeypatch):
     def find_gpu():
         raise mb.Unavailable("there is no GPU")
 
     monkeypatch.setattr(bench, "find_gpu", find_gpu)
-    assert mb.timeit(lambda a, b, c: pytest.fail("it was called"), dtype=np.float32) == []
-    assert capsys.readouterr().out == "Nothing was timed: there is no GPU.\n"
+
+
+def test_with_no_gpu_it_gives_labelled_estimates_and_no_rows(no_gpu, capsys):
+    small = mb.configure("v4", tile_m=64, tile_n=32)
+
+    def through_matmul(a, b, c):
+        mb.matmul(a, b, out=c, version=small, backend="simulator")
+
+    operator = mb.operator(writes="c")(lambda a, b, c: small.launch(a, b, c))
+    rows = mb.timeit(small, small.launch, through_matmul, operator, shape=(64, 64, 2**20))
+    why, title, *lines = capsys.readouterr().out.splitlines()
+    assert why == "Nothing was timed: there is no GPU."
+    assert title == "64×64×1048576, estimated for an H100, with no result checked:"
+    assert rows == []
+    alone = mb.estimate(small, shape=(64, 64, 2**20))
+    assert [x.microseconds for x in rows.estimates.values()] == [alone.microseconds] * 4
+    for name, line in zip(rows.estimates, lines[::2], strict=True):
+        speed = f"{alone.tflops:.3g} TFLOP/s"
+        assert (
+            line == f"  {name}: about {speed} (estimated, usually within {alone.usual_error:.0%})"
+        )
+    assert lines[1::2] == [f"    {alone.sentence}"] * 4
+
+
+def by_numpy(a, b, c):
+    c[:] = a @ b
+
+
+@pytest.mark.parametrize(
+    ("given", "shape", "words"),
+    [
+        ("b1", SHAPE, "Blackwell"),
+        ("v4", (64, 64, 63), "a copy of `a`"),
+        (by_numpy, (8192,) * 3, "outside any kernel"),
+        (lambda a, b, c: c.copy_(a), SHAPE, "'ndarray' object has no attribute 'copy_'"),
+        (lambda a, b, c: None, SHAPE, "returns no Launch"),
+    ],
+)
+def test_what_cannot_be_estimated_is_named(no_gpu, capsys, given, shape, words):
+    assert mb.timeit("b2", given, shape=shape).estimates == {}
+    assert re.search(f"\n  \\S+: not estimated: .*{words}", capsys.readouterr().out.split("b2:")[1])
+
+
+def test_an_estimate_of_your_own_task_changes_no_argument(no_gpu, capsys):
+    @cuda.jit
+    def double(g_x):
+        g_x[cuda.grid(1)] *= 2
+
+    x = np.ones(2**20, np.float32)
+    found = mb.timeit(lambda x: mb.Launch(double, 2**12, 256, (x,)), args=(x,), reference=np.copy)
+    assert (x == 1).all()
+    assert (
+        f"about {found.estimates['<lambda>'].microseconds:.3g} µs (est" in capsys.readouterr().out
+    )
 
 
 def test_the_chapters_launch_is_right(my_launch):

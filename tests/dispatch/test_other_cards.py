@@ -156,9 +156,10 @@ def test_timeit_takes_the_type_that_the_card_has(capability, dtype, card, monkey
     monkeypatch.setattr(bench, "make_inputs", lambda shape, dtype: dtype)
     monkeypatch.setattr(bench, "compare", compare)
     mb.timeit("p1", "p3", None)
-    mb.timeit("p3", "v4")
+    monkeypatch.setattr(bench.estimating, "print_estimates", lambda found, *_: dict(found))
+    assert list(mb.timeit("p3", "v4").estimates) == ["p3", "v4"]
     assert timed == [(["p1", "p3", "tuned"], dtype)]
-    first, *_, last = capsys.readouterr().out.splitlines()
+    first, *_, last, _ = capsys.readouterr().out.splitlines()
     assert first == "4096³, timed on: card"
     assert last.startswith("Nothing was timed")
     assert "wgmma" in last

@@ -40,6 +40,11 @@ def blackwell_trace():
     return mb.simulate(tiny.launch(*operands(8, 48, 32), np.zeros((8, 48), np.float16)))
 
 
+@cache
+def estimated(**parameters):
+    return mb.estimate(mb.configure("v4", tile_m=64, tile_n=32, **parameters), shape=(64, 32, 512))
+
+
 # A function that needs arguments has them here. The others are drawn with their defaults.
 ARGUMENTS = {
     "accumulator_turns": lambda: [{AWKWARD: blackwell_trace()}],
@@ -48,6 +53,7 @@ ARGUMENTS = {
     "box": lambda: [TensorMap(np.zeros((20, 96), np.float16), (8, 64)), 16, 64],
     "descriptor": lambda: [64 | 512 << 16 | 64 << 32 | 1 << 62],
     "draw_timelines": lambda: [results.load().study("timelines")],
+    "estimates": lambda: [estimated(), estimated(stages=1)],
     "fragment_explorer": lambda: [MMA_A, MMA_B, MMA_C],
     "fragments": lambda: [wgmma_accumulator(32)],
     "multicast": lambda: [mb.simulate(shares(4, "C", 128)[0])],
@@ -158,6 +164,7 @@ def renamed(run, old):
     "draw",
     [
         lambda: figures.traffic({AWKWARD: trace()}),
+        lambda: figures.estimates(estimated(), names=[AWKWARD]),
         lambda: figures.fragments(replace(MMA_B, name=AWKWARD), MMA_C),
         lambda: figures.ladder("v1", beside=replace(results.load(), card=AWKWARD)),
         lambda: figures.sequence(renamed(trace(), "s_a")),
@@ -176,6 +183,30 @@ def test_a_readers_text_is_drawn_whole_and_as_text(draw):
     html = figure._repr_html_()
     assert "<b>" not in html.lower()
     assert html.count("</script>") == (2 if figure.live else 0)
+
+
+def test_an_estimate_cannot_be_taken_for_a_measurement():
+    def bars(figure):
+        return {(x.fill, x.stroke) for x in figure.canvas.shapes if isinstance(x, Box)}
+
+    one = estimated()
+    assert one._repr_html_() == figures.estimates(one)._repr_html_()
+    assert repr(one).startswith("Estimated for an H100")
+    assert one.sentence in one.figure.caption
+    banner = f"Estimated, not measured. Such times are usually within {one.usual_error:.0%}."
+    assert all(banner in " ".join(texts(layout)) for layout in one.figure.canvas.layouts)
+    assert (palette.MULTIPLY, palette.PAPER) in bars(figures.timelines()) - bars(one.figure)
+    assert max(x.end for x in one.between(0, 4000).tracks["TMA"]) <= 4000
+
+
+def test_two_estimates_are_compared_only_as_far_as_their_error_allows():
+    one = estimated()
+    slower, alike = (replace(one, microseconds=x * one.microseconds) for x in (2, 1.01))
+    caption = figures.estimates(slower, one, names=["before", "after"]).caption
+    assert "after has about 2.00 times the speed of before" in caption
+    assert "closer than the estimate can tell" in figures.estimates(one, alike).caption
+    with pytest.raises(TypeError, match="one or more results"):
+        figures.estimates(one, "v4")
 
 
 def test_only_the_png_needs_matplotlib():

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.benchmark import estimating
 from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.cublas import FORMATS, TF32, format_named
 from matmul_book.benchmark.fingerprint import SUITE, TUNED, stamp
@@ -39,13 +40,14 @@ from matmul_book.benchmark.timing import (
     medians,
 )
 from matmul_book.dispatch import backends
-from matmul_book.errors import Unavailable, UnsupportedInstruction
+from matmul_book.errors import CannotEstimate, Unavailable, UnsupportedInstruction
 from matmul_book.general import portable
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.ladder.versions import VERSIONS, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.layouts.hardware import HOPPER, SM_80
 from matmul_book.ptx.launch import Launch
+from matmul_book.simulator.timing.estimate import Estimate
 
 SHAPES: tuple[Shape, ...] = (
     (4096, 4096, 4096),
@@ -190,6 +192,12 @@ def with_suite(results: Results, measurements: Sequence[Measurement]) -> Results
 
 
 class Timings(list[dict[str, Any]]):
+    """Rows are always measurements. What could only be estimated is in `estimates`, by name."""
+
+    def __init__(self, rows: Iterable[Any] = (), estimates: dict[str, Estimate] | None = None):
+        super().__init__(rows)
+        self.estimates = estimates or {}
+
     def _ipython_display_(self) -> None:
         """A notebook shows nothing more, since `timeit` has printed these rows."""
 
@@ -205,7 +213,8 @@ def timeit(
 ) -> Timings:
     """Check these kernels on this machine's GPU, and print their speed beside a rival's.
 
-    It uses the benchmark's burst method. With no GPU for them, it says so, and returns no rows.
+    It uses the benchmark's burst method. With no GPU for them, it says so, and prints estimates
+    for an H100, which check no result. Functions then get NumPy's arrays.
 
     Args:
         versions: Versions; None for the default path, which it calls "tuned"; and operators and
@@ -230,7 +239,8 @@ def timeit(
 
     Returns:
         A row for each line: `name`, `microseconds`, `speedup` over any rival, whether it was timed
-        in a `graph`, and for `a @ b` its `tflops`.
+        in a `graph`, and for `a @ b` its `tflops`. An estimate is never a row: the list's
+        `estimates` has those, by name.
     """
     size = checked_shape(shape)
     asked = None if dtype is None else format_named(dtype, size)
@@ -240,18 +250,23 @@ def timeit(
         require_own_task(versions, args, reference or rival, tolerance)
     elif tolerance is not None:
         raise TypeError("tolerance is for a reference of your own: `a @ b` has a proven bound")
+    title = f"{name_shape(size)}{f' in {asked}' if asked else ''}"
+    title = title if args is None else "Your arguments"
     try:
         gpu, kind = find_gpu(), asked or usual_type()
-        title = f"{name_shape(size)}{f' in {asked}' if asked else ''}"
         if own_task:
-            title = title if args is None else "Your arguments"
-            args = make_inputs(size, dtype=kind, sets=1)[0] if args is None else args
-            rows = time_own_task(yours, args, reference, rival, tolerance)
+            given = make_inputs(size, dtype=kind, sets=1)[0] if args is None else args
+            rows = time_own_task(yours, given, reference, rival, tolerance)
         else:
             rows = _time_products(ours, yours, size, kind, bool(asked))
     except (Unavailable, UnsupportedInstruction) as error:
         print(f"Nothing was timed: {error if isinstance(error, Unavailable) else error.cause}.")
-        return Timings()
+        print(f"{title}, estimated for an {estimating.CARD}, with no result checked:")
+        kind = asked or estimating.USUAL_TYPE
+        functions = {name: estimating.multiplying(x, kind) for name, x in ours.items()}
+        if own_task:
+            functions = {"rival": rival} if rival else {}
+        return Timings((), _estimates(functions | yours, args, size, kind, own_task))
     print(f"{title}, timed on: {gpu.name}")
     for row in rows:
         line = f"{row['microseconds']:,.1f} µs" if own_task else f"{row['tflops']:.1f} TFLOP/s"
@@ -261,6 +276,17 @@ def timeit(
             line += rows[0]["name"]
         print(f"  {row['name']}: {line}{'' if row['graph'] else _NO_GRAPH}")
     return Timings(rows)
+
+
+def _estimates(
+    functions: dict[str, Function], args: Sequence[Any] | None, shape: Shape, kind: str, own: bool
+) -> dict[str, Estimate]:
+    try:
+        given = estimating.named_arguments(args, shape, kind)
+    except CannotEstimate as error:
+        print(f"  Not estimated: {error}")
+        return {}
+    return estimating.print_estimates(functions, given, None if own else 2 * math.prod(shape))
 
 
 def _time_products(

@@ -173,7 +173,7 @@ class Results:
 
 def load(path: str | Path | None = None) -> Results:
     """Read a results file. With no path, the one that the book shows."""
-    path = _home() / RECORDED if path is None else Path(path)
+    path = home() / RECORDED if path is None else Path(path)
     try:
         data = json.loads(path.read_bytes())
         version = data["format"]
@@ -200,7 +200,7 @@ def load(path: str | Path | None = None) -> Results:
 
 def recorded(root: Path | None = None) -> dict[str, Results]:
     """The book's results for each model of card. Those that the chapters show come first."""
-    return of_each_card((root or _home()) / RECORDED)
+    return of_each_card((root or home()) / RECORDED)
 
 
 def of_each_card(main: Path) -> dict[str, Results]:
@@ -254,7 +254,7 @@ def name_order(b_order: str) -> str:
     return "B row-major" if b_order == "C" else "B column-major"
 
 
-def _home() -> Path:
+def home() -> Path:
     """The folder that has `RECORDED`: a checkout, or else the package, whose wheel has a copy."""
     try:
         return find_checkout()

@@ -8,10 +8,10 @@ from typing import Any
 
 from matmul_book.errors import Unavailable, described
 from matmul_book.exercises.borrowing import require_own_kernel
-from matmul_book.exercises.judging import Simulated, Wrong
+from matmul_book.exercises.judging import Simulated, Speed, Wrong
 from matmul_book.running import compile_report
 
-_SUBJECTS = sorted({x.name for x in iter_modules(__path__)} - {"borrowing", "judging"})
+_SUBJECTS = sorted({x.name for x in iter_modules(__path__)} - {"borrowing", "judging", "speed"})
 _EXERCISES = {
     name.replace("_", "-"): function
     for module in (import_module(f"{__name__}.{subject}") for subject in _SUBJECTS)
@@ -25,20 +25,23 @@ _NOT_COMPILED = "It was simulated but not compiled: NVIDIA's compiler is not ins
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """`note` says what this machine could not check. The rest is the same on every machine,
-    unless a kernel that is right in the simulator fails to compile.
+    """`note` says what this machine could not check, and `speed` what it estimated or measured.
+    The rest is the same on every machine, unless a kernel that is right in the simulator fails to
+    compile, or its speed is close to the one demanded.
     """
 
     passed: bool
     reason: str
     note: str = ""
     exercise: str = ""  # its name
+    speed: Speed | None = None
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return f"{'Right' if self.passed else 'Not yet'}. {self.reason}\n{self.note}".rstrip()
+        first = f"{'Right' if self.passed else 'Not yet'}. {self.reason}".rstrip()
+        return "\n".join(filter(None, (first, self.speed and self.speed.text, self.note)))
 
     def _repr_html_(self) -> str | None:
         """In a notebook the fix is folded, since finding it is the exercise."""
@@ -69,7 +72,7 @@ def _judged(name: str, answer: Any) -> Verdict:
             require_own_kernel(answer)
         outcome = _EXERCISES[name](answer)
     except Wrong as error:
-        return Verdict(False, str(error))
+        return Verdict(False, str(error), speed=error.speed)
     except Exception as error:  # the reader's own code ran, and its error is the feedback
         return Verdict(False, described(error))
     return _compiled(outcome) if isinstance(outcome, Simulated) else Verdict(True, outcome)
@@ -79,8 +82,8 @@ def _compiled(outcome: Simulated) -> Verdict:
     try:
         compile_report(outcome.run.launch)
     except Unavailable:
-        return Verdict(True, outcome.reason, _NOT_COMPILED)
+        return Verdict(True, outcome.reason, _NOT_COMPILED, speed=outcome.speed)
     except Exception as error:
         problem = described(error)
         return Verdict(False, f"It is right in the simulator, but does not compile.\n{problem}")
-    return Verdict(True, outcome.reason)
+    return Verdict(True, outcome.reason, speed=outcome.speed)

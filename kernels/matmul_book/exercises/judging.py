@@ -13,11 +13,23 @@ from matmul_book.parts import Launch, TensorMap
 from matmul_book.running import simulate
 from matmul_book.simulator.trace import Event, Trace
 
-_UNWRITTEN = -1  # as a float's bits, a NaN that no arithmetic on numbers gives
+UNWRITTEN = -1  # as a float's bits, a NaN that no arithmetic on numbers gives
+
+
+class Speed(NamedTuple):
+    """An answer's TFLOP/s, the exercise's demand, and a line on how the first was found."""
+
+    tflops: float
+    demanded: float
+    text: str
 
 
 class Wrong(Exception):
     """The answer is wrong, and the message tells the reader why."""
+
+    def __init__(self, reason: str, speed: Speed | None = None) -> None:
+        super().__init__(reason)
+        self.speed = speed
 
 
 class Run(NamedTuple):
@@ -68,6 +80,7 @@ class Simulated(NamedTuple):
 
     reason: str
     run: Run
+    speed: Speed | None = None
 
 
 def as_numbers(answer: Any, count: int) -> tuple[float, ...]:
@@ -116,7 +129,7 @@ def shuffled(*shape: int) -> Any:
 
 
 def require_equal(got: Any, want: Any, *, rtol: float = 0) -> None:
-    untouched = got.view(f"i{got.itemsize}") == _UNWRITTEN
+    untouched = got.view(f"i{got.itemsize}") == UNWRITTEN
     if untouched.all():
         raise Wrong("The result is all NaN, as it was at the start. Did the kernel write it?")
     wrong = np.argwhere(~np.isclose(got, want, rtol=rtol, atol=rtol))
@@ -134,7 +147,7 @@ def require_equal(got: Any, want: Any, *, rtol: float = 0) -> None:
 
 
 def unwritten(shape: tuple[int, ...], dtype: DType) -> Any:
-    return np.full(shape, _UNWRITTEN, f"i{dtype.itemsize}").view(dtype)
+    return np.full(shape, UNWRITTEN, f"i{dtype.itemsize}").view(dtype)
 
 
 def produces(

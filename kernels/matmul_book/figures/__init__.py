@@ -8,6 +8,7 @@ from matmul_book.figures.choosing import *
 from matmul_book.figures.clusters import *
 from matmul_book.figures.default_path import *
 from matmul_book.figures.epilogue import *
+from matmul_book.figures.estimates import *
 from matmul_book.figures.figure import Figure as Figure
 from matmul_book.figures.formats import *
 from matmul_book.figures.fragment_maps import *

@@ -1,7 +1,7 @@
 """When one block loaded, multiplied and stored, by the GPU's own clock."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from matmul_book.benchmark.bench import checked_shape
@@ -61,10 +61,15 @@ class Timeline(Figure):
 
     def between(self, start: float, end: float) -> "Timeline":
         """A closer look at these cycles."""
-        tracks = {name: within(spans, start, end) for name, spans in self.tracks.items()}
-        if start >= end or not any(tracks.values()):
-            raise ValueError(f"nothing happened between cycles {start} and {end}")
+        tracks = tracks_between(self.tracks, start, end)
         return replace(self, canvas=_draw_alone(self.name, tracks), tracks=tracks)
+
+
+def tracks_between(tracks: Tracks, start: float, end: float) -> Tracks:
+    tracks = {name: within(spans, start, end) for name, spans in tracks.items()}
+    if start >= end or not any(tracks.values()):
+        raise ValueError(f"nothing happened between cycles {start} and {end}")
+    return tracks
 
 
 def timeline(launch: Launch | str | Version | None, *, shape: Shape = SHAPE) -> Timeline:
@@ -81,11 +86,7 @@ def timeline(launch: Launch | str | Version | None, *, shape: Shape = SHAPE) -> 
         if isinstance(launch, Launch):
             name = launch.kernel.py_func.__name__
         else:
-            version = None if launch is None else configure(launch)
-            if isinstance(version, AttentionVersion):
-                raise TypeError(
-                    f"for attention, pass mb.configure({launch!r}).launch(q, k, v, out)"
-                )
+            version = matmul_version(launch)
             name = f"{version.label if version else TUNED}, {name_shape(checked_shape(shape))}"
             launch = launch_of(version, *random_product(shape))
         readings = read_clocks(launch)
@@ -101,9 +102,20 @@ def timeline(launch: Launch | str | Version | None, *, shape: Shape = SHAPE) -> 
     return Timeline.of(name, typical.tracks(), caption, readings.microseconds, slowdown)
 
 
+def matmul_version(given: str | Version | None) -> Version | None:
+    version = None if given is None else configure(given)
+    if isinstance(version, AttentionVersion):
+        raise TypeError(f"for attention, pass mb.configure({given!r}).launch(q, k, v, out)")
+    return version
+
+
 def _draw_alone(name: str, tracks: Tracks) -> Canvas:
-    kinds = {span.kind for spans in tracks.values() for span in spans}
-    return draw_panels({name: tracks}, {kind: kind for kind in _COLOURS if kind in kinds})
+    return draw_panels({name: tracks}, legend_for([tracks]))
+
+
+def legend_for(panels: Iterable[Tracks]) -> dict[str, str]:
+    kinds = {span.kind for tracks in panels for spans in tracks.values() for span in spans}
+    return {kind: kind for kind in _COLOURS if kind in kinds}
 
 
 def recorded_rows(found: Results, study: str, versions: Sequence[str]) -> tuple[list[str], Rows]:
@@ -152,11 +164,14 @@ def draw_timelines(rows: Rows) -> Figure:
 
 
 def draw_panels(
-    panels: Mapping[str, Tracks], legend: Mapping[str, str], axis: bool = True
+    panels: Mapping[str, Tracks], legend: Mapping[str, str], axis: bool = True, estimated: str = ""
 ) -> Canvas:
-    """Timelines on one scale, by title. `legend` has the words for each kind of span."""
+    """Timelines on one scale, by title. `legend` has the words for each kind of span.
+
+    With words for `estimated`, they head the drawing, and its bars are outlines.
+    """
     spans = [span for tracks in panels.values() for track in tracks.values() for span in track]
-    first, last = min(span.start for span in spans), max(span.end for span in spans)
+    first, last = min((x.start for x in spans), default=0), max((x.end for x in spans), default=1)
     first = 0 if first < last / 10 else first
 
     def draw(canvas: Canvas) -> None:
@@ -166,7 +181,8 @@ def draw_panels(
         def x(time: float) -> float:
             return left + (time - first) / (last - first) * (right - left)
 
-        y = canvas.legend(left, 16, {words: _COLOURS[kind] for kind, words in legend.items()}) + 18
+        y = _draw_banner(canvas, margin, right, estimated) if estimated else 16
+        y = canvas.legend(left, y, {words: _COLOURS[kind] for kind, words in legend.items()}) + 18
         for title, tracks in panels.items():
             canvas.line([(margin, y), (right, y)], ink.FAINT)
             y = canvas.paragraph(margin, y + 13, title, right - margin, 14, bold=True) + 11
@@ -176,9 +192,8 @@ def draw_panels(
                     y += _ROW
                 else:
                     canvas.text(left - 8, y + _ROW / 2, name, 12, "end")
-                y = _draw_track(
-                    canvas, [s._replace(start=x(s.start), end=x(s.end)) for s in track], y
-                )
+                in_pixels = [s._replace(start=x(s.start), end=x(s.end)) for s in track]
+                y = _draw_track(canvas, in_pixels, y, bool(estimated))
             y += 8
         canvas.height = y
         if axis:
@@ -191,7 +206,14 @@ def draw_panels(
     return both_layouts(draw)
 
 
-def _draw_track(canvas: Canvas, spans: list[Span], top: float) -> float:
+def _draw_banner(canvas: Canvas, left: float, right: float, words: str) -> float:
+    """In a dashed frame. Returns the y of the next line."""
+    low = canvas.paragraph(left + 8, 19, words, right - left - 16, 13, bold=True) + 13
+    canvas.line([(left, 6), (right, 6), (right, low), (left, low), (left, 6)], ink.MUTED, 1, True)
+    return low + 18
+
+
+def _draw_track(canvas: Canvas, spans: list[Span], top: float, outlined: bool) -> float:
     """Spans in pixels, in as many rows as their overlaps need. Returns the next track's top."""
     widths = [span.end - span.start for span in spans if span.label != ""]
     numbered = statistics.median(widths or [0]) >= _LEAST_NUMBERED
@@ -201,8 +223,13 @@ def _draw_track(canvas: Canvas, spans: list[Span], top: float) -> float:
             continue
         row = next((i for i, x in enumerate(ends) if x <= start + 1e-6), len(ends))
         ends[row : row + 1] = [end]
-        place = start, top + row * _ROW, end - start, _ROW
-        canvas.box(*place, _COLOURS[kind], ink.PAPER, label if numbered else "", 10)
+        y, colour, number = top + row * _ROW, _COLOURS[kind], label if numbered else ""
+        if outlined:
+            canvas.box(
+                start, y + 1, end - start, _ROW - 2, ink.tint(colour, 0.2), colour, number, 10
+            )
+        else:
+            canvas.box(start, y, end - start, _ROW, colour, ink.PAPER, number, 10)
     return top + _ROW * max(1, len(ends)) + 4
 
 

@@ -105,6 +105,10 @@ def launches_noted() -> Iterator[list[Launch]]:
         _noted.reset(token)
 
 
+def is_noting() -> bool:
+    return _noted.get() is not None
+
+
 def _run_clusters(
     grid: Grid, size: int, progress: "_Progress", only: Container[int] | None
 ) -> None:

@@ -22,6 +22,7 @@ from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import BFLOAT16, FLOAT32
 from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, MAX_GRID, SM_80, Architecture
 from matmul_book.ptx.launch import Launch
+from matmul_book.simulator.run import is_noting
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
 
 Wanted = Version | Choice | None  # None is the default path
@@ -64,8 +65,9 @@ def select(
 ) -> tuple[Gpu | None, Family]:
     """The GPU, or None for the simulator if the problem is small enough for it; and the family."""
     gpu = backends.choose(backend, needs(problem, wanted), device)
-    family = family_on((gpu or HostWorkspace()).arch, problem, wanted, simulated=gpu is None)
-    if gpu is None:
+    simulated = gpu is None and not is_noting()  # an estimate wants what a card would be given
+    family = family_on((gpu or HostWorkspace()).arch, problem, wanted, simulated)
+    if simulated:
         _require_simulable(problem, wanted, _COSTS[family.kind])
     return gpu, family
 

@@ -1,0 +1,139 @@
+"""Holds an answer to a speed at a real size: by the estimate, or on a Hopper by the clock."""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from matmul_book.benchmark.estimating import named_arguments
+from matmul_book.benchmark.results import Shape, name_shape
+from matmul_book.dispatch import backends
+from matmul_book.dispatch.launches import placed
+from matmul_book.errors import Unavailable
+from matmul_book.exercises.judging import UNWRITTEN, Run, Simulated, Speed, Wrong, unwritten
+from matmul_book.ladder.versions import configure
+from matmul_book.layouts.dtypes import FLOAT16
+from matmul_book.layouts.hardware import HOPPER
+from matmul_book.ptx.launch import Launch
+from matmul_book.running import estimate
+from matmul_book.running import run as run_launch
+from matmul_book.simulator.run import run_blocks
+from matmul_book.simulator.timing.estimate import Estimate
+from matmul_book.simulator.trace import Trace
+
+MARGIN = 1.2  # an exercise's solution is this many times its demand, and its start this far below
+_TRIED = 4096, 4096, 128  # a large grid, whose blocks are soon simulated
+
+LaunchOf = Callable[[Any, Any, Any], Launch]
+
+
+def reaches(
+    tflops: float, launch_of: LaunchOf, run: Run, praise: str, shape: Shape = (4096, 4096, 4096)
+) -> Simulated:
+    """`launch_of(a, b, c)`, which gave `run` on a small product, is this fast on a large one."""
+    flop = 2 * math.prod(shape)
+    launch = launch_of(*named_arguments(None, shape, "float16").values())
+    if launch.kernel.py_func.__code__ is not run.launch.kernel.py_func.__code__:
+        raise _wrong(shape, "it launches another kernel")
+    estimated = estimate(launch)
+    _require_all_the_work(estimated, shape)
+    speed = flop / estimated.microseconds / 1e6
+    how = f"estimated for an {estimated.card} (usually within {estimated.usual_error:.0%})."
+    words = f"about {speed:.0f} TFLOP/s, {how} {estimated.sentence}"
+    if clocked := _by_the_clock(launch_of, shape):
+        speed, card = flop / clocked[0] / 1e6, clocked[1]
+        words = f"{speed:.0f} TFLOP/s, measured on the {card}. By estimate: {estimated.sentence}"
+    found = Speed(speed, tflops, f"Speed: {' '.join(words.split())}")
+    if speed < tflops:
+        slow = f"it is slower than {tflops:g} TFLOP/s at {name_shape(shape)}"
+        raise Wrong(f"The numbers are right, but {slow}.", found)
+    _Product(_TRIED).try_last_block(launch_of)
+    return Simulated(praise, Run(launch, run.trace), found)
+
+
+def _wrong(shape: Shape, complaint: str) -> Wrong:
+    return Wrong(f"It is right on small matrices, but at {name_shape(shape)} {complaint}.")
+
+
+def _require_all_the_work(found: Estimate, shape: Shape) -> None:
+    """The counts are scaled up from a few blocks, and the reads pass through a model of L2."""
+    m, n, k = shape
+    for share, least, complaint in (
+        (found.flop / (2 * m * n * k), 0.9, "does only about {:.0%} of the multiplications"),
+        ((found.dram_bytes - found.dram_read) / (2 * m * n), 0.9, "writes only about {:.0%} of C"),
+        (found.dram_read / (2 * k * (m + n)), 0.6, "reads only about {:.0%} of A and B"),
+    ):
+        if share < least:
+            raise _wrong(shape, f"it {complaint.format(share)}")
+
+
+class _Product:
+    """A and B are outer products, so any element of C is known at once, and exactly.
+
+    Each row, column and step has its own pattern of signs and sizes, so a wrong tile shows.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        rng = np.random.default_rng(0)
+        sizes = np.array([1, -1, 0.5, -0.5], FLOAT16)
+        of_rows, of_cols, of_steps = (rng.integers(4, size=side) for side in shape)
+        signs = np.sign(sizes[of_steps])
+        self.shape, self.rows, self.cols = shape, sizes[of_rows], sizes[of_cols]
+        self.a, self.b = np.outer(sizes, signs)[of_rows], np.outer(sizes, self.cols)[of_steps]
+        self.c, self.sum = unwritten(shape[:2], FLOAT16), abs(sizes[of_steps]).sum(dtype=np.float32)
+
+    def written(self) -> int:
+        """How many elements of C have been written. They must all be right."""
+        rows, cols = np.divmod(np.flatnonzero(self.c.view("i2") != UNWRITTEN), self.shape[1])
+        got, want = self.c[rows, cols], self.rows[rows] * self.cols[cols] * FLOAT16.type(self.sum)
+        if len(wrong := np.flatnonzero(got != want)):
+            i = wrong[0]
+            raise _wrong(
+                self.shape, f"c[{rows[i]}, {cols[i]}] is {got[i]:g} and should be {want[i]:g}"
+            )
+        return len(got)
+
+    def try_last_block(self, launch_of: LaunchOf) -> None:
+        """It is the one least like those of a small grid. To simulate them all takes minutes."""
+        launch, trace = launch_of(self.a, self.b, self.c), Trace()
+        last = launch.blocks // launch.cluster - 1
+        run_blocks(launch, HOPPER, checks=False, trace=trace, only={last})
+        if not self.written() and trace.operations["tensor"]:
+            raise _wrong(self.shape, "its last block multiplies, and then writes nothing")
+
+
+def _by_the_clock(launch_of: LaunchOf, shape: Shape) -> tuple[float, str] | None:
+    """Its microseconds and the card, unless there is none as fast as an H100."""
+    try:
+        gpu = backends.gpu_with(HOPPER)
+    except Unavailable:
+        return None
+    product = _Product(shape)
+    launch = launch_of(product.a, product.b, product.c)
+    run_launch(launch, backend="gpu", debug=True)
+    if missing := product.c.size - product.written():
+        raise _wrong(shape, f"it leaves {missing:,} elements of C unwritten")
+    for matrix in product.a, product.b:  # so few different numbers would let the clock run faster
+        lines = np.random.default_rng(0).standard_normal((61, matrix.shape[1]))
+        matrix[:] = np.resize(lines.astype(FLOAT16), matrix.shape)
+    control = configure("v4").launch(product.a, product.b, product.c)
+    if _microseconds(control) > MARGIN * estimate(control).microseconds:
+        print(
+            f"matmul_book: V4 is slower on this {gpu.name} than on an H100 with nothing else to "
+            "do, so the estimate judges your speed.",
+            file=sys.stderr,
+        )
+        return None
+    return _microseconds(launch), gpu.name
+
+
+def _microseconds(launch: Launch) -> float:
+    from matmul_book.gpu import driver, stopwatch
+    from matmul_book.gpu.launch import prepare
+
+    with placed(launch) as (there, space), driver.using(space.gpu.ordinal):
+        start = partial(prepare(there, space.gpu).start, space.stream)
+        return stopwatch.microseconds([start], lambda: None, space.gpu, space.stream)[0]

@@ -1,0 +1,124 @@
+"""Estimated timelines, which are drawn in outline so that nobody takes them for measured ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+from pathlib import Path
+
+from matmul_book import running
+from matmul_book.benchmark.bench import checked_shape
+from matmul_book.benchmark.estimating import launches_of, multiplying, named_arguments, rounded
+from matmul_book.benchmark.fingerprint import TUNED
+from matmul_book.benchmark.results import Shape, name_shape
+from matmul_book.figures.figure import Figure
+from matmul_book.figures.timeline import draw_panels, legend_for, matmul_version, tracks_between
+from matmul_book.gpu.readings import Span, Tracks
+from matmul_book.ladder.versions import Version
+from matmul_book.ptx.launch import Launch
+from matmul_book.simulator.timing.estimate import Estimate
+
+__all__ = ["estimates"]
+
+
+class EstimatedTimeline(Estimate):
+    """An `Estimate` that shows itself as a figure, at the end of a notebook's cell."""
+
+    @cached_property
+    def figure(self) -> Figure:
+        return estimates(self)
+
+    def between(self, start: float, end: float) -> "EstimatedTimeline":
+        """A closer look at these cycles."""
+        return replace(self, tracks=tracks_between(_tracks(self), start, end))
+
+    def save(self, path: str | Path) -> None:
+        """Write the figure to a new .svg or .png file."""
+        self.figure.save(path)
+
+    def _repr_html_(self) -> str:
+        return self.figure._repr_html_()
+
+    def _repr_png_(self) -> bytes:
+        return self.figure._repr_png_()
+
+
+def estimate(
+    launch: Launch | Sequence[Launch] | str | Version | None,
+    card: str = "H100",
+    *,
+    shape: Shape | None = None,
+    flop: float | None = None,
+    registers: int | None = None,
+) -> EstimatedTimeline:
+    """Estimate how long a kernel takes, and what limits it. It needs no GPU.
+
+    It changes no array, and does not check the result. The arrays may come from `np.empty`, unless
+    their numbers steer the kernel. What the model does not cover raises `CannotEstimate`.
+
+    Args:
+        launch: Any `Launch` on NumPy arrays, or several, whose times add up; or a version of
+            matmul; or None for what `matmul` picks.
+        card: "H100" or "H200".
+        shape: For a version or None, (M, N, K). The default is 4096³.
+        flop: The useful operations, for `.tflops`. The default is 2MNK for a version, and otherwise
+            all that the kernel does.
+        registers: Each thread's, as in `mb.compile_report(launch).registers`. The default is a
+            guess, from the numbers that a thread holds.
+    """
+    if launch is None or isinstance(launch, str | Version):
+        size = checked_shape((4096,) * 3 if shape is None else shape)
+        version = matmul_version(launch)
+        flop = 2 * prod(size) if flop is None else flop
+        launches = launches_of(multiplying(version), named_arguments(None, size))
+        found = running.estimate(launches, card, flop=flop, registers=registers)
+        found = replace(found, name=f"{version.label if version else TUNED}, {name_shape(size)}")
+    elif shape is None:
+        found = running.estimate(launch, card, flop=flop, registers=registers)
+    else:
+        raise TypeError("shape is for a version of matmul: a Launch has its arrays already")
+    return EstimatedTimeline(**vars(found))
+
+
+def estimates(*shown: Estimate, names: Sequence[str] | None = None) -> Figure:
+    """Estimated timelines on one scale, such as those of a kernel before and after a change.
+
+    Args:
+        shown: What `mb.estimate` returned.
+        names: A title for each, in place of its kernel's name.
+    """
+    if not shown or not all(isinstance(x, Estimate) for x in shown):
+        raise TypeError("estimates takes one or more results of mb.estimate")
+    if names is not None and (isinstance(names, str) or len(names) != len(shown)):
+        raise ValueError(f"names must be a list of {len(shown)}, one for each estimate")
+    names = list(names or (x.name for x in shown))
+    if len(set(names)) < len(names):
+        names = [f"{i}. {name}" for i, name in enumerate(names, 1)]
+    pairs = list(zip(names, shown, strict=True))
+    panels = {f"{name}: {_speed(x)} on an {x.card}": _tracks(x) for name, x in pairs}
+    error = max(x.usual_error for x in shown)
+    banner = f"Estimated, not measured. Such times are usually within {error:.0%}."
+    canvas = draw_panels(panels, legend_for(panels.values()), estimated=banner)
+    facts = (
+        [f"{name}: {x.sentence}" for name, x in pairs] if len(pairs) > 1 else [shown[0].sentence]
+    )
+    if len(pairs) == 2:
+        facts.insert(0, _compared(*names, shown[0].microseconds / shown[1].microseconds, error))
+    caption = f"An estimate, drawn for one block. {' '.join(facts)}"
+    return Figure(canvas, caption, f"{banner} Timeline of {'; '.join(panels)}.")
+
+
+def _tracks(found: Estimate) -> Tracks:
+    return {name: [Span(*x) for x in spans] for name, spans in found.tracks.items()}
+
+
+def _speed(found: Estimate) -> str:
+    return f"about {rounded(found.microseconds)} µs" + (
+        f", or {rounded(found.tflops)} TFLOP/s," if found.tflops >= 1 else ""
+    )
+
+
+def _compared(first: str, second: str, ratio: float, error: float) -> str:
+    if 1 / (1 + error) < ratio < 1 + error:
+        return "The two are closer than the estimate can tell apart."
+    return f"{second} has about {ratio:.2f} times the speed of {first}."
