@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import pickle
 from contextlib import redirect_stderr
 
 import numba
@@ -49,6 +50,10 @@ def check_launches_with_a_stream_and_shared_bytes():
         reverse(x)
 
 
+def check_a_kernel_can_be_sent_to_a_process():
+    assert pickle.loads(pickle.dumps(double)) is double
+
+
 def check_forall():
     x, out = np.arange(1100.0), np.zeros(1100)
     double.forall(0)(out, x)
@@ -77,6 +82,7 @@ def check_each_host_array_is_copied_there_and_back():
 
 def check_signatures_convert():
     @cuda.jit("int32(int32)", device=True)
+    @numba.njit
     def whole(x):
         return x
 
@@ -110,6 +116,25 @@ def check_globals_are_read_once_for_each_type():
         kernel[1, 1](out := np.zeros(1, dtype))
         found.append(out[0])
     assert found == [20, 20, 4000, 1]
+
+
+def check_a_launch_that_fails_keeps_no_globals():
+    @cuda.jit
+    def store(out, more=2):
+        out[0] = DEFINED_LATER + more  # noqa: F821
+
+    with pytest.raises(NameError, match="DEFINED_LATER"):
+        store[1, 1](np.zeros(1))
+    globals()["DEFINED_LATER"] = 1
+    store[1, 1](out := np.zeros(1))
+    assert out[0] == 3
+
+
+def check_a_kernel_cannot_do_the_hosts_work():
+    with pytest.raises(TypeError, match=r"call cuda\.syncthreads"):
+        cuda.jit(lambda: cuda.synchronize())[1, 1]()
+    with pytest.raises(TypeError, match="cannot launch double"):
+        cuda.jit(lambda x: double[1, 1](x, x))[1, 1](np.ones(1))
 
 
 def check_device_arrays_are_apart_from_the_hosts():

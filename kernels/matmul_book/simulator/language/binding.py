@@ -12,7 +12,7 @@ from enum import Enum
 from functools import lru_cache, partial
 from numbers import Real
 from types import CellType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -132,6 +132,11 @@ class _Function:
             return args, None
         signature = suited(self._original.__name__, self._signatures, args)
         return signature.convert(args), signature
+
+    def __getitem__(self, configuration: Any) -> NoReturn:
+        name = self._original.__name__
+        fix = "launch it from the host, or call it as a device function, with no brackets"
+        refuse(TypeError, f"a kernel cannot launch {name}", fix)
 
     def __call__(self, *given: Any, **named: Any) -> Any:
         try:

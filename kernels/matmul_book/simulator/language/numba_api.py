@@ -148,6 +148,9 @@ class _Namespace:
             return INTRINSICS[path]
         if path in _PREFIXES:
             return _Namespace(f"{path}.", self._translate)
+        if path == "synchronize":
+            fix = "call cuda.syncthreads() for one block, or split the work into two launches"
+            return Refused(partial(refuse, TypeError, "only the host has cuda.synchronize", fix))
         try:  # a number type, a module, or a second name for something in the table
             original = operator.attrgetter(path)(sys.modules["numba.cuda"])
         except AttributeError:

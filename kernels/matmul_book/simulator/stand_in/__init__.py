@@ -41,7 +41,7 @@ def use_simulator() -> None:
     earlier: Any = type(cuda.jit(lambda: None))  # kernels that exist already can launch too
     earlier.__getitem__, earlier.forall = Dispatcher.__getitem__, Dispatcher.forall
     vars(cuda).update(_HOST | _LEFT_OUT, jit=dispatcher.jit)
-    cuda.devicearray = _fill(
+    vars(cuda)["devicearray"] = _fill(
         "numba.cuda.cudadrv.devicearray",
         DeviceNDArray=arrays.DeviceNDArray,
         is_cuda_ndarray=arrays.is_cuda_array,

@@ -37,7 +37,8 @@ class Dispatcher:
 
     can_launch = False  # until `use_simulator`
 
-    def __init__(self, function: FunctionType, signatures: list[Any], options: Any) -> None:
+    def __init__(self, function: Any, signatures: list[Any], options: Any) -> None:
+        function = getattr(function, "py_func", function)  # it may be compiled for the CPU too
         if not isinstance(function, FunctionType):
             raise TypeError(f"cuda.jit takes a plain function, not {function!r}")
         update_wrapper(self, function)
@@ -47,7 +48,7 @@ class Dispatcher:
             if any(str(x.return_type).lower() != "none" for x in signatures):
                 fix = "start its signature with void, or pass device=True"
                 refuse(TypeError, f"the kernel {function.__name__} cannot return a value", fix)
-            _compiled(self, ())
+            self._simulated = {(): Compiled(self)}
 
     def __call__(self, *args: Any, **named: Any) -> NoReturn:
         name = self.py_func.__name__
@@ -72,6 +73,9 @@ class Dispatcher:
     def specialize(self, *args: Any) -> Self:
         return self
 
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__
+
     def __getattr__(self, name: str) -> Any:
         if name in _OF_MACHINE_CODE.split():
             fix = "mb.compile_report(mb.Launch(...)) shows what the compiler makes of a kernel"
@@ -83,7 +87,7 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
     options["device"] = device
     if options.get("link"):
         refused("cuda.jit(link=...), since it runs no C or PTX")()
-    if isinstance(func_or_sig, FunctionType):
+    if isinstance(getattr(func_or_sig, "py_func", func_or_sig), FunctionType):
         return Dispatcher(func_or_sig, [], options)
     given = func_or_sig if isinstance(func_or_sig, list) else [func_or_sig]
     signatures = [_signature(x) for x in given if x is not None]
@@ -108,15 +112,6 @@ def _type_of(value: Any) -> Hashable:
     return np.asarray(value).dtype if np.isscalar(value) else type(value)
 
 
-def _compiled(kernel: Any, args: tuple[Any, ...]) -> Compiled:
-    """Numba reads a kernel's globals once for each set of types, or at once given a signature."""
-    versions = vars(kernel).setdefault("_simulated", {})
-    key = _type_of(args) if getattr(kernel, "_can_compile", True) else ()
-    if key not in versions:
-        versions[key] = Compiled(kernel)
-    return versions[key]
-
-
 def _launch(kernel: Any, grid: Any, block: Any, stream: Any, shared: int, *given: Any) -> None:
     if not Dispatcher.can_launch:
         raise RuntimeError(f"{kernel.__name__}[grid, block](...) {NEEDS_SIMULATOR}")
@@ -126,12 +121,21 @@ def _launch(kernel: Any, grid: Any, block: Any, stream: Any, shared: int, *given
         refuse(ValueError, problem, "use fewer, or mb.Launch(..., shared_bytes=n)")
     afterwards: list[Callable[[], Any]] = []
     args = for_kernel(given, afterwards)
-    launch = Launch(_compiled(kernel, args), grid, block, args, shared_bytes=int(shared))
+    defaults = kernel.py_func.__defaults__ or ()
+    if 0 < (missing := kernel.py_func.__code__.co_argcount - len(args)) <= len(defaults):
+        args += defaults[-missing:]
+    # Numba reads a kernel's globals once for each set of types, or at once given a signature.
+    versions = vars(kernel).setdefault("_simulated", {})
+    types = _type_of(args) if getattr(kernel, "_can_compile", True) else ()
+    launch = Launch(
+        versions.get(types) or Compiled(kernel), grid, block, args, shared_bytes=int(shared)
+    )
     name, options = kernel.__name__, launch.kernel.targetoptions
     if options.get("device"):
         refuse(ValueError, f"{name} is a device function", "call it from a kernel")
     if launch.threads > (most := np.ravel(options.get("launch_bounds") or MAX_BLOCK_THREADS)[0]):
         refuse(ValueError, f"{name}'s launch_bounds allow {most} threads", "use smaller blocks")
     run_blocks(launch)
+    versions[types] = launch.kernel  # only now, since a missing global may yet be defined
     for copy_back in afterwards:
         copy_back()
