@@ -175,11 +175,9 @@ def add(x, n):
 x = cuda.device_array(4)
 draw.forall(3, tpb=3)(random.create_xoroshiro128p_states(3, seed=1), x)
 add[1, 1](x, 2)
-print(round(x[0], 6))
+assert round(x[0], 6) == 1.004214, x[0]  # as with numba-cuda's generator
 add[1, 1](x, 3)"""
-    text = run(exercise, program)
-    assert "1.004214" in text  # as with numba-cuda's generator
-    assert "x[3] is read, but nothing has written it" in text
+    assert "x[3] is read, but nothing has written it" in run(exercise, program)
 
 
 def test_every_new_array_suits_tma(exercise):
