@@ -49,8 +49,8 @@ def standalone(text: str) -> str:
         requirement = f"matmul-book{{extra}} @ {archive}"
     chapters.relink(notebook)
     chapters.seal(notebook)
-    cell = {"cell_type": "code", "id": "install", "execution_count": None, "metadata": {}}
-    cell |= {"outputs": [], "source": _INSTALL.format(requirement=requirement)}
+    cell: dict[str, Any] = {"cell_type": "code", "id": "install", "execution_count": None}
+    cell |= {"metadata": {}, "outputs": [], "source": _INSTALL.format(requirement=requirement)}
     notebook["cells"].insert([x["cell_type"] for x in notebook["cells"]].index("code"), cell)
     return json.dumps(notebook, indent=1)
 

@@ -59,6 +59,7 @@ CASES = {
         "1",
         "",
     ),
+    "star.ipynb": (notebook("from math import *", f"tau\n{RIGHT}"), "1", ""),
     "page.json": (exported({"start_here/operations": RIGHT, "playground/v4": "1"}), "1", ""),
     "moved.json": (exported({"another_chapter/operations": RIGHT}), "1", ""),
     "saved_verdict.ipynb": (notebook(WRONG), "0", "operations: Not yet. It is not 1."),

@@ -55,7 +55,7 @@ def test_the_tags_serve_nbconverts_filter():
 
 @pytest.mark.parametrize("sealed", [False, True])
 def test_a_solution_goes_with_or_without_its_tag(tmp_path, sealed):
-    found = [new_markdown_cell(x) for x in (f"{HINT}\n\n{SOLUTION}", SOLUTION)]
+    found = [new_markdown_cell(x) for x in (f"{HINT}\n\n{SOLUTION}", SOLUTION, SOLUTION[:-10])]
     found.append(new_code_cell("secret", metadata={"tags": ["solution"]}))
     if sealed:
         chapters.seal({"cells": found})
@@ -86,6 +86,7 @@ SOLVED = new_notebook(cells=[new_code_cell('exercises.check("x", 1)', outputs=[R
         ('{"cells": [', "cut short"),
         ("[]", "not a notebook"),
         ('{"cells": [1]}', "damaged"),
+        (json.dumps({"cells": [{"cell_type": "Markdown", "source": SOLUTION}]}), "the type"),
         (json.dumps(SOLVED), "'x' is solved"),
     ],
 )

@@ -36,7 +36,9 @@ def cells_of(notebook: Any) -> list[Any]:
     """Raises ValueError unless each has a type, a source and tags that can be read."""
     try:
         for cell in notebook["cells"]:
-            source_of(cell), tags_of(cell), cell["cell_type"]
+            source_of(cell), tags_of(cell)
+            if (kind := cell["cell_type"]) not in ("code", "markdown", "raw"):
+                raise ValueError(f"it is damaged: a cell has the type {kind!r}")
     except (AttributeError, KeyError, TypeError):
         raise ValueError("it is not a notebook of format 4, or its cells are damaged") from None
     return list(notebook["cells"])

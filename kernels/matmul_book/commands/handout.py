@@ -9,7 +9,7 @@ from typing import Any
 from matmul_book.benchmark.files import write_whole
 from matmul_book.commands.chapters import cells_of, checked_in, relink, source_of, tags_of
 
-_SOLUTION = re.compile(r"(?s)<details>\s*<summary>Solution</summary>.*</details>")
+_SOLUTION = re.compile(r"(?s)<details>\s*<summary>Solution</summary>(.*</details>|.*)")
 _PASSED = re.compile(r'"Right\. ')
 
 

@@ -12,7 +12,7 @@ from matmul_book.commands import chapters, pages
 class Contents(AsyncLargeFileManager):
     """On disk, the files stay as their authors wrote them."""
 
-    async def get(self, path: str, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    async def get(self, path: str, *args: Any, **options: Any) -> Any:
         model = await super().get(path, *args, **options)  # type: ignore[no-untyped-call]
         if self._has_directives(path):
             model["writable"] = False

@@ -74,7 +74,8 @@ class _Run:
         return None
 
     def _family(self) -> list[Any]:
-        return [head := psutil.Process(self.process.pid), *head.children(recursive=True)]
+        head = psutil.Process(self.process.pid)
+        return [head, *head.children(recursive=True)]
 
     def end(self) -> None:
         with suppress(psutil.Error):

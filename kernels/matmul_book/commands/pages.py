@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from matmul_book import figures
+from matmul_book.benchmark import results
 from matmul_book.benchmark.result_tables import TABLES, recorded_table
 
 DIRECTIVE = re.compile(r"(?ms)^```\{([\w-]+)\} *([^\n]*)\n(.*?)^```$")
@@ -29,11 +30,10 @@ def filled(page: str) -> str:
         if kind == "instructions":
             return instructions(argument)
         if kind == "recorded":
-            is_table = argument in TABLES
-            return recorded_table(argument)[0] if is_table else _picture(argument)
+            return _recorded(argument)
         if kind != "eval-rst":
             return "*This part works only on the book's site.*"
-        entries = []
+        entries: list[str] = []
         for what, name, signature, options in _AUTODOC.findall(body):
             module = name if what in ("currentmodule", "automodule") else module
             if what != "currentmodule":
@@ -44,8 +44,13 @@ def filled(page: str) -> str:
     return DIRECTIVE.sub(fill, page)
 
 
-def _picture(name: str) -> str:
-    return getattr(figures, name)()._repr_html_()
+def _recorded(name: str) -> str:
+    if name not in TABLES:
+        return getattr(figures, name)()._repr_html_()
+    table, shown = recorded_table(name)
+    cards = results.recorded()
+    stale = {x: None for card in shown for x in cards[card].outdated() if x in shown[card]}
+    return f"**{results.stale_warning(list(stale))}**\n\n{table}" if stale else table
 
 
 def _resolved(path: str) -> Any:

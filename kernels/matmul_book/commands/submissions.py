@@ -15,6 +15,7 @@ from matmul_book.commands.chapters import EXERCISES, cells_of, checked_in, sourc
 MOST_MEGABYTES = 50
 MOST_CODE = 500_000  # characters in one notebook
 MOST_ATTEMPTS = 3  # at one exercise in one notebook
+_FOR_ALL = re.compile(r"\bimport \*|\buse_simulator\(")  # any later cell may need these
 _TIME_MAGIC = re.compile(r"(?m)^([ \t]*)%time[ \t]+")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(%%?[a-z]|![a-z]|\?).*|^[\w.]+\?+$")
 
@@ -90,7 +91,7 @@ def _needed(sources: list[str]) -> tuple[str, ...]:
         needed, wanted = list[int](), in_functions.copy()
         for i, cell in reversed(list(enumerate(names))):
             touched = cell.sets | cell.reads & variables
-            if not needed or wanted & touched or "import *" in sources[i]:
+            if not needed or wanted & touched or _FOR_ALL.search(sources[i]):
                 needed.append(i)
                 wanted = wanted - cell.sets | cell.reads
         if (more := in_functions.union(*(names[i].in_functions for i in needed))) == in_functions:
