@@ -63,7 +63,7 @@ def _state_of(value: Any) -> Any:
 def for_loop(iterable: Iterable[Any], operations: int) -> Iterable[Any]:
     """A `for` loop ends by itself, but a long one may be polling."""
     if sampler := running().sampler:
-        return sampler.for_loop(iterable, operations)  # type: ignore[no-any-return]
+        return sampler.for_loop(iterable, operations)
     running().block.grid.tick()
     try:
         turns = length_hint(iterable, -1)

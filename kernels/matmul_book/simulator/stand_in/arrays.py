@@ -147,7 +147,7 @@ def _over(data: Array, stream: Any = 0) -> DeviceNDArray:
     return DeviceNDArray(data.shape, data.strides, data.dtype, stream, data)
 
 
-def _report_unwritten(written: Array) -> None:
+def _report_unwritten(written: Any) -> None:
     """A program may never look at the rest of a buffer that it has partly filled."""
     if not written.any():
         refuse(BadAccess, "the host reads device memory that nothing has written", FILL_FIRST)

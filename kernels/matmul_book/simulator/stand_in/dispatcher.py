@@ -1,7 +1,7 @@
 """`cuda.jit`, and the launch of what it returns: `kernel[grid, block](...)`."""
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NoReturn, Self
@@ -103,7 +103,7 @@ def _signature(given: Any) -> Any:
     return Declared(found)
 
 
-def _type_of(value: Any) -> Hashable:
+def _type_of(value: Any) -> object:
     if isinstance(value, np.ndarray):
         order = "C" if value.flags.c_contiguous else value.flags.f_contiguous
         return value.dtype, value.ndim, order
