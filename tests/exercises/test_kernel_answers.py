@@ -50,6 +50,15 @@ def no_compiler(monkeypatch):
 
 # The exercise, words of the verdict, and then pairs of old and new text.
 WRONG = [
+    ("short-k", NUMBERS, "tiles, cuda.gridDim.x)", "tiles, 128)"),
+    (
+        "shared-a",
+        "Race",
+        "ClusterPipeline(cfg.stages, cfg.consumers, 2)",
+        "Pipeline(cfg.stages, 2)",
+        "pipe.drain(steps)",
+        "pass",
+    ),
     ("no-remainder", "still divides", "at + 1 if at + 1 < n else 0", "(at + 1) % n"),
     ("no-remainder", "still divides", "if at + 1 < n else 0", "- (at + 1) // n * n"),
     ("no-remainder", NUMBERS, "at = first", "at = 0"),

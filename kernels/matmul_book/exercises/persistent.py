@@ -1,5 +1,6 @@
 """The exercises on persistent blocks and clusters."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from matmul_book.exercises.judging import (
     produces,
     shuffled,
 )
+from matmul_book.exercises.speed import reaches
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT16
-from matmul_book.parts import ClusterPipeline, Launch, TensorMap
+from matmul_book.parts import ClusterPipeline, Launch, StagedTiling, TensorMap
 
 
 def ring_runs_on(answer: Any) -> str:
@@ -67,6 +69,17 @@ def persistent_triangle(kernel: Any) -> Simulated:
     demand(len(workers) == 2, "one block did all the work")
     demand(len(run.targets("wgmma")) > 1, "only one stage of the ring was used")
     return Simulated("Tiles of five different lengths went through two rings.", run)
+
+
+def short_k(kernel: Any) -> Simulated:
+    def launch_of(a: Any, b: Any, c: Any) -> Launch:
+        return replace(configure("v5").launch(a, b, c), kernel=kernel)
+
+    a, b = np.sign(integers((136, 136))), integers((136, 264))  # signs keep the sums exact
+    run = produces(a @ b, lambda *x: replace(launch_of(*x), grid=3), a, b, seeds=[0])
+    run.require_tensor_cores()
+    praise = "Every block has its share, and loads its next tile while it stores this one."
+    return reaches(390, launch_of, run, praise, shape=(8192, 8192, 256))
 
 
 def cluster_bytes(answer: Any) -> str:
@@ -119,3 +132,18 @@ def release_to_peers(kernel: Any) -> Simulated:
     meetings = sum(x.block == 0 and "cluster" in x.target for x in run.events("sync"))
     demand(meetings <= 2, "the whole cluster meets in every step. An mbarrier can do that job")
     return Simulated("Neither block refilled the tile until both had finished with it.", run)
+
+
+def shared_a(kernel: Any) -> Simulated:
+    cfg = StagedTiling()
+
+    def launch_of(a: Any, b: Any, c: Any) -> Launch:
+        g_a = TensorMap(a, (cfg.tile_m, cfg.tile_k), shared_by=2)
+        maps = g_a, TensorMap(b, (cfg.tile_k, cfg.tile_n)), TensorMap(c, cfg.slice_shape)
+        return Launch(kernel, cfg.tiles(c.shape)[::-1], cfg.threads, (*maps, cfg), cluster=2)
+
+    a, b = np.sign(integers((136, 264))), integers((264, 264))  # signs keep the sums exact
+    run = produces(a @ b, launch_of, a, b, seeds=[0])
+    run.require_tensor_cores()
+    demand(run.events("multicast"), "the two blocks no longer share A by multicast")
+    return reaches(540, launch_of, run, "The blocks share A, and each runs a whole ring ahead.")
