@@ -5,9 +5,11 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import CUBLAS, Shape
@@ -27,19 +29,39 @@ class Call:
     settings: dict[str, int] = field(default_factory=dict)
 
 
-def count(calls: Sequence[Call], metrics: Sequence[str]) -> list[list[Counts]]:
-    """For each call, the kernels that it launches. Each runs alone, and starts with an empty L2."""
+def _ncu(*options: str) -> str:
     if not shutil.which("ncu"):
         raise Unavailable("Nsight Compute (ncu) was not found; it comes with the CUDA toolkit")
-    command = ["ncu", "--csv", "--page=raw", "--print-units=base", "--clock-control=none"]
-    command += ["--profile-from-start=off", f"--metrics={','.join(metrics)}"]
-    command += [sys.executable, "-m", __name__, json.dumps(list(map(asdict, calls)))]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    found = [] if done.returncode else parse(done.stdout, metrics)
-    if len(found) != len(calls):
-        said = (done.stdout + done.stderr)[-600:]
-        raise Unavailable(f"ncu could not read the counters; it said: {said}")
+    done = subprocess.run(["ncu", *options], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise _unread(done.stdout + done.stderr)
+    return done.stdout
+
+
+def _unread(said: str) -> Unavailable:
+    return Unavailable(f"ncu could not read the counters; it said: {said[-600:]}")
+
+
+def _watch(calls: Sequence[Call], *options: str) -> str:
+    program = sys.executable, "-m", __name__, json.dumps(list(map(asdict, calls)))
+    return _ncu("--clock-control=none", "--profile-from-start=off", *options, *program)
+
+
+def count(calls: Sequence[Call], metrics: Sequence[str]) -> list[list[Counts]]:
+    """For each call, the kernels that it launches. Each runs alone, and starts with an empty L2."""
+    options = "--csv", "--page=raw", "--print-units=base", f"--metrics={','.join(metrics)}"
+    said = _watch(calls, *options)
+    if len(found := parse(said, metrics)) != len(calls):
+        raise _unread(said)
     return found
+
+
+def pages(call: Call, sections: Sequence[str]) -> tuple[str, str]:
+    """The report on a call's first kernel: its Details page as text, and its Source page as CSV."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "report.ncu-rep"))
+        _watch([call], "--launch-count=1", "-o", path, *(f"--section={x}" for x in sections))
+        return _ncu("-i", path, "--page=details"), _ncu("-i", path, "--page=source", "--csv")
 
 
 def parse(report: str, metrics: Sequence[str]) -> list[list[Counts]]:

@@ -3,6 +3,7 @@
 from matmul_book.authoring.studies import (
     attention,
     calls,
+    causes,
     choices,
     constants,
     gemm,
@@ -16,7 +17,19 @@ from matmul_book.authoring.studies.study import Study
 from matmul_book.benchmark.fingerprint import stamp
 from matmul_book.benchmark.results import Rows
 
-_MODULES = machine, ladder, gemm, layers, calls, choices, portable, attention, constants, launches
+_MODULES = (
+    machine,
+    ladder,
+    causes,
+    gemm,
+    layers,
+    calls,
+    choices,
+    portable,
+    attention,
+    constants,
+    launches,
+)
 STUDIES = {
     name: value
     for module in _MODULES

@@ -170,8 +170,9 @@ def bandwidths(_: Any) -> Rows:
     """Each memory at its best; DRAM with fewer warps; and DRAM and shared memory with a stride."""
     trials = [("L2", _MOST_WARPS, _IN_FLIGHT, 1)]
     trials += [("DRAM", warps, count, 1) for count in _READERS for warps in (*_POWERS, _MOST_WARPS)]
-    trials += [("DRAM", _MOST_WARPS, _IN_FLIGHT, stride) for stride in _POWERS[1:]]
-    trials += [("shared", _MOST_WARPS, _IN_FLIGHT, stride) for stride in _POWERS]
+    strides = sorted([*_POWERS, 3, 9, 17])
+    trials += [("DRAM", _MOST_WARPS, _IN_FLIGHT, stride) for stride in strides[1:]]
+    trials += [("shared", _MOST_WARPS, _IN_FLIGHT, stride) for stride in strides]
     return [_read(*trial) for trial in trials]
 
 
