@@ -1,4 +1,4 @@
-"""Times the page's verdict on the solution of "V4, unaided", in Chromium. Build the book first."""
+"""Times the page's verdict on the solution of "all epilogue", in Chromium. Build the book first."""
 
 import argparse
 import functools
@@ -41,7 +41,7 @@ def measure(site: Path) -> None:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/{chapter}")
-        section = page.locator("section:has(> .mb-exercise)", has_text="V4, unaided").last
+        section = page.locator("section:has(> .mb-exercise)", has_text="all epilogue").last
         exercise = section.locator(".mb-exercise")
         solution = section.locator("details pre").last.text_content() or ""
         start = _seconds(exercise, "1 + 1", "2")

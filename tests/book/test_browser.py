@@ -97,9 +97,11 @@ def test_only_its_own_verdict_solves_an_exercise(everything, exercise, text):
 
 
 def test_the_books_own_kernel_is_no_answer(everything):
-    exercise = everything.locator(".mb-exercise", has=everything.get_by_label("V4, unaided"))
+    exercise = everything.locator(".mb-exercise", has=everything.get_by_label("all epilogue"))
     wrapper = "ours = mb.configure('v4').kernel\nmine = cuda.jit(lambda *args: ours(*args))"
-    assert "book's own kernel" in run(exercise, f"{wrapper}\nexercises.check('whole-v4', mine)")
+    assert "book's own kernel" in run(
+        exercise, f"{wrapper}\nexercises.check('faster-epilogue', mine)"
+    )
 
 
 def test_nine_exercises_in_ten_run(everything):

@@ -10,6 +10,7 @@ import pytest
 
 from matmul_book import exercises
 from matmul_book.authoring.notebooks import code_digest, stamp
+from matmul_book.exercises.speed import MARGIN
 from support import NOTEBOOKS, ROOT, cells, copy_of_the_book, exercises_in, solution_in, verdict
 
 
@@ -23,8 +24,11 @@ from support import NOTEBOOKS, ROOT, cells, copy_of_the_book, exercises_in, solu
 )
 def test_the_starting_point_fails_and_the_solution_passes(imports, start, folded):
     assert "<summary>Hint</summary>" in folded
-    assert not verdict(imports + start)
-    assert (result := verdict(imports + solution_in(folded))), result
+    first, result = verdict(imports + start), verdict(imports + solution_in(folded))
+    assert not first
+    assert result, result
+    if result.speed:  # the estimate's error must not be able to cross the demand, from either side
+        assert MARGIN * first.speed.tflops <= result.speed.demanded <= result.speed.tflops / MARGIN
     if "..." in start:  # a prediction: the checker must turn down a wrong number too
         assert not verdict(imports + start.replace("...", "-1"))
 

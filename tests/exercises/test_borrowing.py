@@ -28,7 +28,7 @@ def test_no_exercise_takes_a_kernel_of_the_books():
     for name in exercises._EXERCISES.keys() - exercises._CHANGES:
         assert "the book's own kernel" in exercises.check(name, VERSIONS["v0"].kernel).reason
     for version in (VERSIONS | ATTENTION_VERSIONS).values():
-        assert not (found := exercises.check("whole-v4", version.kernel))
+        assert not (found := exercises.check("consumer", version.kernel))
         assert f"the book's own kernel, from {version.name[:2]}_" in found.reason
 
 
@@ -59,7 +59,13 @@ def by_closure(ours):
     ],
 )
 def test_nor_one_that_is_configured_edited_or_wrapped(answer):
-    assert "own kernel, from v4_tma_epilogue.py" in exercises.check("whole-v4", answer).reason
+    assert "own kernel, from v4_tma_epilogue.py" in exercises.check("consumer", answer).reason
+
+
+@pytest.mark.parametrize("name", ["faster-v1", "faster-ring", "faster-order", "faster-epilogue"])
+def test_nor_a_function_that_launches_one(name):
+    found = exercises.check(name, lambda a, b, c: mb.configure("v4", tile_n=64).launch(a, b, c))
+    assert "own kernel, from v4_tma_epilogue.py" in found.reason
 
 
 def test_a_kernel_that_was_typed_is_the_readers_however_alike():

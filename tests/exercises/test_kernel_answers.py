@@ -19,12 +19,7 @@ SOLUTIONS = {
     for imports, start, folded in exercises_in(path)
 }
 NUMBERS = "elements are wrong"
-BY_ROWS = "divmod(cuda.blockIdx.x, (g_b.shape[1] + cfg.tile_n - 1) // cfg.tile_n)"
 
-BY_COLUMNS = "divmod(cuda.blockIdx.x, (g_a.shape[0] + cfg.tile_m - 1) // cfg.tile_m)[::-1]"
-# Edits of V4's solution.
-AT_ONCE = "pending=1", "pending=0", "step > 0", "True", "release(step - 1)", "release(step)"
-ONE_STAGE = *AT_ONCE, "cfg.stages", "1"
 ACQUIRE = "            stage, full = pipe.acquire("
 AFTER_THE_LAST = "if step: pipe.empty[(step - 1) % 3].wait((step - 1) // 3 % 2)"
 IN_LOCKSTEP = ACQUIRE, f"            {AFTER_THE_LAST}\n{ACQUIRE}"
@@ -66,9 +61,6 @@ WRONG = [
     ("double", r"[99], which is still NaN", "len(g_x)", "len(g_x) - 1"),
     ("double", NUMBERS, "g_x[i]\n", "g_x[cuda.threadIdx.x]\n"),
     ("double", "changed its input", "g_out[i] = 2 * g_x[i]", "g_x[i] *= 2; g_out[i] = g_x[i]"),
-    ("reverse", "Not yet", "cuda.syncthreads()", "cuda.syncwarp()"),
-    ("reverse", NUMBERS, "= s_x[63 - i]", "= 63 - i"),
-    ("reverse", "through shared memory", "= s_x[63 - i]", "= g_x[63 - i]"),
     ("popcount", "called `x`", "$x;", "$a;"),
     ("popcount", "write `$result`", "$result, $x", "$x, $result"),
     ("popcount", "one popc.b32", "popc.b32", "clz.b32"),
@@ -98,10 +90,6 @@ WRONG = [
     ("grid-sum", NUMBERS, "if t == 0", "if t < 2"),
     ("grid-sum", NUMBERS, "half > 0", "half > 1"),
     ("grid-sum", "BadAccess", " if i < len(g_x) else 0", ""),
-    ("whole-v4", "raster's order", "raster.tile(cuda.blockIdx.x)", BY_ROWS),
-    ("whole-v4", NUMBERS, "step * cfg.tile_k, col", "step * cfg.tile_k, 0"),
-    ("whole-v4", "Not yet", "tile_col * cfg.tile_n", "tile_col * cfg.tile_m"),
-    ("whole-v4", "Not yet", "release(step - 1)", "release(step)"),
     ("own-swizzle", "column 0 takes 4 turns", "col ^ row", "col ^ row % 8"),
     ("own-swizzle", "words are 0 to 1,023", "32 * row + (col ^ row)", "33 * row + col"),
     ("own-swizzle", "both go to word", "col ^ row", "col | row"),
@@ -144,11 +132,8 @@ WRONG = [
     ("own-pipeline", "Deadlock", "empty[stage].wait(parity)", "empty[stage].wait(1 - parity)"),
     ("own-pipeline", "Not yet", "arrivals=consumers", "arrivals=1"),
     ("own-pipeline", "Not yet", "if parts.leads_warpgroup()", "if True"),
-    ("own-pipeline", "Not yet", "1 - parity, parity", "parity, parity"),
+    ("own-pipeline", "Not yet", "1 - parity if", "parity if"),
     ("own-pipeline", "only 2 of the ring's 3", "stage == self.stages - 1", "stage == 1"),
-    ("snake-order", "in group 1", "if number % 2", "if False"),
-    ("snake-order", "in group 2", "if number % 2", "if number"),
-    ("snake-order", "3×5", "min(group, rows - number * group)", "group"),
     ("staged-store", "Race", "wait_for_stores(2)", "wait_for_stores(3)"),
     ("staged-store", "Race", "(2)\n            parts.sync_warpgroup()", "(2)"),
     ("staged-store", "fence", "memory.fence_proxy_async()", "pass"),
@@ -156,6 +141,12 @@ WRONG = [
     ("staged-store", "Not yet", "tma.wait_for_stores(0)", "pass"),
     ("staged-store", "3 buffers", "i % 3", "i % 2", "i >= 3", "i >= 2", "stores(2)", "stores(1)"),
     ("staged-store", "uses `send_slice`", "memory.fence_proxy_async", "epilogues.send_slice"),
+    ("own-order", "both take tile (0, 63)", "16 * group + row", "row"),
+    ("own-order", "which C does not have", "63 - col", "64 - col"),
+    ("own-order", "V3's order, in groups of 16", "if group % 2", "if False"),
+    ("faster-order", "still NaN", "min(8, rows - top)", "8"),
+    ("faster-epilogue", "uses `store_staged`", "parts.write_slice", "parts.store_staged"),
+    ("faster-epilogue", "fence", "memory.fence_proxy_async()", "pass"),
     ("grouped-order", "7×3", "rows - number * group", "rows"),
     ("grouped-order", "11×5", "group * cols", "(group * cols if rows < 9 else group * rows)"),
     ("grouped-order", "should be 2 numbers", "+ row, col", "+ row"),
@@ -272,9 +263,6 @@ WRONG = [
     ("v1-loop", NUMBERS, "g_a, row,", "g_a, 0,"),
     ("v1-loop", NUMBERS, "cfg.steps(g_a.shape[1])", "g_a.shape[1] // cfg.tile_k"),
     # Right numbers, without what the exercise is about.
-    ("whole-v4", "only 1 of the ring's 3", *ONE_STAGE),
-    ("whole-v4", "cannot run ahead", *AT_ONCE, *IN_LOCKSTEP),
-    ("whole-v4", "raster's order", "raster.tile(cuda.blockIdx.x)", BY_COLUMNS),
     ("consumer", "only 1 of the ring's 3", "cfg.stages", "1"),
     ("consumer", "cannot run ahead", *IN_LOCKSTEP),
     (
@@ -298,17 +286,6 @@ WRONG = [
         "= s_x[lane, row]",
         "= s_x[row, lane]",
     ),
-    (
-        "reverse",
-        "another thread",
-        "= g_x[i]",
-        "= g_x[63 - i]",
-        "= s_x[63 - i]",
-        "= s_x[i]",
-        "cuda.syncthreads()",
-        "pass",
-    ),
-    ("reverse", "just once", "= s_x[63 - i]", "= g_x[63 - i] + 0 * s_x[i]"),
     (
         "outer-sum",
         "with no loop",
@@ -369,7 +346,6 @@ WRONG = [
 
 RIGHT = [
     ("double", "if i < len(g_x):", "for i in range(i, g_x.size, cuda.gridsize(1)):"),
-    ("reverse", "s_x[i] =", "s_x[63 - i] =", "= s_x[63 - i]\n", "= s_x[i]\n"),
     ("popcount", "$result, $x;", "\\t${result},$a ; ", "x: B32", "a: B32", "(x %", "(a %"),
     ("wmma-loop", "0, 64, 16", "48, -1, -16"),
     ("transpose", "(32, 33)", "(32, 35)"),
@@ -444,15 +420,6 @@ def test_a_wrong_answer_is_refused_with_no_help_from_the_compiler(case, no_compi
 @pytest.mark.parametrize("case", RIGHT, ids=lambda case: f"{case[0]}: {case[-1]}")
 def test_another_right_form_is_taken(case, no_compiler):
     assert (found := edited(*case)), found
-
-
-def test_a_v4_that_rests_between_steps_is_told_so(no_compiler):
-    late = edited("whole-v4", "pending=1", "pending=cfg.lag", "step > 0", "step >= cfg.lag")
-    assert late.reason.endswith("you have written V4.")
-    found = edited("whole-v4", *AT_ONCE)
-    assert found
-    assert "pending=1" in found.reason
-    assert "you have written V4" not in found.reason
 
 
 def test_a_second_buffer_with_one_barrier_can_miss_a_phase_on_every_seed(monkeypatch):

@@ -89,7 +89,8 @@ def test_only_the_suite_was_profiled():
 
 
 def test_captions_are_computed():
-    assert "takes 8 turns" in figures.banks(swizzle=0).caption
+    for swizzle, turns in (0, 8), (32, 4), (64, 2), (128, 1):
+        assert f"takes {turns} turn" in figures.banks(swizzle).caption
     assert "128-byte swizzle" in figures.banks(swizzle=None).caption
     assert "8 + 2 = 10 tile rows" in figures.tile_order(8, 8, group=8, wave=16).caption
     assert "4 + 4 = 8 tile rows" in figures.tile_order(8, 8, group=4, wave=16).caption

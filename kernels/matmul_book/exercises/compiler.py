@@ -53,6 +53,17 @@ def no_remainder(kernel: Any) -> Simulated:
     return Simulated("A comparison and a select now do the work of a division.", run)
 
 
+def part_instructions(answer: Any) -> str:
+    mistakes = {
+        1: "A part's loop is unrolled, so the kernel gets an instruction for each call made in it.",
+        7: "The `if` is on a constant, so it is settled while compiling, and leaves no branch.",
+        4: "See which values of `i` pass the test.",
+    }
+    otherwise = "Run the part's Python in your head, and count the calls of `reverse_bits`."
+    expect(answer, sum(i % 2 for i in range(7)), mistakes, otherwise)
+    return "The loop and the `if` ran while compiling. Three additions and three `brev`s are left."
+
+
 def popcount(function: Any) -> Simulated:
     if not isinstance(spec := getattr(function, "instruction", None), Instruction):
         raise Wrong("The answer should be a function with @instruction above it.")

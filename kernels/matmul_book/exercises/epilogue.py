@@ -1,28 +1,38 @@
-"""The exercises on the TMA epilogue, and V4 as a whole."""
+"""The exercises on the TMA epilogue."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from matmul_book import parts
-from matmul_book.exercises.borrowing import require_own_part
+from matmul_book.exercises.borrowing import do_without, require_own_part
 from matmul_book.exercises.judging import (
     Simulated,
     demand,
     expect,
     integers,
-    multiplies,
+    launches_product,
     produces,
-    unwritten,
 )
-from matmul_book.ladder.versions import Version, configure
+from matmul_book.exercises.speed import reaches
+from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
+from matmul_book.layouts.hardware import SECTOR_BYTES
 from matmul_book.parts import Launch, TensorMap, epilogues
-from matmul_book.running import simulate
 
 _BUFFERS = 3
+
+
+def epilogue_cycles(answer: Any) -> str:
+    whole = 128 * 256 * FLOAT16.itemsize // SECTOR_BYTES
+    mistakes = {
+        (whole, whole): "A direct store fills only part of each sector that it sends.",
+        (whole // 4, whole // 4): "That counts a warp's stores, and each sends several sectors.",
+        (whole, whole // 2): "The tile has two warpgroups' rows, at two bytes an element.",
+    }
+    otherwise = "Divide the tile's bytes by those that each sector carries."
+    expect(answer, (2 * whole, whole), mistakes, otherwise)
+    return "Direct stores send every sector twice, half full. Compare that with a step's 1,024."
 
 
 def most_stages(answer: Any) -> str:
@@ -71,35 +81,7 @@ def staged_store(store: Any) -> Simulated:
     return Simulated("Wait, write, fence, barrier, store, commit: that is V4's epilogue.", run)
 
 
-def whole_v4(kernel: Any) -> Simulated:
-    """`g_a`, `g_b` and `g_c` are tensor maps, so right numbers have come and gone by TMA."""
-    version = configure("v4", tile_n=48, tile_k=16, stages=3, group=2)
-    run = multiplies(kernel, version, (120, 40, 104))
-    multiplies(kernel, configure(version, tile_n=32), (264, 40, 8))
-    loaders, multipliers = ({x.warpgroup for x in run.events(kind)} for kind in ("load", "wgmma"))
-    demand(not loaders & multipliers, "a warpgroup of its own should do the loading")
-    demand(len(multipliers) == 2, "each of the two consumers should multiply a strip of the tile")
-    run.require_ring(3)
-    grouped = _takes_tiles_in_groups(kernel, configure(version, tile_n=16, group=3))
-    demand(grouped, "each block must take one tile, in the raster's order")
-    reason = "A producer that runs ahead, tiles in groups, and stores by TMA"
-    # A step is one wgmma here, so a consumer that releases a step late starts with two of them.
-    consumer = multipliers.pop()
-    kinds = [x.kind for x in run.events("wgmma", "arrive") if x.warpgroup == consumer]
-    if kinds[kinds.index("wgmma") + 1] == "wgmma":
-        return Simulated(f"{reason}: you have written V4.", run)
-    return Simulated(
-        f"{reason}. V4 has one thing more, since your tensor cores rest between steps: it waits "
-        "with `pending=1`, releases the step before, and waits once more after the loop.",
-        run,
-    )
-
-
-def _takes_tiles_in_groups(kernel: Any, version: Version) -> bool:
-    """Any order gives the same product, so start only four blocks and see which tiles they take."""
-    tile_m, tile_n, tile_k = version.cfg.tile_shape
-    a, b = integers((4 * tile_m, tile_k)), integers((tile_k, 2 * tile_n))
-    c = unwritten((len(a), b.shape[1]), FLOAT16)
-    simulate(replace(version.launch(a, b, c), kernel=kernel, grid=4))
-    taken = np.argwhere(~np.isnan(c[::tile_m, ::tile_n])).tolist()
-    return taken == [[0, 0], [0, 1], [1, 0], [2, 0]]  # a column of three, and the top of the next
+def faster_epilogue(launch_of: Any) -> Simulated:
+    do_without(launch_of, parts.store_staged, parts.start_stores)
+    run = launches_product(launch_of, (136, 264, 120))
+    return reaches(165, launch_of, run, "C now leaves in whole sectors.", (8192, 8192, 128))

@@ -176,6 +176,11 @@ def multiplies(kernel: Any, version: Version, *shapes: tuple[int, int, int]) -> 
     def launch_of(a: Any, b: Any, c: Any) -> Launch:
         return replace(version.launch(a, b, c), kernel=kernel)
 
+    return launches_product(launch_of, *shapes)
+
+
+def launches_product(launch_of: Callable[..., Launch], *shapes: tuple[int, int, int]) -> Run:
+    """`launch_of(a, b, c)` multiplies on the tensor cores, at each shape. Returns the last run."""
     for seed, (m, n, k) in enumerate(shapes):
         a, b = integers((m, k)), integers((k, n))
         run = produces(a @ b, launch_of, a, b, seeds=[seed])

@@ -124,15 +124,6 @@ def two_by_two(kernel: Any) -> Simulated:
     return Simulated("No more than one load for each multiply-add: half of V0's traffic.", run)
 
 
-def reverse(kernel: Any) -> Simulated:
-    x = shuffled(64)
-    run = produces(x[::-1], lambda *arrays: Launch(kernel, 1, 64, arrays), x)
-    demand(run.trace.bytes["shared_read"] >= x.nbytes, "they must go through shared memory")
-    demand(run.events("sync"), "each thread should read there what another thread has written")
-    demand(run.trace.bytes["global_read"] == x.nbytes, "each element should be loaded just once")
-    return Simulated("No thread reads an element until it has been written.", run)
-
-
 def grid_sum(kernel: Any) -> Simulated:
     def launch_of(x: Any, out: Any) -> Launch:
         out[:] = 0

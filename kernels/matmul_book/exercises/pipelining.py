@@ -14,10 +14,12 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launches_product,
     multiplies,
     multiplies_one_tile,
     produces,
 )
+from matmul_book.exercises.speed import reaches
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.parts import Launch, TensorMap
@@ -37,6 +39,18 @@ def stage_and_parity(answer: Any) -> str:
     otherwise = "Find how many whole laps come before this step, and what is left over."
     expect(answer, (stage, lap % 2), mistakes, otherwise)
     return "13 is two laps and three stages, and lap 2 is even."
+
+
+def ring_length(answer: Any) -> str:
+    stages = tuple(1 + ceil_div(1300, 2 * 128 * n * 64 // 4096) for n in (256, 128))
+    mistakes = {
+        (2, 3): "Count both the loads in flight, rounded up, and the stage being multiplied.",
+        (4, 7): "A multiply-add is two operations, so a product takes twice as long as that.",
+        (2, 2): "Double buffering hides a load only if one product outlasts it.",
+    }
+    otherwise = "How many products does it take to outlast one load?"
+    expect(answer, stages, mistakes, otherwise)
+    return "Products take 1,024 and 512 cycles, so two or three loads must be in flight."
 
 
 def double_buffering(kernel: Any) -> Simulated:
@@ -100,3 +114,8 @@ def consumer(kernel: Any) -> Simulated:
     run = multiplies(kernel, version, (120, 24, 72), (128, 32, 128))  # the exercise has one tile
     run.require_ring(3)
     return Simulated(_WENT_ROUND, run)
+
+
+def faster_ring(launch_of: Any) -> Simulated:
+    run = launches_product(launch_of, (136, 24, 8), (56, 24, 552))
+    return reaches(520, launch_of, run, "Enough bytes are in flight to hide their journey.")

@@ -13,6 +13,7 @@ from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.launches import placed
 from matmul_book.errors import Unavailable
+from matmul_book.exercises.borrowing import require_own_kernel
 from matmul_book.exercises.judging import UNWRITTEN, Run, Simulated, Speed, Wrong, unwritten
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
@@ -34,6 +35,7 @@ def reaches(
     tflops: float, launch_of: LaunchOf, run: Run, praise: str, shape: Shape = (4096, 4096, 4096)
 ) -> Simulated:
     """`launch_of(a, b, c)`, which gave `run` on a small product, is this fast on a large one."""
+    require_own_kernel(run.launch)
     flop = 2 * math.prod(shape)
     launch = launch_of(*named_arguments(None, shape, "float16").values())
     if launch.kernel.py_func.__code__ is not run.launch.kernel.py_func.__code__:

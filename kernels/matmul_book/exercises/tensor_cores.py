@@ -14,18 +14,40 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launches_product,
     multiplies,
     multiplies_one_tile,
     produces,
 )
+from matmul_book.exercises.speed import reaches
 from matmul_book.ladder.versions import configure
-from matmul_book.layouts.arithmetic import round_up
+from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.descriptors import Descriptor
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.mma_plan import plan_mma
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts import Launch, TensorMap
 from matmul_book.ptx.bytecode import names_in
+
+
+def v1_cycles(answer: Any) -> str:
+    load, product, steps = 1500, 2 * 128 * 256 * 128 // 4096, 4096 // 128
+    block, tiles = steps * (load + product), (4096 // 128) * (4096 // 256)
+    waves = ceil_div(tiles, 132)
+    mistakes = {
+        load + product: "That is one step. How many has a block, and how many waves are there?",
+        block: "That is one block. There are more tiles than multiprocessors.",
+        (waves - 1) * block: "That leaves out the last wave, which is not full.",
+        block * tiles / 132: "A last wave that is not full takes as long as the others.",
+        waves * steps * product: "That is the products alone. In V1, each waits for its load.",
+        waves * steps * (load + product // 2): "A multiply-add is two operations.",
+    }
+    otherwise = "Multiply the cycles in a step, the steps in a block, and the waves."
+    expect(answer, waves * block, mistakes, otherwise)
+    return (
+        f"{waves} waves of {steps} steps, each {load:,} + {product:,} cycles. At 1.8 GHz that "
+        f"would be {2 * 4096**3 * 1.8 / (waves * block) / 1e3:.0f} TFLOP/s."
+    )
 
 
 def count_wgmmas(answer: Any) -> str:
@@ -113,3 +135,8 @@ def v1_loop(kernel: Any) -> Simulated:
     run = multiplies(kernel, version, (120, 16, 88), (136, 16 if one_column else 24, 40))
     scope = ", for one column of tiles" if one_column else ""
     return Simulated(f"Load, wait, multiply, wait: that is V1{scope}.", run)
+
+
+def faster_v1(launch_of: Any) -> Simulated:
+    run = launches_product(launch_of, (136, 72, 8), (56, 24, 296))
+    return reaches(340, launch_of, run, "Each wait for memory now buys far more arithmetic.")

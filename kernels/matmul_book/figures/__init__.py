@@ -4,6 +4,7 @@ from matmul_book.figures.attention import *
 from matmul_book.figures.bank_maps import *
 from matmul_book.figures.benchmarking import *
 from matmul_book.figures.blackwell import *
+from matmul_book.figures.causes import *
 from matmul_book.figures.choosing import *
 from matmul_book.figures.clusters import *
 from matmul_book.figures.default_path import *

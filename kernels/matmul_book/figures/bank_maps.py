@@ -1,6 +1,7 @@
 """Where a tile's chunks lie among shared memory's banks."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,15 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, counted, live
 from matmul_book.layouts.dtypes import FLOAT16
-from matmul_book.layouts.swizzle import BANK_BYTES, BANKS, CHUNK, SWIZZLES, describe, turns
+from matmul_book.layouts.swizzle import (
+    BANK_BYTES,
+    BANKS,
+    CHUNK,
+    SWIZZLES,
+    describe,
+    swizzled,
+    turns,
+)
 from matmul_book.layouts.tiles import TileLayout
 
 __all__ = ["bank_explorer", "banks", "panel_explorer"]
@@ -18,21 +27,27 @@ _ELEMENTS = CHUNK // FLOAT16.itemsize
 
 
 def banks(swizzle: int = 128, chunk: int = 0, cols: int = 64) -> Figure:
-    """Eight rows of a float16 tile in shared memory, with one chunk of each row being read."""
-    layout = TileLayout.of((8, cols), FLOAT16, "C", swizzle)
+    """Eight rows of a float16 tile in shared memory, with one chunk of each row being read.
+
+    The rows keep their length whatever the swizzle, which shows why it must be as wide as they are.
+    """
+    layout = TileLayout.of((8, cols), FLOAT16)
+    swizzle = TileLayout.of((8, cols), FLOAT16, "C", swizzle).swizzle
+
+    def offset(row: Any, col: Any) -> Any:
+        return swizzled(layout.unswizzled_offset(row, col), swizzle)
+
     if not 0 <= chunk < cols // _ELEMENTS:
         raise ValueError(f"chunk must be from 0 to {cols // _ELEMENTS - 1}, not {chunk}")
     sweeps, places = layout.nbytes // _SWEEP, _SWEEP // CHUNK
-    read = layout.offset(
-        *np.indices((8, _ELEMENTS)) + np.array([0, chunk * _ELEMENTS])[:, None, None]
-    )
+    read = offset(*np.indices((8, _ELEMENTS)) + np.array([0, chunk * _ELEMENTS])[:, None, None])
     asked = Counter((read[:, 0] % _SWEEP // CHUNK).tolist())
 
     def draw(canvas: Canvas) -> None:
         left, top, height, size = canvas.fit((92, 36, 27, 12), (40, 42, 27, 11))
         width = (canvas.right - left) / places
         for row, piece in np.ndindex(8, cols // _ELEMENTS):
-            line, place = divmod(layout.offset(row, piece * _ELEMENTS), _SWEEP)
+            line, place = divmod(offset(row, piece * _ELEMENTS), _SWEEP)
             fill = ink.tint(ink.CYCLE[piece % 8], 1 if piece == chunk else 0.22)
             x, y = left + place // CHUNK * width, top + line * height
             canvas.box(x, y, width, height, fill, ink.PAPER, f"r{row} c{piece}", size, piece)
@@ -56,7 +71,7 @@ def banks(swizzle: int = 128, chunk: int = 0, cols: int = 64) -> Figure:
 
     taken = turns(read.ravel().tolist())
     caption = (
-        f"With {describe(layout.swizzle)}, reading chunk {chunk} of eight rows takes "
+        f"With {describe(swizzle)}, reading chunk {chunk} of eight rows takes "
         f'{counted(taken, "turn")}. "r2 c5" is the 16-byte chunk 5 of row 2.'
     )
     alt = f"Map of a tile's chunks over the 32 banks. {caption}"
@@ -74,11 +89,11 @@ def bank_explorer(cols: int = 64) -> Figure:
 
 
 def panel_explorer() -> Figure:
-    """A 16×128 float16 tile and its bytes in shared memory: choose a core matrix and a swizzle."""
+    """A 16×128 float16 tile and its bytes in shared memory: choose an 8×8 matrix and a swizzle."""
     modes = [mode for mode in SWIZZLES if mode]
     return live(
         _panels,
-        Control("core matrix", range(32), 10),
+        Control("8×8 matrix", range(32), 10),
         Control("swizzle", modes, 128, [f"{mode} bytes" for mode in modes]),
     )
 
@@ -96,7 +111,7 @@ def _panels(chosen: int, swizzle: int) -> Figure:
     def draw(canvas: Canvas) -> None:
         left, gap = canvas.fit((48, 56), (36, 38))
         width, height = (canvas.right - left) / chunks, canvas.fit(34, 24)
-        canvas.text(left, 14, "The tile, in core matrices", 12, bold=True)
+        canvas.text(left, 14, "The tile, in 8×8 matrices", 12, bold=True)
         for number in range(2 * chunks):
             place = left + number % chunks * width, 44 + number // chunks * height, width, height
             canvas.box(*place, fill(number), ink.PAPER, number, 11, number)
@@ -124,7 +139,7 @@ def _panels(chosen: int, swizzle: int) -> Figure:
 
     caption = (
         f"With {describe(swizzle)} the tile is {layout.panels} panels, a colour each, of "
-        f"{layout.panel_bytes:,} bytes. Core matrix {chosen} starts at ({first_row}, {first_col}), "
+        f"{layout.panel_bytes:,} bytes. Matrix {chosen} starts at ({first_row}, {first_col}), "
         f"which is byte {layout.offset(first_row, first_col):,}. Its chunks show their rows."
     )
     return Figure(both_layouts(draw), caption, f"A tile, and where its chunks lie. {caption}")

@@ -200,11 +200,12 @@ def speed_by_stride(results: Source = None) -> Figure:
     for memory, name, colour in ("DRAM", "DRAM", ink.BLUE), ("shared", "shared memory", ink.ORANGE):
         rates = _rates(rows, memory, "stride")
         lines[name] = [(stride, rate / rates[1]) for stride, rate in rates.items()], colour
-        facts.append(f"{name} gives {rates[8] / rates[1]:.0%}")
-    x = Axis("stride between lanes, in float32s", sorted(rates), log=True)
+        shares = (f"{rates[x] / rates[1]:.0%} at a stride of {x}" for x in (8, 9) if x in rates)
+        facts.append(f"{name} gives {' and '.join(shares)}")
+    x = Axis("stride between lanes, in float32s", [2**i for i in range(6)], log=True)
     canvas = line_chart(x, Axis("share of the speed at stride 1", [0, 0.25, 0.5, 0.75, 1]), lines)
-    caption = f"Wanted bytes a second. At a stride of 8, {' and '.join(facts)} of its best."
-    return figure(canvas, caption, f"Two falling lines. {caption}")
+    caption = f"Wanted bytes a second: {'; '.join(facts)}."
+    return figure(canvas, caption, f"Line chart. {caption}")
 
 
 def speed_by_warps(results: Source = None) -> Figure:

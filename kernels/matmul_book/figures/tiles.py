@@ -12,12 +12,13 @@ from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.descriptors import TCGEN05_BIT, Descriptor
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
-from matmul_book.layouts.mma_plan import WGMMA_M, plan_mma
+from matmul_book.layouts.mma_plan import WGMMA_M, MmaShape, plan_mma
+from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
-from matmul_book.parts import TensorMap
+from matmul_book.parts import TensorMap, Tiling
 from matmul_book.ptx.part import require
 
-__all__ = ["block_work", "box", "descriptor", "descriptor_explorer", "mma_steps"]
+__all__ = ["block_work", "box", "descriptor", "descriptor_explorer", "mma_steps", "tile_names"]
 
 Three = tuple[int, int, int]
 
@@ -66,6 +67,53 @@ def block_work(
     return Figure(both_layouts(draw), caption, alt)
 
 
+def tile_names() -> Figure:
+    """V1's tile of A, with a name on each kind of piece."""
+    cfg = Tiling(tile_k=128)
+    layout = TileLayout.of((cfg.tile_m, cfg.tile_k), FLOAT16)
+    (rows, cols), line, chunk = layout.shape, layout.box[0], CHUNK // FLOAT16.itemsize
+    depth = MmaShape(cfg.tile_n, FLOAT16).k
+    pieces = (  # the corner and the size of one example, with its colour
+        ("panel", "as wide as the swizzle; one TMA copy", (0, line, rows, line), ink.ORANGE),
+        ("line", "one row of a panel", (20, line, 3, line), ink.RED),
+        ("chunk", "16 bytes of a line; what a swizzle moves", (46, line + 24, 3, chunk), ink.PINK),
+        ("strip", "one warpgroup's rows", (cfg.strip, 0, cfg.strip, cols), ink.BLUE),
+        ("k-block", "what one wgmma takes along K", (cfg.strip, 16, cfg.strip, depth), ink.GREEN),
+    )
+
+    def draw(canvas: Canvas) -> None:
+        left, top, scale = canvas.fit(60, 47), 44, 2
+        right, bottom = left + scale * cols, top + scale * rows
+        canvas.text(left + cols, 18, f"K: {cols} elements", 12, "middle", ink.MUTED)
+        canvas.text(left - 8, top + rows, "M", 12, "end", ink.MUTED)
+        canvas.box(left, top, scale * cols, scale * rows, ink.tint(ink.GREY, 0.15))
+        x, y = canvas.fit((right + 44, top + 12), (MARGIN + 14, bottom + 34))
+        for name, meaning, (row, col, down, across), colour in pieces:
+            corner = left + scale * col, top + scale * row
+            if across * down > line * depth:  # a large piece is outlined, so the rest show through
+                inset = 6 * (name == "panel")
+                x0, y0, x1, y1 = corner[0], corner[1] - inset, corner[0], corner[1] + inset
+                x1, y1 = x1 + scale * across, y1 + scale * down
+                canvas.line([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)], colour, 3)
+            else:
+                canvas.box(*corner, scale * across, scale * down, colour)
+            beside = {"panel": (44, 8), "line": (4, 17), "chunk": (22, 3), "strip": (76, 16)}
+            across, down = beside.get(name, (36, 100))
+            canvas.text(corner[0] + across, corner[1] + down, name, 13, bold=True)
+            canvas.box(x, y - 6, 12, 12, colour)
+            canvas.text(x + 20, y, name, 13, bold=True)
+            canvas.text(x + 20, y + 17, meaning, 12)
+            y += canvas.fit(52, 42)
+        canvas.height = max(bottom + 18, y - 10)
+
+    caption = (
+        f"V1's {rows}×{cols} tile of A is {layout.panels} panels, {cfg.consumers} strips and "
+        f"{cols // depth} k-blocks. In a column-major tile, a line is a column of a panel."
+    )
+    named = "; ".join(f"{name}: {meaning}" for name, meaning, *_ in pieces)
+    return Figure(both_layouts(draw), caption, f"A tile with its pieces named. {named}. {caption}")
+
+
 def mma_steps(tile: Three = (128, 128, 64), dtype: Any = FLOAT16) -> Figure:
     """How `warpgroup_mma` cuts a product of tiles into instructions."""
     m, n, k = tile
@@ -90,7 +138,7 @@ def mma_steps(tile: Three = (128, 128, 64), dtype: Any = FLOAT16) -> Figure:
         f"{m}×{n}×{k} is {len(plan.steps)} instructions of shape {plan.shape}. Each piece carries "
         "the numbers of the instructions that use it."
     )
-    return Figure(both_layouts(draw), caption, f"A, B and C cut into bands and k-blocks. {caption}")
+    return Figure(both_layouts(draw), caption, f"A, B and C cut into each wgmma's share. {caption}")
 
 
 def box(tensor_map: TensorMap, row: int, col: int) -> Figure:
@@ -230,7 +278,7 @@ def _offsets(k_block: int, order: str, swizzle: int) -> Figure:
 
     reach = "stays in one panel, and has no use for the leading offset"
     caption = (
-        "Boxes are core matrices, outlines panels, and numbers bytes into the tile. The wgmma "
+        "Boxes are 8×8 matrices, outlines panels, and numbers bytes into the tile. The wgmma "
         f"for the shaded rows, {step.k} to {step.k + plan.shape.k - 1}, "
         f"{reach if k_major else f'crosses {layout.panels} panels'}."
     )
