@@ -32,6 +32,7 @@ parts:
       - file: notebooks/17_number_formats
       - file: notebooks/18_epilogue_fusion
       - file: notebooks/19_attention
+      - file: notebooks/20_projects
   - caption: Blackwell
     chapters:
       - file: notebooks/21_b1_tensor_memory

@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "show": CALLS,
     "benchmark": MEASURING,
     "figures": MEASURING,
-    "exercises": FOR_READERS,
+    "exercises": FOR_READERS | {"projects"},
     "projects": {"parts", "ptx"},
     "commands": FOR_READERS,
     "authoring": FOR_READERS | {"commands", "nn", "projects"},

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from matmul_book.benchmark.estimating import named_arguments
 from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.dispatch import backends
-from matmul_book.dispatch.launches import placed
 from matmul_book.errors import Unavailable
 from matmul_book.exercises.borrowing import require_own_kernel
 from matmul_book.exercises.judging import UNWRITTEN, Run, Simulated, Speed, Wrong, unwritten
+from matmul_book.gpu.probe import Gpu
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.layouts.hardware import HOPPER
@@ -29,6 +28,7 @@ MARGIN = 1.2  # an exercise's solution is this many times its demand, and its st
 _TRIED = 4096, 4096, 128  # a large grid, whose blocks are soon simulated
 
 LaunchOf = Callable[[Any, Any, Any], Launch]
+Clocked = tuple[float, str] | None  # microseconds, and the card
 
 
 def reaches(
@@ -42,18 +42,27 @@ def reaches(
         raise _wrong(shape, "it launches another kernel")
     estimated = estimate(launch)
     _require_all_the_work(estimated, shape)
-    speed = flop / estimated.microseconds / 1e6
-    how = f"estimated for an {estimated.card} (usually within {estimated.usual_error:.0%})."
-    words = f"about {speed:.0f} TFLOP/s, {how} {estimated.sentence}"
-    if clocked := _by_the_clock(launch_of, shape):
-        speed, card = flop / clocked[0] / 1e6, clocked[1]
-        words = f"{speed:.0f} TFLOP/s, measured on the {card}. By estimate: {estimated.sentence}"
-    found = Speed(speed, tflops, f"Speed: {' '.join(words.split())}")
-    if speed < tflops:
-        slow = f"it is slower than {tflops:g} TFLOP/s at {name_shape(shape)}"
-        raise Wrong(f"The numbers are right, but {slow}.", found)
+    clocked = _by_the_clock(launch_of, shape)
+    found = require_speed(tflops, "TFLOP/s", flop / 1e6, name_shape(shape), estimated, clocked)
     _Product(_TRIED).try_last_block(launch_of)
     return Simulated(praise, Run(launch, run.trace), found)
+
+
+def require_speed(
+    demanded: float, unit: str, work: float, size: str, estimated: Estimate, clocked: Clocked
+) -> Speed:
+    """`work` over microseconds is a speed in this unit. The clock, if there is one, decides."""
+    speed = work / (clocked[0] if clocked else estimated.microseconds)
+    how = f"estimated for an {estimated.card} (usually within {estimated.usual_error:.0%})."
+    words = f"about {speed:.0f} {unit}, {how} {estimated.sentence}"
+    if clocked:
+        words = f"{speed:.0f} {unit}, measured on the {clocked[1]}. By estimate: "
+        words += estimated.sentence
+    found = Speed(speed, demanded, f"Speed: {' '.join(words.split())}")
+    if speed < demanded:
+        slow = f"it is slower than {demanded:g} {unit} at {size}"
+        raise Wrong(f"The numbers are right, but {slow}.", found)
+    return found
 
 
 def _wrong(shape: Shape, complaint: str) -> Wrong:
@@ -107,35 +116,49 @@ class _Product:
             raise _wrong(self.shape, "its last block multiplies, and then writes nothing")
 
 
-def _by_the_clock(launch_of: LaunchOf, shape: Shape) -> tuple[float, str] | None:
-    """Its microseconds and the card, unless there is none as fast as an H100."""
-    try:
-        gpu = backends.gpu_with(HOPPER)
-    except Unavailable:
+def _by_the_clock(launch_of: LaunchOf, shape: Shape) -> Clocked:
+    if not has_hopper():
         return None
     product = _Product(shape)
-    launch = launch_of(product.a, product.b, product.c)
-    run_launch(launch, backend="gpu", debug=True)
+    run_launch(launch_of(product.a, product.b, product.c), backend="gpu", debug=True)
     if missing := product.c.size - product.written():
         raise _wrong(shape, f"it leaves {missing:,} elements of C unwritten")
-    for matrix in product.a, product.b:  # so few different numbers would let the clock run faster
-        lines = np.random.default_rng(0).standard_normal((61, matrix.shape[1]))
-        matrix[:] = np.resize(lines.astype(FLOAT16), matrix.shape)
-    control = configure("v4").launch(product.a, product.b, product.c)
-    if _microseconds(control) > MARGIN * estimate(control).microseconds:
+    return clock([launch_of(*_normal_product(shape))])
+
+
+def _normal_product(shape: Shape) -> list[Any]:
+    """With only a few different numbers, the clock would run faster."""
+    (m, n, k), rng = shape, np.random.default_rng(0)
+    sides = (m, k), (k, n), (m, n)
+    return [np.resize(rng.standard_normal((61, x[1])).astype(FLOAT16), x) for x in sides]
+
+
+def has_hopper() -> bool:
+    try:
+        return bool(backends.gpu_with(HOPPER))
+    except Unavailable:
+        return False
+
+
+def clock(launches: list[Launch]) -> Clocked:
+    """The time for them all, on NumPy's arrays; or None on a Hopper slower than an H100."""
+    gpu, control = backends.gpu_with(HOPPER), configure("v4").launch(*_normal_product((4096,) * 3))
+    if _microseconds([control], gpu) > MARGIN * estimate(control).microseconds:
         print(
             f"matmul_book: V4 is slower on this {gpu.name} than on an H100 with nothing else to "
             "do, so the estimate judges your speed.",
             file=sys.stderr,
         )
         return None
-    return _microseconds(launch), gpu.name
+    return _microseconds(launches, gpu), gpu.name
 
 
-def _microseconds(launch: Launch) -> float:
+def _microseconds(launches: list[Launch], gpu: Gpu) -> float:
     from matmul_book.gpu import driver, stopwatch
     from matmul_book.gpu.launch import prepare
+    from matmul_book.gpu.workspace import mirrored
 
-    with placed(launch) as (there, space), driver.using(space.gpu.ordinal):
-        start = partial(prepare(there, space.gpu).start, space.stream)
-        return stopwatch.microseconds([start], lambda: None, space.gpu, space.stream)[0]
+    with mirrored(launches, gpu, copy_back=False) as there, driver.using(gpu.ordinal):
+        ready = [prepare(launch, gpu) for launch in there]
+        work = [lambda: [x.start(0) for x in ready]]
+        return stopwatch.microseconds(work, lambda: None, gpu, 0)[0]

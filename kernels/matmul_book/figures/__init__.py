@@ -19,6 +19,7 @@ from matmul_book.figures.measured import *
 from matmul_book.figures.order import *
 from matmul_book.figures.persistent import *
 from matmul_book.figures.portable import *
+from matmul_book.figures.projects import *
 from matmul_book.figures.tiles import *
 from matmul_book.figures.timeline import *
 from matmul_book.figures.traces import *

@@ -81,7 +81,8 @@ class Accumulator(RegisterTile):
 class RegisterOperand(Part):
     """A 16-bit matrix in a warpgroup's registers, to be wgmma's A.
 
-    `as_operand` and `words_as_operand` make one.
+    `as_operand` and `words_as_operand` make one. So can a part of yours, which saves a copy of
+    each word, if it works them out only after the last product was waited for.
     `blocks[i][j]` is the four registers for rows 64i to 64i + 63 and columns 16j to 16j + 15.
     """
 

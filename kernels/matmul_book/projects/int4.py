@@ -1,6 +1,6 @@
 """A few rows times int4 weights. 64 rows of weights are wgmma's A, and `x` is its narrow B.
 
-A step is one group of 128 columns. The consumers take the steps in rotation, and add up at the end.
+A step is a few groups of 128 columns. The consumers take steps in rotation, and add up at the end.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Ring:
 
 
 def pack(weights: Any, scales: Any) -> Any:
-    """Once, on the host. A step's tile is 32 lines of nibbles, by thread, and one of scales."""
+    """Once, on the host. A group's tile is 32 lines of nibbles, by thread, and one of scales."""
     blocks, groups = weights.shape[0] // 64, weights.shape[1] // 128
     # Rows are (warp, upper, lane // 4), and columns (load, word, right, lane % 4, odd).
     split = (weights + 8).astype(np.uint8).reshape(blocks, 4, 2, 8, groups, 2, 4, 2, 4, 2)
@@ -77,7 +77,10 @@ def hand_in(s_sums: Any, consumer: int, r_acc: Any) -> None:
 def kernel(g_x: Any, g_w: Any, g_y: Any, cfg: Ring) -> None:
     s_x, s_w = parts.shared_tiles(g_x, cfg.stages), parts.shared_tiles(g_w, cfg.stages)
     s_sums = cuda.shared.array((16 * cfg.consumers, 64 + 4), np.float32)  # 4 avoids bank conflicts
-    pipe, steps = parts.Pipeline(cfg.stages, consumers=1), (g_x.shape[0] - 1) // (128 * cfg.groups) + 1
+    pipe, steps = (
+        parts.Pipeline(cfg.stages, consumers=1),
+        (g_x.shape[0] - 1) // (128 * cfg.groups) + 1,
+    )
     cuda.syncthreads()
     threads.let_next_kernel_start()
     block, warpgroup = cuda.blockIdx.x, parts.warpgroup_index()
@@ -112,3 +115,23 @@ def product(x: Any, packed: Any, y: Any, cfg: Ring) -> mb.Launch:
     g_x = parts.TensorMap(x.T, tile=(128 * cfg.groups, 16), order="F")
     g_w = parts.TensorMap(packed, tile=(33 * cfg.groups, 64), swizzle=0)
     return mb.Launch(kernel, n // 64, 160 * cfg.consumers, (g_x, g_w, y, cfg), overlap=True)
+
+
+# The specification: arguments to try, the size at which speed is judged, and the right answer.
+LARGE = {"m": 16, "n": 8192, "k": 8192}
+
+
+def inputs(m: int = 11, n: int = 64, k: int = 384, dtype: Any = np.float16) -> tuple[Any, ...]:
+    rng = np.random.default_rng(0)
+    x, scales = rng.normal(size=(m, k)), rng.uniform(0.005, 0.02, (n, k // 128))
+    weights = rng.integers(-8, 8, (n, k), np.int8)
+    return x.astype(dtype), weights, scales.astype(dtype), np.zeros((m, n), dtype)
+
+
+def launch(x: Any, weights: Any, scales: Any, y: Any) -> list[mb.Launch]:
+    return product.launches(x, pack(weights, scales), y)
+
+
+def reference(x: Any, weights: Any, scales: Any, *_: Any) -> Any:
+    groups = zip(*(np.hsplit(each, scales.shape[1]) for each in (x, weights, scales)), strict=True)
+    return sum(a.astype(np.float32) @ w.T * scale.T for a, w, scale in groups)

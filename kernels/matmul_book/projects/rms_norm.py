@@ -54,9 +54,26 @@ def kernel(g_x: Any, g_residual: Any, g_weight: Any, g_sum: Any, g_y: Any, cfg: 
 
 
 @mb.operator(writes=("total", "y"), configs=[256, 128, 512, 1024])
-def rms_norm(x: Any, residual: Any, weight: Any, total: Any, y: Any, cfg: int) -> mb.Launch:
+def launch(x: Any, residual: Any, weight: Any, total: Any, y: Any, cfg: int) -> mb.Launch:
     rows, length = x.shape
     if length % 8 or {residual.shape, total.shape, y.shape, (rows, *weight.shape)} != {x.shape}:
         raise ValueError("all rows, and the weight, must have one length, a multiple of 8")
     row = Row(threads=cfg, vectors=math.ceil(length / (8 * cfg)))
     return mb.Launch(kernel, rows, cfg, (x, residual, weight, total, y, row))
+
+
+# The specification: arguments to try, the size at which speed is judged, and the right answer.
+LARGE = {"rows": 4096, "length": 4096}
+
+
+def inputs(rows: int = 3, length: int = 1096, dtype: Any = np.float16) -> tuple[Any, ...]:
+    rng, shape = np.random.default_rng(0), (rows, length)
+    lines = rng.normal(size=(2, 61, length)) * rng.uniform(0.5, 4, (61, 1))
+    lines[:, 1] = 0  # the row for which the 1e-6 is there
+    x, residual = (np.resize(some.astype(dtype), shape) for some in lines)
+    return x, residual, rng.normal(size=length).astype(dtype), *np.zeros((2, *shape), dtype)
+
+
+def reference(x: Any, residual: Any, weight: Any, *_: Any) -> Any:
+    total = x.astype(np.float32) + residual.astype(np.float32)
+    return total / np.sqrt(np.mean(total**2, axis=1, keepdims=True) + 1e-6) * weight

@@ -12,6 +12,7 @@ from matmul_book.authoring.studies import (
     layers,
     machine,
     portable,
+    projects,
 )
 from matmul_book.authoring.studies.study import Study
 from matmul_book.benchmark.fingerprint import stamp
@@ -27,6 +28,7 @@ _MODULES = (
     choices,
     portable,
     attention,
+    projects,
     constants,
     launches,
 )

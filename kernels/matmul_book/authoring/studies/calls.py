@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 
 from matmul_book.authoring.studies.study import study
+from matmul_book.benchmark import random_sweep
 from matmul_book.benchmark.cases import Bare, Case
+from matmul_book.benchmark.files import PACKAGE
 from matmul_book.benchmark.results import Rows
 from matmul_book.benchmark.timing import import_torch
 from matmul_book.checking import check
@@ -32,6 +34,7 @@ from matmul_book.layouts.dtypes import BFLOAT16
 
 _CALLS = 200  # few enough that the driver's queue never fills
 _TURNS = 31
+_SWEEP_SEED = 2
 _FIRST_SIDE = 4096
 _FIRST_CALL = f"from {__name__} import time_first_call; print(f'{{time_first_call():.3g}}')"
 # These times depend on the host's code as well as on the kernels.
@@ -54,6 +57,12 @@ def _warm_runs() -> list[Any]:
     heads = Bare(configure("a2").launch(*np.empty((4, *_HEADS), BFLOAT16)))
     products = Case(None, _SMALL), Case(None, _SMALL, "F"), Case("v4", _SMALL)
     return [*products, heads, *_WARM_PATH, *_OTHER_CALLS]
+
+
+@study(lambda: [f"general/{path.name}" for path in sorted(PACKAGE.glob("general/*.py"))])
+def sweep(_: Any) -> Rows:
+    """`bench --sweep`, on a seed that nothing was tuned to. Its kernels are known by their source."""
+    return random_sweep.measure(random_sweep.draw(_SWEEP_SEED))
 
 
 @study(_warm_runs)
