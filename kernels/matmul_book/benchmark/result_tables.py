@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from statistics import geometric_mean
 
+from matmul_book.benchmark import random_sweep
 from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
     CUBLAS,
@@ -150,6 +151,7 @@ TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "suite": (suite_markdown, [SUITE]),
     "gemm": (gemm_markdown, ["number_formats", "batch", "fusion"]),
     "calls": (calls_markdown, ["host_time", "new_length", "first_call"]),
+    "sweep": (lambda found: random_sweep.report(found.study("sweep")), ["sweep"]),
     "method": (method_markdown, []),
     "machine": (machine_markdown, []),
     "cards": (cards_markdown, [*_LADDER, SUITE, "layers"]),

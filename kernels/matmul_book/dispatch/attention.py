@@ -52,7 +52,7 @@ def attention(
 
     Args:
         q: An array of shape (..., heads, queries, depth), from NumPy, Numba, CuPy or PyTorch. It is
-            float16 or bfloat16, and the depth is a multiple of 8, up to 128.
+            float16 or bfloat16. The depth, or head dimension, is a multiple of 8, up to 128.
             Sums are float32.
         k: (..., key heads, keys, depth), of the same kind and type. The key heads divide the
             heads, and neighbouring heads share one. The dimensions before them broadcast.

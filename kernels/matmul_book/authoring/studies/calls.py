@@ -61,7 +61,7 @@ def _warm_runs() -> list[Any]:
 
 @study(lambda: [f"general/{path.name}" for path in sorted(PACKAGE.glob("general/*.py"))])
 def sweep(_: Any) -> Rows:
-    """`bench --sweep`, on a seed that nothing was tuned to. Its kernels are known by their source."""
+    """`bench --sweep`, on a seed that nothing was tuned to. Source stands for its kernels."""
     return random_sweep.measure(random_sweep.draw(_SWEEP_SEED))
 
 
