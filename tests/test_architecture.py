@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "benchmark": MEASURING,
     "figures": MEASURING,
     "exercises": FOR_READERS | {"projects"},
-    "projects": {"parts", "ptx"},
+    "projects": {"layouts", "ptx", "parts"},
     "commands": FOR_READERS,
     "authoring": FOR_READERS | {"commands", "nn", "projects"},
     "__init__": FOR_READERS,

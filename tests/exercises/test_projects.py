@@ -35,12 +35,17 @@ def test_the_books_own_solutions_are_no_answer():
     assert "book's own kernel" in exercises.check("int4", (int4.pack, int4.product)).reason
 
 
-def test_a_result_left_unwritten():
+@pytest.fixture
+def may_borrow(monkeypatch):
+    monkeypatch.setattr(projects, "require_own_kernel", lambda _: None)
+
+
+def test_a_result_left_unwritten(may_borrow):
     with pytest.raises(Wrong, match="Did the kernel write it"):
         projects.rms_norm(lambda x, r, w, total, y: rms_norm.launch.launches(x, r, w, y.copy(), y))
 
 
-def test_doing_less_at_the_large_size():
+def test_doing_less_at_the_large_size(may_borrow):
     def few_rows(*args):
         return replace(rms_norm.launch.launches(*args)[0], grid=min(len(args[0]), 100))
 

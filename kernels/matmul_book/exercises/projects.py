@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from matmul_book.dispatch.operator import Operator
 from matmul_book.exercises import speed
+from matmul_book.exercises.borrowing import require_own_kernel
 from matmul_book.exercises.judging import Run, Simulated, Wrong, demand, require_equal, unwritten
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.ptx.launch import Launch
@@ -90,6 +91,8 @@ def _launches(function: Any, case: _Case) -> tuple[list[Launch], Callable[[], No
     launches = list(made) if isinstance(made, list | tuple) else [made]
     if not launches or not all(isinstance(x, Launch) for x in launches):
         raise Wrong("The answer should be an operator, or return mb.Launch(...) as one does.")
+    for launch in launches:
+        require_own_kernel(launch)
     for result in results:  # tuning may have written them
         result[...] = unwritten((), result.dtype)
 
