@@ -10,12 +10,13 @@ from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.dispatch.launches import checked, require_on_host, run, with_views
+from matmul_book.dispatch.operands import Array
 from matmul_book.errors import UnsupportedInstruction
 from matmul_book.gpu.assemble import CompileReport
 from matmul_book.gpu.probe import require_compiler
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
-from matmul_book.layouts.dtypes import BFLOAT16, DType
+from matmul_book.layouts.dtypes import BFLOAT16
 from matmul_book.layouts.hardware import (
     BLACKWELL,
     H100_MULTIPROCESSORS,
@@ -23,7 +24,7 @@ from matmul_book.layouts.hardware import (
     Architecture,
 )
 from matmul_book.ptx.launch import Launch
-from matmul_book.simulator.run import run_blocks
+from matmul_book.simulator.run import launches_noted, run_blocks
 from matmul_book.simulator.timing.estimate import Estimate, estimate_launches
 from matmul_book.simulator.trace import Trace
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
@@ -78,7 +79,8 @@ def compile_report(
     if isinstance(version, Launch):
         launch = with_views(version)
     elif version is None:
-        launch = _default_launch(target, np.dtype(dtype))
+        a, b = np.empty((2, 4096, 4096), dtype)
+        launch = default_launch(a, b if b.itemsize == 2 else b.T, target, H100_MULTIPROCESSORS)
     else:
         chosen = configure(version)
         if np.dtype(dtype) not in chosen.dtypes:
@@ -108,12 +110,12 @@ def compile_report(
     return report_on(launch, BLACKWELL)
 
 
-def _default_launch(arch: Architecture, dtype: DType) -> Launch:
-    a, b = np.empty((2, 4096, 4096), dtype)
-    problem, _ = Request.of(a, b if dtype.itemsize == 2 else b.T).with_result()
+def default_launch(a: Array, b: Array, arch: Architecture, multiprocessors: int) -> Launch:
+    """The first launch that `matmul` would make for these NumPy arrays, on such a card."""
+    problem, _ = Request.of(a, b).with_result()
     if not arch.includes(needs := plan.needs(problem, None)):
-        raise ValueError(f"{dtype} needs {needs}, not {arch}: pass dtype=np.float16")
-    launches: list[Launch] = []
-    space = HostWorkspace(arch=arch, instead=launches.append)
-    repacking.multiply(space, plan.family_on(arch, problem, None), problem)
+        raise ValueError(f"{a.dtype} needs {needs}, not {arch}: pass dtype=np.float16")
+    with launches_noted() as launches:
+        space = HostWorkspace(arch=arch, multiprocessors=multiprocessors)
+        repacking.multiply(space, plan.family_on(arch, problem, None), problem)
     return launches[0]

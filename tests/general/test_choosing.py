@@ -26,24 +26,23 @@ from matmul_book.general.scheduler import GpcOrder, TileScheduler
 from matmul_book.general.split_k import WORKSPACE_BYTES
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import Work, config_of, partition_of, work_tiles_of
+from matmul_book.simulator.run import launches_noted
 from matmul_book.simulator.workspace import Workspace
 
 
 def planned(shape, dtype=mb.bfloat16, orders="CF", count=1, choice=None, **options):
     """A call's launches, and its scratch arrays. The memory is never touched."""
-    (m, n, k), launches, scratch = shape, [], []
+    (m, n, k), scratch = shape, []
     a, b = (
         np.empty((count, *side), dtype)
         if order == "C"
         else np.empty((count, *side[::-1]), dtype).mT
         for side, order in zip(((m, k), (k, n)), orders, strict=True)
     )
-    space, (problem, _) = (
-        Workspace(instead=launches.append),
-        Request.of(a, b, **options).with_result(),
-    )
+    space, (problem, _) = Workspace(), Request.of(a, b, **options).with_result()
     space.empty = lambda *array: scratch.append(np.empty(*array)) or scratch[-1]
-    repacking.multiply(space, plan.family_on(space.arch, problem, choice), problem)
+    with launches_noted() as launches:
+        repacking.multiply(space, plan.family_on(space.arch, problem, choice), problem)
     return launches, scratch
 
 

@@ -8,16 +8,13 @@ import numpy as np
 from matmul_book.benchmark.bench import checked_shape, usual_type
 from matmul_book.benchmark.results import Rows, Shape
 from matmul_book.checking import check
-from matmul_book.dispatch import repacking
-from matmul_book.dispatch.gemm import plan
-from matmul_book.dispatch.gemm.request import Request
 from matmul_book.dispatch.launches import placed
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.gpu.readings import Block, Readings, Tracks
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
 from matmul_book.ptx.launch import Launch
-from matmul_book.simulator.workspace import Workspace
+from matmul_book.running import default_launch
 
 SHAPE = (4096, 4096, 640)
 
@@ -38,13 +35,10 @@ def random_product(shape: Shape) -> tuple[Any, Any, Any]:
 
 def launch_of(version: Version | None, a: Any, b: Any, c: Any) -> Launch:
     """A version's launch on this GPU. For None, the first that the default path would make."""
-    gpu, launches = find_gpu(), list[Launch]()
+    gpu = find_gpu()
     if version:
         return version.on(gpu.arch, gpu.multiprocessors).launch(a, b, c)
-    problem, _ = Request.of(a, b).with_result()
-    space = Workspace(arch=gpu.arch, multiprocessors=gpu.multiprocessors, instead=launches.append)
-    repacking.multiply(space, plan.family_on(gpu.arch, problem, None), problem)
-    return launches[0]
+    return default_launch(a, b, gpu.arch, gpu.multiprocessors)
 
 
 def measure(

@@ -1,6 +1,5 @@
 """Host memory, as the place where a simulated call allocates, copies and launches."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ class Workspace:
     bridge: Any = None  # a GPU's workspace, when the caller's arrays are on one
     arch: Architecture = HOPPER
     multiprocessors: int = H100_MULTIPROCESSORS
-    instead: Callable[[Launch], None] | None = None  # takes the launches, if they are not to run
     poison: int | None = None  # a byte to fill each new array with
 
     def holds(self, matrix: Any) -> bool:
@@ -33,10 +31,7 @@ class Workspace:
         target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
 
     def run(self, launch: Launch) -> None:
-        if self.instead:
-            self.instead(launch)
-        else:
-            run_blocks(launch, self.arch)
+        run_blocks(launch, self.arch)
 
     def zero(self, target: Any) -> None:
         if self.holds(target):
