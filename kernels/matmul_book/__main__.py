@@ -48,8 +48,8 @@ def _parser() -> argparse.ArgumentParser:
     add["handout"]("--out", type=Path, required=True, metavar="FOLDER")
     add["grade"]("folder", type=Path, help="of notebooks, or of answers exported from the site")
     add["grade"]("--out", type=Path, required=True, metavar="CSV", help="a new file")
-    add["grade"]("--seconds", type=float, default=60, help="for each answer (default: 60)")
-    add["grade"]("--megabytes", type=int, default=2000, help="for each answer (default: 2000)")
+    add["grade"]("--seconds", type=float, default=60, help="of processor time for an answer (60)")
+    add["grade"]("--megabytes", type=int, default=2000, help="of memory for an answer (2000)")
     add["run"]("script", nargs=argparse.REMAINDER, help="script.py, and its own arguments")
     either = parsers["bench"].add_mutually_exclusive_group().add_argument
     either("--versions", nargs="+", choices=(*VERSIONS, TUNED), help="default: all that run here")

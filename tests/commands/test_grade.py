@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from matmul_book.__main__ import main
 from matmul_book.authoring import conventions
 from matmul_book.commands import chapters, lab, submissions
-from support import NOTEBOOKS, cells, exercises_in, solution_in
+from support import NOTEBOOKS, ROOT, cells, exercises_in, solution_in
 
 pytestmark = pytest.mark.xdist_group("grade")
 
@@ -116,12 +117,15 @@ def test_an_endless_answer_ends_with_what_it_started_and_costs_no_other_mark(tmp
         f"open({str(tmp_path / 'pid')!r}, 'w').write(str(child.pid))\n"
         'while True: pass\nexercises.check("double", None)'
     )
-    (row,) = graded(tmp_path, {"a.ipynb": notebook(endless, RIGHT)}, "--seconds", "3").values()
+    asleep = 'import time\ntime.sleep(100)\nexercises.check("double", None)'
+    files = {"a.ipynb": notebook(endless, RIGHT), "b.ipynb": notebook(asleep, RIGHT)}
+    row, other = graded(tmp_path, files, "--seconds", "1.5").values()
+    assert row == other
     assert row == {
         "solved": "1",
         "operations": "1",
         "double": "0",
-        "notes": "double: it ran for over 3 seconds",
+        "notes": "double: it ran for over 1.5 seconds",
     }
     pid = int((tmp_path / "pid").read_text())
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -159,3 +163,12 @@ def test_it_knows_every_exercise_by_a_name_of_its_own():
     names = [name for chapter in now.values() for name in chapter["exercises"]]
     assert len(names) == len(set(names))
     assert json.loads(chapters.EXERCISES.read_bytes()) == now, "run make outputs"
+
+
+def test_the_course_sets_exercises_of_the_chapters_that_it_reads():
+    weeks = re.findall(r"(?m)^\| \d \|.*", (ROOT / "book/reference/teaching.md").read_text("utf-8"))
+    assert weeks
+    for week in weeks:
+        read = [ROOT / x for x in re.findall(r"notebooks/\w+\.ipynb", week)]
+        there = {chapters.checked_in(x[1])[-1] for path in read for x in exercises_in(path)}
+        assert set(re.findall("`(.+?)`", week)) <= there

@@ -18,11 +18,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
+from tqdm import tqdm
 
 from matmul_book import exercises
 from matmul_book.commands.submissions import Answer
 
 _POLL_SECONDS = 0.05
+# The limit is on processor time, so that a busy machine costs no marks. An answer that only waits
+# is ended after this many times as long.
+_CLOCK_SLACK = 3
 _PASSED = "passed"
 
 
@@ -66,12 +70,13 @@ class _Run:
         if (status := self.process.exitcode) is not None:
             said = self._report.read_text("utf-8", "replace") if self._report.is_file() else ""
             return said or f"its process ended with no verdict (status {status})"
-        if time.monotonic() - self._began > limits.seconds:
-            return f"it ran for over {limits.seconds:g} seconds"
+        seconds = (time.monotonic() - self._began) / _CLOCK_SLACK
         with suppress(psutil.Error):  # one has just ended
-            if sum(x.memory_info().rss for x in self._family()) > limits.megabytes * 10**6:
+            family = self._family()
+            seconds = max(seconds, sum(sum(x.cpu_times()[:2]) for x in family))
+            if sum(x.memory_info().rss for x in family) > limits.megabytes * 10**6:
                 return f"it took over {limits.megabytes} MB of memory"
-        return None
+        return f"it ran for over {limits.seconds:g} seconds" if seconds > limits.seconds else None
 
     def _family(self) -> list[Any]:
         head = psutil.Process(self.process.pid)
@@ -100,6 +105,7 @@ def _try(answer: Answer, report: Path) -> None:
         os.setsid()
     threading.Thread(target=_end_with_the_marker, daemon=True).start()
     os.environ |= {"CUDA_VISIBLE_DEVICES": "", "MPLBACKEND": "agg"}
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which would outlast this process
     os.chdir(report.parent)
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
