@@ -18,6 +18,7 @@ class Panel(NamedTuple):
     round: int  # which of the block's loops, or tiles
     start: int
     nbytes: float
+    array: int = 0
 
 
 class Misses(NamedTuple):
@@ -36,7 +37,9 @@ def misses(panels: Sequence[Panel], blocks: int, wave: int, written: float, rate
     drift = min(1, blocks / wave / rates.drift)
     latest: dict[int, tuple[int, float, float, int, int]] = {}
     filled, history = 0.0, []
-    for block, turn, start, nbytes in sorted(panels, key=lambda x: x.round) if one_wave else panels:
+    for block, turn, start, nbytes, _ in (
+        sorted(panels, key=lambda x: x.round) if one_wave else panels
+    ):
         order = turn * blocks + block if one_wave else block
         miss, fetched, known = 1.0, order, 0.0
         if start in latest:

@@ -1,12 +1,13 @@
 """What each instruction does in a dry run. It is known by its PTX, so a reader's own is too."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from matmul_book.layouts.hardware import HOPPER, WARP
+from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.instruction import Instruction
@@ -88,19 +89,19 @@ def _wgmma(thread: "LoneThread", instruction: Instruction, *args: Any) -> Any:
     return thread.made_up_like(registers)
 
 
-def _load(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
+def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
     given = dict(zip(instruction.operands, args, strict=True))
     fields = given["tensor_map"]
     array, address, inside = thread.launch.box(
         fields, given["along"], given["across"], given.get("layer")
     )
     lines, length = fields.box[1], fields.box[0] * fields.lines.dtype.itemsize
-    place = thread.place()
+    place, aligned = thread.place(), math.gcd(fields.lines.strides[-2], LINE_BYTES)
     if "barrier" not in given:
-        thread.note("store", place, lines, length, array)
+        thread.note("store", place, lines, length, array, aligned)
         return
     barrier = thread.named(given["barrier"])
-    thread.note("load", place, lines, length, array, barrier, given.get("mask", 0))
+    thread.note("load", place, lines, length, array, aligned, barrier, given.get("mask", 0))
     thread.note_load(place, address, inside)
 
 
@@ -148,7 +149,7 @@ def _noting(kind: str) -> Model:
 
 
 _BY_TEXT: dict[str, Model] = {
-    "cp.async.bulk.tensor": _load,
+    "cp.async.bulk.tensor": _box,
     "wgmma.mma_async": _wgmma,
     "wgmma.commit": _noting("commit"),
     "wgmma.wait": _noting("finish"),

@@ -25,7 +25,12 @@ from matmul_book.simulator.source import Line, here, lines_of, position
 from matmul_book.simulator.timing.loops import Enough, Irregular, Loop, Mode
 from matmul_book.simulator.timing.thread import NO_ONE, SMALL, DryArray, LoneThread
 
-_APART = 2**44  # bytes between our addresses for two allocations
+APART = 2**44  # bytes between our addresses for two allocations
+PROLOGUE = 2  # barriers, before which threads may leave integers for others in shared memory
+
+
+class NeedsPrologue(Exception):
+    """Integers in shared memory steer the kernel, so the threads that write them must be run."""
 
 
 class _Block:
@@ -69,10 +74,16 @@ class _Block:
 class DryLaunch:
     """`changed` holds the allocations that earlier launches write, by their host's addresses."""
 
-    def __init__(self, launch: Launch, changed: set[int], thorough: bool) -> None:
+    def __init__(self, launch: Launch, changed: set[int], thorough: bool, prologue: bool) -> None:
         self.name, self.thorough = launch.kernel.py_func.__name__, thorough
         self.blocks, self.threads, self.cluster = launch.blocks, launch.threads, launch.cluster
         self.one_wave = False
+        self.writers = list(range(launch.threads)) if prologue else None
+        # After each of a block's first barriers: the integers that it has in shared memory.
+        self.tables: list[dict[int, bytes]] = []
+        self.relied_on: dict[Buffer, LoneThread] = {}  # those that a thread took from there
+        self.overwritten: set[Buffer] = set()  # and those that are written later too
+        self._tabled = -1
         self.origins: list[int] = []  # of each allocation
         self.spans: list[tuple[int, int]] = []  # of what the launch's arrays cover in it
         self.written: set[int] = set()
@@ -111,7 +122,7 @@ class DryLaunch:
             self.spans.append((first, end))
         number = self.origins.index(origin)
         self.spans[number] = min(first, self.spans[number][0]), max(end, self.spans[number][1])
-        return number, (number + 1) * _APART - origin
+        return number, number * APART + APART // 2 - origin
 
     def _note_map(self, name: str, lines: Any) -> Any:
         number, shift = self._locate(lines)
@@ -141,7 +152,7 @@ class DryLaunch:
     def new_place(self, key: tuple[int, ...]) -> int:
         """A place is known by its columns: its offsets change as Python specialises the code."""
         site = here()
-        columns = tuple((code, position(code, offset)) for code, offset in site), len(key)
+        columns = tuple((code, position(code, offset)) for code, offset in site), key[::2]
         if columns not in self._sites:
             self._sites[columns] = len(self.lines)
             self.lines.append(next(iter(lines_of(site)), None))
@@ -156,12 +167,14 @@ class DryLaunch:
 
     def _run(self, block: int, index: int, mode: Mode, doubting: bool) -> LoneThread:
         self.block.become(block)
+        if self.writers is not None and block != self._tabled:
+            self._run_prologue(block, self.writers)
         while True:
             known = sum(loop.effort > 0 for loop in self.loops.values())
             current.set(thread := LoneThread(self, index, mode, doubting))
             try:
                 with suppress(Enough, Irregular):
-                    self.block.program.kernel(*self.block.program.args)
+                    thread.start()
             except (BadAccess, IndexError, ZeroDivisionError):
                 thread.faulted = True
                 if thread.guessed and not doubting:
@@ -175,18 +188,37 @@ class DryLaunch:
             if not thread.spoiled and not (learnt and mode in (Mode.SKETCH, Mode.GLANCE)):
                 return thread
 
+    def _run_prologue(self, block: int, writers: list[int]) -> None:
+        self._tabled, self.tables, wrote = block, [{}], set()
+        for _ in range(PROLOGUE):
+            table = dict(self.tables[-1])
+            for index in writers:
+                thread = self._run(block, index, Mode.PROLOGUE, doubting=False)
+                for address, data in thread.wrote.items():
+                    table[address] = b"" if thread.guessed else data.tobytes()
+                    wrote.add(index)
+            self.tables.append(table)
+        if len(writers) == self.threads:
+            writers[:] = sorted(wrote)
+
+    def require_prologue_holds(self) -> None:
+        for buffer in self.overwritten & self.relied_on.keys():
+            self.depends(self.relied_on[buffer], f"what another thread puts in {buffer.name}")
+
     def refusal(self, why: str, place: int) -> str:
         line = self.lines[place]
         return f"{self.name} cannot be estimated: {why}." + (
             f"\n    {line}  {line.text}" if line else ""
         )
 
-    def depends(self, thread: LoneThread) -> NoReturn:
-        what, place = thread.guessed or ("the numbers that it works out", 0)
+    def depends(self, thread: LoneThread, what: str = "") -> NoReturn:
+        if self.writers is None and thread.read_integers:
+            raise NeedsPrologue
+        guessed, place = thread.guessed or ("the numbers that it works out", 0)
         why = (
-            f"what it does depends on {what}, and a dry run skips the arithmetic and runs each "
-            "thread alone. It can follow only what comes from the indices and from NumPy arrays "
-            "that no launch writes"
+            f"what it does depends on {what or guessed}. A dry run skips the arithmetic and runs "
+            "each thread alone, so it can follow only the indices, NumPy arrays that no launch "
+            "writes, and integers that are put in shared memory once, at the start"
         )
         raise CannotEstimate(self.refusal(why, place)) from None
 

@@ -23,6 +23,7 @@ class Mode(Enum):
     SIZE = auto()  # the same, but blind to which barrier is used, so that turns repeat sooner
     SKETCH = auto()  # just enough turns to reach every line
     GLANCE = auto()  # just enough to see where each loop's loads begin
+    PROLOGUE = auto()  # every turn, up to one of the block's first barriers
 
 
 class Enough(BaseException):
@@ -49,6 +50,8 @@ class Loop:
 
 def for_loop(thread: "LoneThread", items: Iterable[Any], count: int, size: int) -> Iterator[Any]:
     """The turns to run, of `count`. `size` is that of the loop's body."""
+    if thread.mode is Mode.PROLOGUE:
+        return iter(items)
     place = thread.place()
     loop = thread.launch.loops.get(place)
     if loop is None:
@@ -84,7 +87,9 @@ def _repeating(
     try:
         while (item := next(rest, _END)) is not _END:
             if long:
-                thread.turn(place, size, 0.25)  # the compiler unrolls such a loop four times
+                thread.turn(
+                    place, 0 if loop.works else size, 0.25
+                )  # the compiler unrolls such a loop four times
             first, seen, thread.loop = len(ops), len(thread.seen), loop
             before = thread.worked, thread.loaded, thread.looked_up
             try:

@@ -7,7 +7,8 @@ from matmul_book.layouts.cards import SCHEDULERS
 from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES, WARP, WARPGROUP
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.simulator.timing.cards import Rates
-from matmul_book.simulator.timing.dry_run import DryRun, Role
+from matmul_book.simulator.timing.dry_run import DryRun
+from matmul_book.simulator.timing.roles import Role
 from matmul_book.simulator.timing.thread import Op
 
 MOST_STEPS = 12_000  # that one replay takes
@@ -201,7 +202,9 @@ class Program:
     def _finish(self, op: Op, pending: int) -> None:
         self._step("finish", op[1], "wgmma", pending)
 
-    def _load(self, op: Op, lines: int, length: int, array: int, barrier: int, mask: int) -> None:
+    def _load(
+        self, op: Op, lines: int, length: int, array: int, aligned: int, barrier: int, mask: int
+    ) -> None:
         threads, rates = self.role.use(op).threads, self.rates
         nbytes, inside = threads * lines * length, self.run.inside.get(op[1], lines * length)
         port = max(nbytes / rates.port, threads * lines * rates.tma_line)
@@ -216,7 +219,7 @@ class Program:
         else:
             self._step("load", op[1], barrier, mask, *box)
 
-    def _store(self, op: Op, lines: int, length: int, array: int) -> None:
+    def _store(self, op: Op, lines: int, length: int, array: int, aligned: int) -> None:
         nbytes = self.role.use(op).threads * lines * length
         self._step("store", op[1], nbytes / self.rates.tma_store, nbytes / self.around.l2)
         self.demands["stored", array] += nbytes * self._times

@@ -123,18 +123,26 @@ class LoneThread(Thread):
         self.loop: Loop | None = None
         self.stands_for, self.spoiled = 1, False
         self.guessed: tuple[str, int] | None = None  # what it first made up, and where
-        self.has_guessed = self.faulted = False
+        self.has_guessed = self.faulted = self.read_integers = False
+        self.meetings = 0  # with the whole block
+        self.wrote: dict[int, Array] = {}  # integers in shared memory, since the last of those
         self._guesses = self._broadcasts = 0
+
+    def start(self) -> None:
+        self.block.program.kernel(*self.block.program.args)
 
     # What it notes.
 
     def place(self) -> int:
         frame, key = sys._getframe(1), []
-        while frame := frame.f_back:  # type: ignore[assignment]
+        while frame and frame.f_code is not _START:
             key += id(frame.f_code), frame.f_lasti
+            frame = frame.f_back  # type: ignore[assignment]
         return self.launch.places.get(whole := tuple(key)) or self.launch.new_place(whole)
 
     def note(self, kind: str, place: int, *details: Any) -> None:
+        if self.mode is Mode.PROLOGUE and kind in ("wait", "load", "wgmma", "mma"):
+            raise Enough
         self.flush(place)
         self.ops.append((kind, place, *details))
         self.seen.add(place)
@@ -249,10 +257,11 @@ class LoneThread(Thread):
         self.plain += count if self.inside_part else count / 2
         self.flop += count
         self.worked += 1
+        self.effort += self.inside_part
 
     def count_special(self) -> None:
         self.special += 1
-        self.plain += 6  # to bring the argument into range, and to refine the result
+        self.plain += 10  # to bring the argument into range, and to refine the result
         self.worked += 1
 
     def create_barrier(self, address: int, arrivals: int) -> None:
@@ -281,6 +290,11 @@ class LoneThread(Thread):
 
     def meet(self, barrier: int, threads: int, waits: bool = True) -> None:
         self.note("meet", self.place(), barrier, threads, waits)
+        if barrier == 0:
+            self.meetings += 1
+            if self.mode is Mode.PROLOGUE and self.meetings == len(self.launch.tables):
+                raise Enough
+            self.wrote = {}
         for votes in self.block.votes.values():  # of a barrier that counts
             votes *= threads
         self.block.votes.clear()
@@ -305,13 +319,27 @@ class LoneThread(Thread):
     def touch_shared(
         self, kind: str, buffer: Buffer, offset: int, nbytes: int, warp_site: Any = None
     ) -> None:
-        self.note_shared(f"shared {kind}", buffer.start + offset, nbytes)
+        launch, address = self.launch, buffer.start + offset
+        self.note_shared(f"shared {kind}", address, nbytes)
+        dtype, data = launch.dtypes[buffer], buffer.bytes[offset : offset + nbytes]
+        if dtype.kind in "iub":
+            self.read_integers |= kind != WRITE
+            if kind == ATOMIC or (kind == WRITE and self.meetings >= len(launch.tables) - 1):
+                launch.overwritten |= {buffer} if self.mode is not Mode.PROLOGUE else set()
+            if kind == WRITE:
+                self.wrote[address] = data
+            if kind != ATOMIC and address in self.wrote:
+                return
+            if kind == READ and launch.tables:
+                known = launch.tables[min(self.meetings, len(launch.tables) - 1)].get(address, b"")
+                if len(known) == nbytes:
+                    data[:], launch.relied_on[buffer] = np.frombuffer(known, np.uint8), self
+                    return
         if kind != WRITE:
-            dtype = self.launch.dtypes[buffer]
-            what = f"what another thread puts in {buffer.name}"
-            number = self.guess(what, dtype.type(0) if dtype.names is None else 0.0)
-            element = np.array([number]).astype(dtype).view(np.uint8)
-            buffer.bytes[offset : offset + nbytes] = np.resize(element, nbytes)
+            like = 0 if dtype.kind in "iub" else 0.0
+            number = self.guess(f"what another thread puts in {buffer.name}", like)
+            element = np.array([number]).astype(dtype).tobytes()
+            data[:] = np.frombuffer((element * nbytes)[:nbytes], np.uint8)
 
     def buffer(self, nbytes: int, count: int, alignment: int, dtype: DType) -> Buffer:
         found = super().buffer(nbytes, count, alignment, dtype)
@@ -356,6 +384,7 @@ class LoneThread(Thread):
         self.touch_global(kind, array, array.address_at(pointer), nbytes)
 
 
+_START = LoneThread.start.__code__
 NO_ONE = SimpleNamespace(waiting_on=None, join=lambda thread: None)
 
 
