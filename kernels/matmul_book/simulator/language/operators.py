@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.ptx.backend import current
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.number_intrinsics import fused
 from matmul_book.simulator.language.number_types import (
@@ -246,8 +247,13 @@ def _comparison(original: Function) -> Function:
     def compare(a: Any, b: Any) -> bool:
         return bool(original(a, b))  # the jump that follows takes nothing else
 
+    def of_integers(a: int, b: int) -> Any:
+        if (gaps := getattr(current.get(), "gaps", None)) is not None:
+            gaps.append(a - b)  # so that a dry run can foresee when the answer will change
+        return original(a, b)
+
     inexact = (*REAL, *COMPLEX) if original in (operator.eq, operator.ne) else REAL
-    cases = alike((bool, *SIGNED, *UNSIGNED), 2, original) | alike(inexact, 2, compare)
+    cases = alike((bool, *SIGNED, *UNSIGNED), 2, of_integers) | alike(inexact, 2, compare)
     return _binary(compare, cases)
 
 

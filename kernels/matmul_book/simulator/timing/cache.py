@@ -8,6 +8,8 @@ in their numbers.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from matmul_book.simulator.timing.cards import Rates
 
 
@@ -26,40 +28,44 @@ class Misses(NamedTuple):
 
     missed: float
     cold: float  # those too that another block is just then fetching, so that both wait for DRAM
+    merged: float  # that a block close by is just then asking for, so that L2 serves both at once
+    by_array: dict[int, float]  # `missed`, of each array's own bytes
 
 
-def misses(panels: Sequence[Panel], blocks: int, wave: int, written: float, rates: Rates) -> Misses:
+def misses(
+    panels: Sequence[Panel], blocks: int, wave: int, written: float, rates: Rates, seen: float = 1
+) -> Misses:
     """`wave` blocks run at once, and for each byte that they load they write `written`.
 
-    The panels may be those of the first blocks alone. Then the later half stands for the rest.
+    The panels may be only the first, a share `seen`. Then their later half stands for the rest.
     """
-    one_wave = blocks <= wave
-    drift = min(1, blocks / wave / rates.drift)
+    one_wave, drift = blocks <= wave, min(1, blocks / wave / rates.waves_to_drift)
     latest: dict[int, tuple[int, float, float, int, int]] = {}
     filled, history = 0.0, []
-    for block, turn, start, nbytes, _ in (
-        sorted(panels, key=lambda x: x.round) if one_wave else panels
-    ):
+    in_order = sorted(panels, key=lambda x: x.round) if one_wave else panels
+    for block, turn, start, nbytes, array in in_order:
         order = turn * blocks + block if one_wave else block
-        miss, fetched, known = 1.0, order, 0.0
+        miss, merged, fetched, known = 1.0, 0.0, order, 0.0
         if start in latest:
             then, filled_then, known, fetched, reader = latest[start]
-            between = (filled - filled_then) * (drift if order - then < min(wave, blocks) else 1)
+            between = filled - filled_then
             if reader == block and not one_wave:  # meanwhile the whole wave has read as much
                 between = nbytes * wave
+            elif order - then < min(wave, blocks):
+                between *= drift
+                merged = rates.merging / (1 + (order - then) / rates.merging_distance)
             miss = 1 - 1 / (1 + (between / rates.l2_capacity) ** 2.5)
             miss += (1 - miss) * max(0, 1 - known / (nbytes or 1))
             fetched = order if miss > 0.5 else fetched
         filled += nbytes * (miss + written)
         latest[start] = order, filled, max(known, nbytes), fetched, block
-        history.append((nbytes, nbytes * miss, nbytes * max(miss, order - fetched < wave)))
-    if not (total := sum(x[0] for x in history)):
-        return Misses(1, 1)
-    seen, later = (panels[-1].block + 1) / blocks, history[len(history) // 2 :]
-    rest = (1 - seen) / (sum(x[0] for x in later) or 1)
-    return Misses(
-        *(
-            seen * sum(x[i] for x in history) / total + rest * sum(x[i] for x in later)
-            for i in (1, 2)
-        )
-    )
+        history.append((array, nbytes, miss, max(miss, order - fetched < wave), merged))
+    if not any(x.nbytes for x in panels):
+        return Misses(1, 1, 0, {})
+    arrays, weights, *shares = np.array(history).T
+    later = np.cumsum(weights) > weights.sum() / 2
+    weights *= seen / weights.sum() + later * (1 - seen) / weights[later].sum()
+    each = {int(x): weights * (arrays == x) for x in {*arrays[weights > 0]}}
+    missed, cold, merged = (float(weights @ x) for x in shares)
+    by_array = {i: float(x @ shares[0] / x.sum()) for i, x in each.items()}
+    return Misses(missed, cold, merged, by_array)

@@ -53,6 +53,15 @@ class DryRun:
     def resident(self) -> int:
         return _resident(self.threads, self.shared_bytes, self.registers)
 
+    @property
+    def multiprocessors(self) -> int:
+        """A cluster lies within one group of them, which large ones fit badly."""
+        return _CARD.multiprocessors if self.cluster <= 2 else 120
+
+    @property
+    def wave(self) -> int:
+        return self.resident * self.multiprocessors
+
 
 def _resident(threads: int, shared_bytes: int, registers: int) -> int:
     return max(1, _CARD.occupancy(threads, shared_bytes, registers).blocks)
@@ -149,7 +158,9 @@ def _require_no_guess_matters(dry: DryLaunch, block: int, index: int) -> None:
     """With other made-up numbers, a thread must do much the same."""
 
     def steps(ops: list[Op]) -> int:
-        return sum(n for op, n in counted(ops) if op[0] != "work" and "shared" not in op[0])
+        return sum(
+            n for op, n in counted(ops) if op[0] not in ("work", "index") and "shared" not in op[0]
+        )
 
     if (thread := dry.run(block, index, Mode.SIZE)).has_guessed:
         other = dry.run(block, index, Mode.SIZE, doubting=True)
@@ -164,10 +175,10 @@ def _registers(dry: DryLaunch, kinds: set[str]) -> int:
     if "registers" in kinds:  # a kernel that hands registers round starts with all there are
         return most
     local = {key[1:]: x.nbytes // 4 for key, x in dry.block.arrays.items() if type(x) is np.ndarray}
-    floats = max(dry.floats, sum(local.values()))
+    floats = max(dry.floats[1] or dry.floats[0], sum(local.values()))
     if "wgmma" in kinds:
-        return min(most, round_up(floats + 24, 8))
-    return min(most, max(32, round_up(floats * 3 // 2 + (40 if "mma" in kinds else 16), 8)))
+        return min(most, round_up(floats + 26, 8))
+    return min(most, max(32, round_up(floats * 3 // 2 + 48 if "mma" in kinds else floats + 24, 8)))
 
 
 def _glance(

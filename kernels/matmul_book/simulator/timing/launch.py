@@ -96,7 +96,7 @@ class DryLaunch:
         self.broadcasts: dict[Any, Any] = {}
         self.kept: dict[Callable[..., Any], dict[Any, Any]] = {}  # parts' results
         self.dtypes: dict[Buffer, DType] = defaultdict(lambda: FLOAT32)
-        self.floats = self.effort = 0
+        self.floats, self.effort = [0, 0], 0  # the most that a thread holds: outside loops, and in
         self._sites: dict[Any, int] = {}
         self._maps: dict[int, tuple[int, int]] = {}
         self._runs: dict[tuple[int, int, Mode, bool], LoneThread] = {}

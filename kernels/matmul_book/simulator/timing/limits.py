@@ -1,18 +1,22 @@
-"""Where the time goes, and a sentence about the greatest loss."""
+"""Where the time goes: as shares, as a sentence about the greatest loss, and as a timeline."""
 
 from collections import Counter
 
 import numpy as np
 
+from matmul_book.layouts.hardware import WARP, WARPGROUP
 from matmul_book.simulator.source import Line
 from matmul_book.simulator.timing.dry_run import DryRun, counted
 from matmul_book.simulator.timing.replay import Replay
 
+Tracks = dict[str, list[tuple[str, int | str, float, float]]]
 Causes = Counter[tuple[str, Line | None]]  # shares of a busy multiprocessor's time
 
 _OF_UNITS = {"tensor": "tensor cores", "issue": "arithmetic", "special": "arithmetic"}
 _OF_UNITS |= {"shared": "shared memory", "port": "L2", "l2": "L2"}
 _OF_SPANS = {"loads": "loads", "load": "loads", "wait": "barriers", "wgmma": "barriers"}
+_MOST_DRAWN = 32  # products on a track that is cut short
+_BRIEFEST = 100  # cycles: beside products, anything briefer is not drawn
 _WORTH_NAMING = 0.07  # of the time: with no loss as large, it is the tensor cores that limit it
 _SENTENCES = {
     "tensor cores": "The tensor cores limit it: they are busy {share} of the time",
@@ -38,8 +42,9 @@ def epilogue_lines(run: DryRun) -> set[Line | None]:
     return {run.lines[op[1]] for op in ops if op[0] in stores} - others
 
 
-def causes(run: DryRun, replay: Replay, demands: Counter[tuple[str, int]], blocks: int) -> Causes:
+def causes(run: DryRun, replay: Replay) -> Causes:
     found: Causes = Counter()
+    demands = replay.demands
     if replay.busy:  # whenever the tensor cores are idle, ask what a consumer is doing
         times = np.ravel(replay.busy)
         worked = np.cumsum(np.diff(times, prepend=times[0]) * (np.arange(len(times)) % 2))
@@ -62,7 +67,9 @@ def causes(run: DryRun, replay: Replay, demands: Counter[tuple[str, int]], block
         for busiest, _ in units.most_common(1):
             for (unit, place), cycles in demands.items():
                 if unit == busiest and unit in _OF_UNITS:
-                    found[_OF_UNITS[unit], run.lines[place]] += cycles * blocks / replay.cycles
+                    found[_OF_UNITS[unit], run.lines[place]] += (
+                        cycles * replay.count / replay.cycles
+                    )
         spans = max(replay.spans, key=lambda x: sum(b - a for k, _, a, b in x if k != "wait"))
         rest = max(0, 1 - found.total()) / (spans[-1][3] if spans else 1)
         for kind, place, start, end in spans:
@@ -71,35 +78,65 @@ def causes(run: DryRun, replay: Replay, demands: Counter[tuple[str, int]], block
     return found
 
 
-def verdict(
-    run: DryRun,
-    found: Causes,
-    launch: float,
-    dram: float,
-    on_chip: float,
-    idle: float,
-    waves: float,
-    nbytes: float,
-) -> tuple[dict[str, float], str, str, Line | None]:
-    """The shares of the whole time, the limit, its sentence and its line.
-
-    `dram` and `on_chip` are the shares of the kernel's time that each would take by itself.
-    """
-    kept = (1 - dram if dram > on_chip else on_chip) * (1 - launch)
-    shares = Counter({"launch": launch, "DRAM": 1 - launch - kept, "last wave": kept * idle})
+def shares_of(
+    found: Causes, launch: float, on_chip: float, dram: float, both: float, idle: float
+) -> dict[str, float]:
+    """Of the whole time. `on_chip` and `dram` are what each would take alone, in microseconds."""
+    kept = both - dram if dram > on_chip else on_chip
+    times = Counter({"launch": launch, "DRAM": both - kept, "last wave": kept * idle})
     for (cause, _), share in found.items():
-        shares[cause] += share / found.total() * kept * (1 - idle)  # type: ignore[assignment]
-    losses = [x for x in shares if x != "tensor cores"]
-    limit = max(losses, key=shares.__getitem__)
-    if shares["tensor cores"] > max(shares[limit], 0.5) and shares[limit] < _WORTH_NAMING:
+        times[cause] += share / found.total() * kept * (1 - idle)  # type: ignore[assignment]
+    return {x: float(time / (launch + both)) for x, time in times.most_common() if time > 0}
+
+
+def verdict(
+    run: DryRun, found: Causes, shares: dict[str, float], waves: float, nbytes: float
+) -> tuple[str, str, Line | None]:
+    """The limit, its sentence and its line."""
+    limit = next(x for x in shares if x != "tensor cores")
+    if shares.get("tensor cores", 0) > 0.5 and shares[limit] < _WORTH_NAMING:
         limit = "tensor cores"
     about = ("loads", "L2") if limit == "DRAM" else (limit,)
     lines = [x for x in found if x[0] in about]
     line = max(lines, key=found.__getitem__)[1] if lines else None
-    fill = f"its {run.blocks:,} blocks make {waves:.2f} waves"
+    fill = f"its {run.blocks:,} blocks make {waves:.2f} waves" if run.blocks > 1 else "it has one"
     if len(run.samples) > 1:
         fill += ", and some take longer than others"
-    share = dram * (1 - launch) if limit == "DRAM" else shares[limit]
-    sentence = _SENTENCES[limit].format(share=f"{share:.0%}", megabytes=nbytes / 1e6, waves=fill)
+    share = f"{shares[limit]:.0%}"
+    sentence = _SENTENCES[limit].format(share=share, megabytes=nbytes / 1e6, waves=fill)
     sentence += f", above all at {line}: `{line.text}`" if line and line.text else ""
-    return {x: float(y) for x, y in shares.most_common() if y > 0}, limit, sentence + ".", line
+    return limit, sentence + ".", line
+
+
+def tracks(run: DryRun, replay: Replay) -> Tracks:
+    """The first block's, up to where they would become too many to see.
+
+    As in a measured timeline, a product lasts from its start, or the last one's end, until it has
+    been waited for.
+    """
+    ends = [x[_MOST_DRAWN - 1][1] for x in replay.products if len(x) > 4 * _MOST_DRAWN]
+    if not replay.busy:
+        ends += [x[4 * _MOST_DRAWN][3] for x in replay.spans if len(x) > 8 * _MOST_DRAWN]
+    end, epilogue = min([replay.first_end, *ends]), epilogue_lines(run)
+    found: Tracks = {"TMA": [("load", i, *span) for i, span in enumerate(replay.loads)]}
+    kinds = {"loads": "wait" if replay.loads else "load", "commit": "compute"}
+    for role, spans, products in zip(run.roles, replay.spans, replay.products, strict=True):
+        warp = role.thread // WARP
+        name = f"warpgroup {role.thread // WARPGROUP}" if replay.busy else f"warp {warp}"
+        if name in found and not products:
+            continue
+        track = found[name] = []
+        for kind, place, start, stop in spans:
+            if kind != "wgmma" and stop - start > _BRIEFEST * bool(products):
+                kind = "store" if run.lines[place] in epilogue else kinds.get(kind, kind)
+                joins = track and track[-1][0] == kind and start - track[-1][3] <= 2 * _BRIEFEST
+                track.append((kind, "", track.pop()[2] if joins else start, stop))
+        before = 0.0
+        for i, (start, stop) in enumerate(products):
+            track.append(("multiply", i, max(start, before), before := stop))
+        track.sort(key=lambda span: span[2])
+    return {
+        name: kept
+        for name, spans in found.items()
+        if (kept := [(k, i, round(a), round(min(b, end))) for k, i, a, b in spans if a < end])
+    }

@@ -1,11 +1,12 @@
 """How a dry run gets through a long loop: it runs some of the turns, and infers the rest."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from matmul_book.simulator.timing.thread import LoneThread
@@ -57,6 +58,8 @@ def for_loop(thread: "LoneThread", items: Iterable[Any], count: int, size: int) 
     if loop is None:
         loop = thread.launch.loops[place] = Loop(regular=not thread.launch.thorough)
     thread.length += count
+    if getattr(items, "step", 1) != 1:
+        thread.note("stride", place)
     if thread.mode in (Mode.WHOLE, Mode.SIZE) or not loop.effort:
         return _repeating(thread, loop, place, items, count, size)
     if not loop.works and count * loop.effort < _DEAR:
@@ -76,21 +79,31 @@ def while_turn(thread: "LoneThread", turn: int, size: int) -> None:
         thread.next_round(_MOST_ROUNDS)
 
 
+def _is_unrolled(items: Iterable[Any], count: int) -> bool:
+    """A short loop's bounds are taken to be constants, unless it has a step of its own."""
+    return 0 <= count <= UNROLLED and getattr(items, "step", 1) == 1
+
+
+class _Turn(NamedTuple):
+    ops: tuple[Any, ...]
+    gaps: list[int]  # between the two sides of each comparison of integers
+
+
 def _repeating(
     thread: "LoneThread", loop: Loop, place: int, items: Iterable[Any], count: int, size: int
 ) -> Iterator[Any]:
+    """Once the turns repeat, stretches of them are skipped. The two after each are checked."""
     rest, ops, start, outer = iter(items), thread.ops, thread.effort, thread.loop
-    turns: list[tuple[Any, ...]] = []  # what each did
-    pattern: list[tuple[Any, ...]] = []  # and what all are foreseen to do, once they repeat
-    done = run = origin = unchecked = stretch = 0
-    long = not 0 <= count <= UNROLLED
+    turns: list[_Turn] = []  # since the last change
+    foreseen: list[_Turn] = []
+    done = run = period = 0
+    long, was_unrolled = not _is_unrolled(items, count), thread.unrolled
     try:
         while (item := next(rest, _END)) is not _END:
-            if long:
-                thread.turn(
-                    place, 0 if loop.works else size, 0.25
-                )  # the compiler unrolls such a loop four times
-            first, seen, thread.loop = len(ops), len(thread.seen), loop
+            if long:  # the compiler unrolls such a loop four times
+                thread.turn(place, 0 if loop.works else size, 0.25)
+            first, seen, compared, thread.loop = len(ops), len(thread.seen), len(thread.gaps), loop
+            thread.unrolled = not long
             before = thread.worked, thread.loaded, thread.looked_up
             try:
                 yield item
@@ -104,35 +117,77 @@ def _repeating(
             if not long or not loop.regular or count < 0:
                 continue
             thread.flush(place)
-            turns.append(tuple(ops[first - 1 :]))
-            if unchecked:
-                if turns[-1] != pattern[(done - 1 - origin) % len(pattern)]:
-                    break
-                unchecked -= 1
-            left = count - done - _LAST_TURNS - 2
-            if not pattern and left > 0:
-                each = (thread.effort - start) / run
-                limit = _CHEAP if loop.works and not loop.looks_up else _DEAR
+            turn = _Turn(tuple(ops[first - 1 :]), thread.gaps[compared:])
+            del thread.gaps[compared:]
+            if foreseen and not _as_foreseen(turn, foreseen[0]):
+                break
+            if period and not foreseen and turn.ops != turns[-period].ops:
+                turns, period = [], 0
+            turns.append(turn)
+            foreseen, left = foreseen[1:], count - done - _LAST_TURNS - 2
+            each = (thread.effort - start) / run
+            limit = _CHEAP if loop.works and not loop.looks_up else _DEAR
+            if foreseen or left * each <= limit * (not period):
+                continue
+            if not period:
                 known = loop.periods.get(thread.mode)  # then less evidence will do
-                if left * each > limit and run >= (4 if known else min(40, max(4, limit / each))):
-                    pattern, origin = _period(turns, known or 1), done
-                    stretch = -(-left // (_CHECKS if each < limit else 1)) + len(pattern)
-                    loop.periods[thread.mode] = len(pattern) or known or 0
-            if pattern and not unchecked and (times := min(left, stretch) // len(pattern)) > 0:
-                at = (done - origin) % len(pattern)
-                ops.append(("repeat", place, times, sum(pattern[at:] + pattern[:at], ())))
-                done, unchecked = done + times * len(pattern), 2
-                rest = _from(items, done)
+                if len(turns) >= (4 if known else min(40, max(4, limit / each))):
+                    period = _period([x.ops for x in turns[-5 * _LONGEST_PERIOD :]], known or 1)
+                    loop.periods[thread.mode] = period or known or 0
+            if period:
+                most = min(left, count // _CHECKS + period if each < limit else left) // period
+                if (times := int(min(most, _until_change(turns, period)))) > 0:
+                    ops.append(("repeat", place, times, sum((x.ops for x in turns[-period:]), ())))
+                    turns = _later(turns, period, times)
+                    foreseen = [
+                        *_later(turns, period, 1)[period:],
+                        *_later(turns, period, 2)[period:],
+                    ][:2]
+                    done += times * period
+                    rest = _from(items, done)
     finally:
-        thread.loop = outer
+        thread.loop, thread.unrolled = outer, was_unrolled
         loop.effort = loop.effort or (thread.effort - start) / max(run, 1)
-        if unchecked:
+        if foreseen:
             loop.regular, thread.spoiled = False, True
-    if unchecked:
+    if foreseen:
         raise Irregular
 
 
 _END: Any = object()
+
+
+def _as_foreseen(turn: _Turn, foreseen: _Turn) -> bool:
+    """A loop over tiles compares their rows, which follow no line. Its operations must do."""
+    over_tiles = any(op[0] == "turn" for op in turn.ops[1:])
+    return turn.ops == foreseen.ops and (over_tiles or turn.gaps == foreseen.gaps)
+
+
+def _period(turns: list[tuple[Any, ...]], least: int) -> int:
+    """After how many turns all but the earliest repeat, or 0."""
+    steady = turns[len(turns) // 4 :]
+    periods = range(least, min(_LONGEST_PERIOD, len(turns) // 2, len(steady) * 2 // 3) + 1)
+    return next((x for x in periods if steady[x:] == steady[:-x]), 0)
+
+
+def _later(turns: list[_Turn], period: int, times: int) -> list[_Turn]:
+    """The last two periods, so many periods on, if each gap goes on changing as it has."""
+    pairs = list(zip(turns[-2 * period : -period], turns[-period:], strict=True))
+    return [
+        _Turn(y.ops, [b + ahead * (b - a) for a, b in zip(x.gaps, y.gaps, strict=False)])
+        for ahead in (times - 1, times)
+        for x, y in pairs
+    ]
+
+
+def _until_change(turns: list[_Turn], period: int) -> float:
+    """How many periods can be skipped, and checked, before a comparison comes out otherwise."""
+    found = math.inf
+    for x, y in zip(turns[-2 * period : -period], turns[-period:], strict=True):
+        for a, b in zip(x.gaps, y.gaps, strict=False):
+            if a != b and b * (b - a) <= 0:
+                found = min(found, abs(b) // abs(b - a) - 3)
+    return found
 
 
 def _learn(thread: "LoneThread", loop: Loop, before: tuple[int, ...], outer: Loop | None) -> None:
@@ -141,15 +196,6 @@ def _learn(thread: "LoneThread", loop: Loop, before: tuple[int, ...], outer: Loo
     loop.looks_up |= thread.looked_up > before[2]
     if outer and loop.loads:
         outer.loads_within = True
-
-
-def _period(turns: list[tuple[Any, ...]], least: int) -> list[tuple[Any, ...]]:
-    """The last few turns, if all but the earliest repeat them."""
-    steady = turns[len(turns) // 4 :]
-    for period in range(least, min(_LONGEST_PERIOD, len(steady) * 2 // 3) + 1):
-        if steady[period:] == steady[:-period]:
-            return steady[-period:]
-    return []
 
 
 def _from(items: Iterable[Any], first: int) -> Iterator[Any]:
@@ -162,7 +208,7 @@ def _from(items: Iterable[Any], first: int) -> Iterator[Any]:
 def _sketched(
     thread: "LoneThread", loop: Loop, place: int, items: Iterable[Any], count: int
 ) -> Iterator[Any]:
-    if count > UNROLLED:
+    if not _is_unrolled(items, count):
         thread.note("turn", place, 0)
     if count * loop.effort < _CHEAP / 2:
         return iter(items)

@@ -14,7 +14,10 @@ from matmul_book.simulator.timing.thread import Op
 MOST_STEPS = 12_000  # that one replay takes
 UNITS = "tensor", "issue", "special", "shared", "port", "l2"  # of a multiprocessor, each a queue
 _SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
-_SLICES = 64  # of L2, each of which does its own atomics
+_SLICES = 80  # of L2, each of which does its own atomics
+# If a matrix's pitch is a multiple of only so many bytes, its boxes' lines straddle cache lines.
+# How many times as long they then take at the port, and in L2. Measured: tma_rates.
+_STRADDLING = {16: (2.9, 1.43), 32: (1.8, 1.02), 64: (1.5, 1.0)}
 
 Step = tuple[Any, ...]
 
@@ -23,12 +26,13 @@ class Surroundings(NamedTuple):
     """What the rest of the card leaves to one multiprocessor."""
 
     busy: float  # how many are at work
-    l2: float  # bytes in a cycle
+    reads: float  # bytes in a cycle, from L2
+    writes: float  # and to it
     cold: float  # the share of loads that wait for DRAM
 
 
 class Program:
-    """`steps` are the first of `length`. `loads` has what each place asks of each unit in all."""
+    """`steps` are the first of `length`. `demands` has what each place asks of each unit in all."""
 
     def __init__(
         self, ops: list[Op], role: Role, run: DryRun, around: Surroundings, rates: Rates
@@ -38,7 +42,8 @@ class Program:
             x for x in run.roles if x.thread // WARPGROUP == role.thread // WARPGROUP
         )
         self.steps: list[Step] = []
-        self.length, self.starts_products = 0, False
+        self._last: Step = ()
+        self.length, self.starts_products, self.writes = 0, False, False
         self.demands: Counter[tuple[str, int]] = Counter()
         self._burst: Counter[str] = Counter()
         self._place, self._weight = 0, 0.0  # of the burst's longest part
@@ -80,7 +85,7 @@ class Program:
         self._append(step)
 
     def _append(self, step: Step) -> None:
-        self.length += 1
+        self.length, self._last = self.length + 1, step
         if len(self.steps) < MOST_STEPS:
             self.steps.append(step)
 
@@ -88,8 +93,8 @@ class Program:
         """The compiler starts neighbouring loads together, so they share one wait."""
         if self._pending:
             rates = self.rates
-            latency = rates.l2_latency + self.around.cold * (rates.dram_latency - rates.l2_latency)
-            self._use(self._loaded_at, latency=share * self._pending * latency * rates.load_wait)
+            latency = rates.l2_latency + self.around.cold * rates.load_cold
+            self._use(self._loaded_at, latency=share * self._pending * latency)
             self._pending = 0
 
     def _end_burst(self) -> None:
@@ -115,22 +120,26 @@ class Program:
             special=special * warps * WARP / _SPECIAL_LANES,
             shared=shuffles * warps,
         )
-        self.demands["ordinary flop", 0] += (
-            flop * self._times * min(self.role.threads, warps * WARP)
-        )
 
     def _turn(self, op: Op, share: float) -> None:
         self._await_loads(share)
-        self._work(op, 4 * share, 0, 0, 0)
+        self._work(op, self.rates.turn * share, 0, 0, 0)
+
+    def _stride(self, op: Op) -> None:
+        """To count the turns of such a loop, Numba divides integers of 64 bits."""
+        self._work(op, self.rates.stride, 0, 0, 0)
+
+    def _index(self, op: Op, signed: int, unsigned: int) -> None:
+        """Numba works out an address in 64 bits, and first wraps a negative index round."""
+        self._work(op, self.rates.index * (signed + unsigned / 2), 0, 0, 0)
 
     def _mma(self, op: Op, flop: int, cost: int) -> None:
         warps, cycles = self.role.use(op).requests, cost / self.rates.mma_rate
         self._use(op[1], tensor=warps * cycles, own=SCHEDULERS * cycles * self.rates.own_mma)
-        self.demands["flop", 0] += flop * warps * self._times
 
     def _shared_read(self, op: Op, nbytes: int) -> None:
         use, rates = self.role.use(op), self.rates
-        issue = use.requests * (1 + rates.shared_address) / SCHEDULERS
+        issue = use.requests * rates.issue / SCHEDULERS
         self._use(op[1], shared=use.turns, issue=issue, own=rates.own_shared)
 
     _shared_write = _shared_atomic = _matrix = _matrix_store = _shared_read
@@ -140,12 +149,11 @@ class Program:
         self._pending = 0
         self._use(op[1], copied=1)
 
-    def _access(self, op: Op, turns: float, nbytes: float, l2_bytes: float) -> None:
-        rates = self.rates
-        instructions = 1 + (rates.address if op[2] < 16 else rates.address / 2)
+    def _access(self, op: Op, turns: float, port: float, l2: float) -> None:
+        instructions = 1 + self.rates.address
         issue = self.role.use(op).requests * instructions / SCHEDULERS
-        self._use(op[1], own=instructions * rates.own, issue=issue, shared=turns)
-        self._use(op[1], port=nbytes / rates.port, l2=l2_bytes / self.around.l2)
+        own = instructions * self.rates.own
+        self._use(op[1], own=own, issue=issue, shared=turns, port=port, l2=l2)
 
     def _read(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
         use = self.role.use(op)
@@ -153,27 +161,28 @@ class Program:
             self._await_loads()
         self._looked_up, self._loaded_at = whole, op[1]
         self._pending = max(self._pending, use.stalls)
-        self._access(op, use.turns, use.sectors * SECTOR_BYTES, use.sectors * SECTOR_BYTES)
-        self.demands["loaded", array] += use.fresh * self._times
+        fetched = use.sectors * SECTOR_BYTES
+        self._access(
+            op,
+            use.turns * self.rates.l1_line,
+            fetched / self.rates.load_port,
+            fetched / self.around.reads,
+        )
 
     def _write(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
         use, rates = self.role.use(op), self.rates
         self._await_loads()
-        sent = use.sectors * SECTOR_BYTES
-        self._access(
-            op, use.turns * rates.store_line, sent, sent + use.partial * rates.partial_sector
-        )
-        self._burst["written"] += 1
-        self.demands["stored", array] += sent * self._times
+        port = max(use.sectors * SECTOR_BYTES / rates.store_port, use.turns * rates.store_line)
+        sent = (use.sectors + use.partial * rates.partial_sector) * SECTOR_BYTES
+        self._access(op, use.turns, port, sent / self.around.writes)
+        self._burst["written"], self.writes = 1, True
 
     def _atomic(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
         """Those on one cache line take turns. A warp's on one integer are first added up."""
         self._write(op, nbytes, array, whole)
         use, lines = self.role.use(op), self.run.array_bytes[array] / LINE_BYTES
-        count = use.sectors if whole or lines > 1 else use.threads
-        self._use(
-            op[1], l2=count * self.rates.atomic * self.around.busy / min(_SLICES, max(1, lines))
-        )
+        count = use.sectors * (1 if whole else use.clashes) * self.around.busy
+        self._use(op[1], l2=count * self.rates.atomic / min(_SLICES, max(1, lines)))
 
     def _fence(self, op: Op, whole_device: bool) -> None:
         self._use(op[1], own=2 * self.rates.l2_latency if whole_device else self.rates.fence)
@@ -193,7 +202,6 @@ class Program:
         self.starts_products |= share
         self._wgmmas += max(n / 2, lines) * share
         self.demands["tensor", op[1]] += max(n / 2, lines) * share * self._times
-        self.demands["flop", 0] += flop * share * self._times
 
     def _commit(self, op: Op) -> None:
         self._step("wgmma", op[1], self._wgmmas)
@@ -205,24 +213,30 @@ class Program:
     def _load(
         self, op: Op, lines: int, length: int, array: int, aligned: int, barrier: int, mask: int
     ) -> None:
-        threads, rates = self.role.use(op).threads, self.rates
-        nbytes, inside = threads * lines * length, self.run.inside.get(op[1], lines * length)
-        port = max(nbytes / rates.port, threads * lines * rates.tma_line)
-        fetched = threads * inside * max(1, 2 * SECTOR_BYTES / length)
-        box = threads, nbytes, port, fetched / self.around.l2
-        self.demands["loaded", array] += threads * inside * self._times
-        self.demands["l2", op[1]] += box[3] * self._times
-        last = self.steps[-1] if self.steps and len(self.steps) < MOST_STEPS else ()
-        if last[:1] == ("load",) and last[2:4] == (barrier, mask) and self._burst["own"] < 100:
-            self.steps[-1] = *last[:4], *(x + y for x, y in zip(last[4:], box, strict=True))
-            self._burst.clear()
+        """Neighbouring boxes for one barrier make one step."""
+        boxes, rates = self.role.use(op).threads, self.rates
+        port, l2 = _STRADDLING.get(aligned, (1, 1))
+        inside = self.run.inside.get(op[1], lines * length) / length
+        narrow = length < LINE_BYTES
+        port = inside * (port - 1) * length / LINE_BYTES + lines * (
+            rates.narrow_port if narrow else 1
+        )
+        l2 *= inside * (length + narrow * rates.narrow_line) / self.around.reads
+        l2 += (lines - inside) * length * self.around.busy / rates.zeros
+        costs = boxes, boxes * lines * length, boxes * port, boxes * l2
+        self.demands["port", op[1]] += costs[2] * self._times
+        self.demands["l2", op[1]] += costs[3] * self._times
+        if self._last[:1] == ("load",) and self._last[2:4] == (barrier, mask):
+            more = zip(self._last[4:], costs, strict=True)
+            self._last = *self._last[:4], *(x + y for x, y in more)
+            self.steps[-1] = self._last
         else:
-            self._step("load", op[1], barrier, mask, *box)
+            self._step("load", op[1], barrier, mask, *costs)
 
     def _store(self, op: Op, lines: int, length: int, array: int, aligned: int) -> None:
-        nbytes = self.role.use(op).threads * lines * length
-        self._step("store", op[1], nbytes / self.rates.tma_store, nbytes / self.around.l2)
-        self.demands["stored", array] += nbytes * self._times
+        nbytes = self.role.use(op).threads * lines * max(length, LINE_BYTES // 2)
+        nbytes *= _STRADDLING.get(aligned, (1, 1))[1]
+        self._step("store", op[1], nbytes / self.rates.tma_store, nbytes / self.around.writes)
 
     def _commit_stores(self, op: Op) -> None:
         self._step("commit", op[1], "stores")

@@ -1,13 +1,12 @@
 """Plays some blocks on one multiprocessor, or clusters on a few, with a queue for each unit."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from matmul_book.errors import CannotEstimate
 from matmul_book.layouts.hardware import WARPGROUP
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun
@@ -21,7 +20,7 @@ Span = tuple[str, int, float, float]  # what was done, at which place, from when
 Player = Generator[float | None, float, None]  # gives its time, or None to sleep, and is told it
 
 
-class Stuck(CannotEstimate):
+class Stuck(Exception):
     """Some role waits for what never comes."""
 
 
@@ -67,9 +66,10 @@ class Replay:
         rates: Rates,
     ) -> None:
         self.run, self.programs, self.rates, self.left = run, programs, rates, clusters
-        self.latency = rates.l2_latency + around.cold * (rates.dram_latency - rates.l2_latency)
-        self.tma_latency = rates.tma_latency + rates.l2_latency
-        self.tma_latency += (self.latency - rates.l2_latency) * rates.tma_cold
+        self.count, self.around = clusters, around
+        self.demands = sum((x.demands for x in programs[0]), Counter[tuple[str, int]]())
+        self.latency = rates.l2_latency + around.cold * rates.load_cold
+        self.tma_latency = rates.tma_latency + around.cold * rates.tma_cold
         self.free = [[0.0] * (len(UNITS) + 1) for _ in programs]
         self.spans: list[list[Span]] = [[] for _ in run.roles]
         self.busy: list[tuple[float, float]] = []
@@ -111,15 +111,15 @@ class Replay:
     def _start(self, now: float, watched: bool) -> None:
         run, rates = self.run, self.rates
         self.left -= 1
-        now += rates.block_start + rates.block_registers * run.threads * run.registers / 2**16
+        now += rates.block_start + (rates.tma_start if run.barriers else 0)
         blocks = [
             _Block(free, watched and not rank, {at: _Barrier(n) for at, n in run.barriers.items()})
             for rank, free in enumerate(self.free)
         ]
-        running = [now] * sum(map(len, self.programs)), list[float]()
+        ended = list[float]()
         for block, programs in zip(blocks, self.programs, strict=True):
             for role, program in enumerate(programs):
-                next(player := self._act(blocks, block, role, program, *running))
+                next(player := self._act(blocks, block, role, program, ended))
                 self._wake([player], now)
 
     def _wake(self, players: list[Player], when: float) -> None:
@@ -151,7 +151,6 @@ class Replay:
         block: _Block,
         role: int,
         program: Program,
-        everyone: list[float],
         ended: list[float],
     ) -> Player:
         rates, free, heap = self.rates, block.free, self._heap
@@ -159,7 +158,7 @@ class Replay:
         products = block.products[program.role.thread // WARPGROUP]
         groups: dict[str, list[float]] = {"wgmma": products, "stores": [], "copies": []}
         committed, open_until = dict.fromkeys(groups, 0), dict.fromkeys(groups, 0.0)
-        now = yield None
+        drained, now = 0, (yield None)
         for step in program.steps:
             if (heap and heap[0][0] < now) or not self.taken & 255:
                 now = yield now
@@ -194,7 +193,7 @@ class Replay:
                 committed[kind] += 1
                 if cycles := step[2]:
                     begun = max(free[TENSOR], now + rates.wgmma_issue)
-                    end = free[TENSOR] = begun + cycles + rates.wgmma_gap
+                    end = free[TENSOR] = begun + cycles
                     now = max(now + rates.wgmma_issue, end - rates.wgmma_queue)
                     products.append(end + rates.wgmma_latency)
                     if free is self.free[0]:
@@ -211,6 +210,10 @@ class Replay:
                     yield None
                 if committed[which] > pending:
                     now = max(now, groups[which][committed[which] - pending - 1])
+                drawn = self.products[role] if which == "wgmma" and not self.first_end else []
+                if spans is not None and len(drawn) == committed[which] > pending + drained:
+                    drained = committed[which] - pending
+                    drawn[drained - 1] = drawn[drained - 1][0], now
                 kind = {"wgmma": "wgmma", "stores": "store", "copies": "loads"}[which]
             elif kind == "burst":
                 _, _, kind, latency, own, queues, copies = step
@@ -222,7 +225,8 @@ class Replay:
                     end = max(end, queued if cycles > _BRIEF or latency else now + cycles)
                 for unit, cycles in copies:
                     free[unit] = max(free[unit], now) + cycles
-                    open_until["copies"] = max(open_until["copies"], free[unit] + self.latency)
+                    landed = max(free[unit], end - own * rates.copies_early) + self.latency
+                    open_until["copies"] = max(open_until["copies"], landed)
                 if latency and spans is not None:
                     spans.append(("loads", place, now, start := now + latency))
                 now = end
@@ -238,7 +242,7 @@ class Replay:
                     now = yield None
                 elif waits:
                     now = barrier.ended
-                now, kind = now + rates.meet, "wait"
+                now, kind = now + rates.meet + size / 16, "wait"
             elif kind == "store":
                 free[STORES] = max(free[STORES], now) + step[2]
                 free[L2] = max(free[L2], now) + step[3]
@@ -249,8 +253,8 @@ class Replay:
                 groups[step[2]].append(open_until[step[2]])
             if spans is not None and now > start:
                 spans.append((kind, place, start, now))
-        ended.append(max(now, open_until["stores"]))
-        if len(ended) == len(everyone):
+        ended.append(max(now, open_until["stores"]) + rates.store_drain * program.writes)
+        if len(ended) == len(blocks) * len(self.run.roles):
             self.cycles = max(self.cycles, *ended)
             if blocks[0].watched:
                 self.first_end = self.first_end or max(ended)

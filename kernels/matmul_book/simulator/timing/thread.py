@@ -20,6 +20,7 @@ from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
 from matmul_book.ptx.part import Part
 from matmul_book.simulator.language.arrays import ArgumentArray, LocalArray, Pointer
+from matmul_book.simulator.language.number_types import UNSIGNED
 from matmul_book.simulator.machine.counting import plain
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.ordering import ATOMIC, READ, WRITE
@@ -65,6 +66,12 @@ class DryArray(ArgumentArray):
         if self.number in thread.launch.unknown and isinstance(found, int | float | np.number):
             return type(found)(thread.guess(f"what {self.name} holds by then", found))
         return found
+
+    def note(self, index: tuple[int, ...], kind: str) -> None:
+        thread: Any = running()
+        unsigned = sum(type(x) in UNSIGNED for x in index)
+        thread.note("index", thread.place(), len(index) - unsigned, unsigned)
+        super().note(index, kind)
 
     def address_at(self, pointer: Pointer) -> int:
         index = tuple(map(int, pointer.index))
@@ -113,6 +120,7 @@ class LoneThread(Thread):
         self.inside_part, self.acting_for, self.waiting_on = False, None, None
         self.turns = self.operations = self._allocations = 0
         self.ops: list[Op] = []
+        self.gaps: list[int] = []
         self.seen: set[int] = set()  # places
         self.addresses: dict[int, list[int]] = {}  # by place, in a sketch
         self.rounds: list[dict[int, list[int]]] = [{}]  # by place: an address, visits and bytes
@@ -121,7 +129,7 @@ class LoneThread(Thread):
         self.effort = self.length = self.size = 0  # the last two are of its loops
         self.worked = self.loaded = self.looked_up = self.loaded_by_last_round = 0
         self.loop: Loop | None = None
-        self.stands_for, self.spoiled = 1, False
+        self.stands_for, self.spoiled, self.unrolled = 1, False, False
         self.guessed: tuple[str, int] | None = None  # what it first made up, and where
         self.has_guessed = self.faulted = self.read_integers = False
         self.meetings = 0  # with the whole block
@@ -146,7 +154,7 @@ class LoneThread(Thread):
         self.flush(place)
         self.ops.append((kind, place, *details))
         self.seen.add(place)
-        self.worked += kind not in (READ, "turn", "init")
+        self.worked += kind not in (READ, "turn", "stride", "index", "init")
         self.spend(2)
 
     def flush(self, place: int) -> None:
@@ -232,7 +240,10 @@ class LoneThread(Thread):
         if function not in launch.kept:
             launch.kept[function] = {}
             variables = {id(x): x for x in sys._getframe(2).f_locals.values()}
-            launch.floats = max(launch.floats, _leaves(tuple(variables.values()), []))
+            in_loop = bool(self.loop and not self.loop.loads_within)
+            launch.floats[in_loop] = max(
+                launch.floats[in_loop], _leaves((*variables.values(),), [])
+            )
         kept, count = launch.kept[function], len(self.ops)
         if kept and (found := kept.get(_key(args, kwargs))):
             result, more = found
@@ -320,6 +331,8 @@ class LoneThread(Thread):
         self, kind: str, buffer: Buffer, offset: int, nbytes: int, warp_site: Any = None
     ) -> None:
         launch, address = self.launch, buffer.start + offset
+        if not self.inside_part and not self.unrolled:
+            self.note("index", self.place(), 1, 0)
         self.note_shared(f"shared {kind}", address, nbytes)
         dtype, data = launch.dtypes[buffer], buffer.bytes[offset : offset + nbytes]
         if dtype.kind in "iub":
