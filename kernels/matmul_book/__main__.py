@@ -26,6 +26,7 @@ _COMMANDS = {
     "fingerprints": ("authoring.fingerprints:refresh", "note which kernels have changed"),
     "outputs": ("authoring.notebooks:refresh_all", "rerun the notebooks, but for their timings"),
     "fit": ("authoring.fitting:fit", "print the cost model's rates, from its timings"),
+    "accuracy": ("authoring.accuracy:refresh", "estimate the held-out launches again"),
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from statistics import geometric_mean
 
 from matmul_book.benchmark import random_sweep
+from matmul_book.benchmark.accuracy import accuracy_markdown, misses_markdown
 from matmul_book.benchmark.fingerprint import SUITE, TUNED
 from matmul_book.benchmark.results import (
     CUBLAS,
@@ -155,6 +156,8 @@ TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "method": (method_markdown, []),
     "machine": (machine_markdown, []),
     "cards": (cards_markdown, [*_LADDER, SUITE, "layers"]),
+    "accuracy": (accuracy_markdown, ["held_out_launches"]),
+    "misses": (misses_markdown, ["held_out_launches"]),
 }
 _OF_EVERY_CARD = "machine", "cards"
 

@@ -92,20 +92,19 @@ class _Product:
         sizes = np.array([1, -1, 0.5, -0.5], FLOAT16)
         of_rows, of_cols, of_steps = (rng.integers(4, size=side) for side in shape)
         signs = np.sign(sizes[of_steps])
-        self.shape, self.rows, self.cols = shape, sizes[of_rows], sizes[of_cols]
-        self.a, self.b = np.outer(sizes, signs)[of_rows], np.outer(sizes, self.cols)[of_steps]
-        self.c, self.sum = unwritten(shape[:2], FLOAT16), abs(sizes[of_steps]).sum(dtype=np.float32)
+        cols, total = sizes[of_cols], abs(sizes[of_steps]).sum(dtype=np.float32).astype(FLOAT16)
+        self.a, self.b = np.outer(sizes, signs)[of_rows], np.outer(sizes, cols)[of_steps]
+        self.shape, self.c = shape, unwritten(shape[:2], FLOAT16)
+        self.right = np.outer(sizes, cols * total)[of_rows]
 
     def written(self) -> int:
         """How many elements of C have been written. They must all be right."""
-        rows, cols = np.divmod(np.flatnonzero(self.c.view("i2") != UNWRITTEN), self.shape[1])
-        got, want = self.c[rows, cols], self.rows[rows] * self.cols[cols] * FLOAT16.type(self.sum)
-        if len(wrong := np.flatnonzero(got != want)):
-            i = wrong[0]
-            raise _wrong(
-                self.shape, f"c[{rows[i]}, {cols[i]}] is {got[i]:g} and should be {want[i]:g}"
-            )
-        return len(got)
+        written = self.c.view("i2") != UNWRITTEN  # bits are compared much faster than float16s
+        if (wrong := written & (self.c.view("i2") != self.right.view("i2"))).any():
+            at = divmod(int(wrong.argmax()), self.shape[1])
+            complaint = f"c{list(at)} is {self.c[at]:g} and should be {self.right[at]:g}"
+            raise _wrong(self.shape, complaint)
+        return int(np.count_nonzero(written))
 
     def try_last_block(self, launch_of: LaunchOf) -> None:
         """It is the one least like those of a small grid. To simulate them all takes minutes."""

@@ -7,18 +7,22 @@ from math import prod
 from pathlib import Path
 
 from matmul_book import running
+from matmul_book.benchmark import accuracy
 from matmul_book.benchmark.bench import checked_shape
 from matmul_book.benchmark.estimating import launches_of, multiplying, named_arguments, rounded
 from matmul_book.benchmark.fingerprint import TUNED
 from matmul_book.benchmark.results import Shape, name_shape
+from matmul_book.figures import palette as ink
+from matmul_book.figures.canvas import Canvas, both_layouts
 from matmul_book.figures.figure import Figure
+from matmul_book.figures.plot import Axis, Plot
 from matmul_book.figures.timeline import draw_panels, legend_for, matmul_version, tracks_between
 from matmul_book.gpu.readings import Span, Tracks
 from matmul_book.ladder.versions import Version
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.timing.estimate import Estimate
 
-__all__ = ["estimates"]
+__all__ = ["estimate_accuracy", "estimates"]
 
 
 class EstimatedTimeline(Estimate):
@@ -122,3 +126,34 @@ def _compared(first: str, second: str, ratio: float, error: float) -> str:
     if 1 / (1 + error) < ratio < 1 + error:
         return "The two are closer than the estimate can tell apart."
     return f"{second} has about {ratio:.2f} times the speed of {first}."
+
+
+def estimate_accuracy() -> Figure:
+    """Estimated against measured times, for launches that the estimate was not fitted to."""
+    rows = accuracy.load()
+    colours = dict(zip(accuracy.GROUPS, (ink.BLUE, ink.ORANGE, ink.GREEN), strict=True))
+    ends = 3, 30_000
+    times, ratios = [ends[0], 10, 100, 1000, 10_000, ends[1]], [0.25, 0.5, 1, 2, 4]
+
+    def draw(canvas: Canvas) -> None:
+        across = Axis("measured, µs", times, log=True)
+        whole = Plot(canvas, across, Axis("estimated, µs", times, log=True), colours, 260)
+        up = Axis("estimated / measured", ratios, log=True)
+        close = Plot(canvas, across, up, height=240, top=canvas.height)
+        whole.series([(x, x) for x in ends], ink.GREY, dots=False)
+        close.series([(x, 1) for x in ends], ink.GREY, dots=False)
+        for x in sorted(rows, key=lambda x: -accuracy.GROUPS.index(x.group)):
+            canvas.dot(*whole.at(x.measured, x.estimated), colours[x.group], 1.8)
+            canvas.dot(*close.at(x.measured, 1 + x.error), colours[x.group], 1.8)
+        for number, x in enumerate(accuracy.worst(), 1):
+            close.label(close.at(x.measured, 1 + x.error), str(number))
+
+    cards = " and an ".join(dict.fromkeys(x.card for x in rows))
+    caption = (
+        f"{len(rows)} launches, timed on an {cards}. A perfect estimate would lie on the grey "
+        "line. The lower chart is a closer look, and numbers the worst misses."
+    )
+    medians = (f"{x}: {accuracy.errors([y for y in rows if y.group == x])[0]:.0%}" for x in colours)
+    return Figure(
+        both_layouts(draw), caption, f"Scatter plot. Median errors: {'; '.join(medians)}."
+    )

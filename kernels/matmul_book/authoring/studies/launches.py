@@ -69,7 +69,8 @@ _COPY = {**_THREADS, "dtype": ("bfloat16", "float32")}
 _STRIDES = 2, 4, 8, 16
 
 # A kernel, how many settings to draw, from what, and how many shapes of which sort each gets.
-_DRAWS: list[tuple[str, int, Choices, int, str]] = [
+Draws = list[tuple[str, int, Choices, int, str]]
+_DRAWS: Draws = [
     ("v1", 6, _TILES, 5, "product"),
     ("v2", 4, _RING, 5, "product"),
     ("v3", 4, _GROUPS, 5, "product"),
@@ -101,13 +102,18 @@ _DRAWS: list[tuple[str, int, Choices, int, str]] = [
     ("softmax", 1, _THREADS, 2, "matrix"),
     ("stencil", 2, {"cols": (8, 32, 128)}, 1, "matrix"),
 ]
+_UNSEEN: Draws = [  # no launch of these kernels is fitted to
+    ("grouped", 2, {**_OWN, "tile_n": (128, 256), "groups": (4, 6)}, 3, "product"),
+    ("chained", 2, {**_OWN, "tile_k": (64, 128), "stages": (2,)}, 3, "heads"),
+    ("matvec", 2, _THREADS, 2, "matrix"),
+]
 
 
-def draw(seed: int) -> Rows:
+def draw(seed: int, draws: Draws = _DRAWS) -> Rows:
     """Several kernels get each shape, so that they can be ranked on it."""
     rng, rows = random.Random(seed), []
     shapes = {sort: [one(rng) for _ in range(count)] for sort, (count, one) in _SHAPES.items()}
-    for kernel, count, choices, each, sort in _DRAWS:
+    for kernel, count, choices, each, sort in draws:
         drawn: list[Rows] = []
         while len(drawn) < count:
             settings = {name: rng.choice(values) for name, values in choices.items()}
@@ -185,4 +191,4 @@ def _timing(rows: Callable[[], Rows]) -> Study:
 
 
 fitted_launches = _timing(lambda: draw(0) + draw(1) + _lessons())
-held_out_launches = _timing(lambda: draw(2))
+held_out_launches = _timing(lambda: draw(2, _DRAWS + _UNSEEN))

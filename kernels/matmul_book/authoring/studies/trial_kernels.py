@@ -129,6 +129,65 @@ def alternating(
 
 
 @cuda.jit
+def grouped(g_a: TensorMap, g_b: TensorMap, g_c: Any, g_starts: Any, cfg: Ring) -> None:
+    """Each group of A's rows has a B of its own. A block goes through its group's tiles."""
+    s_a, s_b = parts.shared_tiles(g_a, cfg.stages), parts.shared_tiles(g_b, cfg.stages)
+    pipe = parts.Pipeline(cfg.stages, cfg.consumers)
+    cuda.syncthreads()
+    group, col, done = cuda.blockIdx.y, cuda.blockIdx.x * cfg.tile_n, 0
+    rows = range(int(g_starts[group]), int(g_starts[group + 1]), 64 * cfg.consumers)
+    steps, warpgroup = (g_a.shape[1] + cfg.tile_k - 1) // cfg.tile_k, parts.warpgroup_index()
+    if warpgroup == cfg.consumers:
+        if parts.leads_warp():
+            for row in rows:
+                for step in range(steps):
+                    stage, full = pipe.acquire(done + step, s_a[0].nbytes + s_b[0].nbytes)
+                    parts.tma_load(s_a[stage], g_a, row, step * cfg.tile_k, full)
+                    parts.tma_load(s_b[stage], g_b, step * cfg.tile_k, col, full, group)
+                done += steps
+    else:
+        for row in rows:
+            r_acc = parts.zero_accumulator(64, cfg.tile_n)
+            for step in range(done, done + steps):
+                stage = pipe.wait(step)
+                r_acc = parts.warpgroup_mma(r_acc, s_a[stage].strip(warpgroup, 64), s_b[stage])
+                r_acc = parts.warpgroup_wait(r_acc)
+                pipe.release(step)
+            done += steps
+            parts.store_direct(g_c, row + 64 * warpgroup, col, r_acc)
+
+
+@cuda.jit
+def chained(g_x: TensorMap, g_up: TensorMap, g_down: TensorMap, g_y: TensorMap, cfg: Ring) -> None:
+    """`silu(x @ up) @ down`, whose hidden layer stays in registers, `tile_k` columns at a time."""
+    s_x, s_y = parts.shared_tile(g_x), parts.shared_tiles(g_y, 2 * cfg.consumers)
+    s_up, s_down = parts.shared_tiles(g_up, cfg.stages), parts.shared_tiles(g_down, cfg.stages)
+    landed, pipe = parts.shared_barrier(arrivals=1), parts.Pipeline(cfg.stages, cfg.consumers)
+    cuda.syncthreads()
+    row, warpgroup = cuda.blockIdx.x * 64 * cfg.consumers, parts.warpgroup_index()
+    steps = (g_up.shape[1] + cfg.tile_k - 1) // cfg.tile_k
+    if warpgroup == cfg.consumers:
+        if parts.leads_warp():
+            landed.arrive_and_expect(s_x.nbytes)
+            parts.tma_load(s_x, g_x, row, 0, landed)
+            for step in range(steps):
+                stage, full = pipe.acquire(step, s_up[0].nbytes + s_down[0].nbytes)
+                parts.tma_load(s_up[stage], g_up, 0, step * cfg.tile_k, full)
+                parts.tma_load(s_down[stage], g_down, step * cfg.tile_k, 0, full)
+    else:
+        r_y = parts.zero_accumulator(64, cfg.tile_n)
+        landed.wait(0)
+        for step in range(steps):
+            stage = pipe.wait(step)
+            r_hidden = parts.warpgroup_product(s_x.strip(warpgroup, 64), s_up[stage])
+            r_hidden = parts.warpgroup_wait(r_hidden).map(_silu)
+            r_a = parts.as_operand(r_hidden, g_x.layout.dtype)
+            r_y = parts.warpgroup_wait(parts.warpgroup_mma_registers(r_y, r_a, s_down[stage]))
+            pipe.release(step)
+        parts.store_staged(g_y, row + 64 * warpgroup, 0, r_y, s_y, warpgroup)
+
+
+@cuda.jit
 def tma_copy(g_x: TensorMap, g_y: TensorMap, cfg: Ring) -> None:
     """One thread of each block copies `stages` tiles that lie side by side."""
     s_x, full = parts.shared_tiles(g_x, cfg.stages), parts.shared_barriers(cfg.stages, arrivals=1)
@@ -260,6 +319,17 @@ def softmax(g_x: Any, g_y: Any) -> None:
     total = _warp_sum(total)
     for col in range(lane, g_x.shape[1], WARP):
         g_y[row, col] = math.exp(g_x[row, col]) / total
+
+
+@cuda.jit
+def matvec(g_a: Any, g_x: Any, g_y: Any) -> None:
+    """A warp for each row."""
+    row, total = cuda.grid(1) // WARP, np.float32(0)
+    for col in range(8 * (cuda.threadIdx.x % WARP), len(g_x), 8 * WARP):
+        total += (parts.load_vector(g_a, (row, col)) * parts.load_vector(g_x, col)).sum()
+    total = _warp_sum(total)
+    if cuda.threadIdx.x % WARP == 0:
+        g_y[row] = total
 
 
 @cuda.jit

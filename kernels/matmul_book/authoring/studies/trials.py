@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,9 +98,13 @@ def _prefetching(given: New, blank: New, shape: Sides, dtype: str, **settings: i
     return Trial(launch, (a, b), c, _product, 2 * math.prod(shape))
 
 
+def _silu(x: Any) -> Any:
+    return x / (1 + math.e ** -x.clip(-80, 80))
+
+
 def _gated(given: New, blank: New, shape: Sides, **settings: int) -> Trial:
     def right(a: Any, gate: Any, up: Any) -> Any:
-        return (x := a @ gate) / (1 + math.e ** -x.clip(-80, 80)) * (a @ up)
+        return _silu(a @ gate) * (a @ up)
 
     cfg, c = Ring(**settings), blank(shape[:2], _HALF)
     inputs = *_factors(given, shape, "C"), given(shape[:0:-1], _HALF)
@@ -114,6 +119,32 @@ def _alternating(given: New, blank: New, shape: Sides, **settings: int) -> Trial
     args = *_maps(cfg, a, b), TensorMap(c, (64, 64)), Raster(rows, cols, 8), rows * cols, cfg
     launch = Launch(kernels.alternating, min(rows * cols, H100_MULTIPROCESSORS), 384, args)
     return Trial(launch, (a, b), c, _product, 2 * math.prod(shape))
+
+
+def _grouped(given: New, blank: New, shape: Sides, groups: int, **settings: int) -> Trial:
+    """The groups have 128, 256 and 384 rows by turns, whatever M is. The last one is checked."""
+    cfg, (_, n, k) = Ring(**settings), shape
+    *bounds, m = accumulate((128 * (1 + i % 3) for i in range(groups)), initial=0)
+    a, b, c = given((m, k), _HALF), given((groups, k, n), _HALF), blank((m, n), _HALF)
+    starts = blank((groups + 1,), _SINGLE)
+    for i, row in enumerate([*bounds, m]):
+        starts[i] = row
+    grid, threads = (ceil_div(n, cfg.tile_n), groups), WARPGROUP * cfg.consumers + WARP
+    launch = Launch(kernels.grouped, grid, threads, (*_maps(cfg, a, b), c, starts, cfg))
+    return Trial(launch, (a[bounds[-1] :], b[-1]), c[bounds[-1] :], _product, 2 * m * n * k)
+
+
+def _chained(given: New, blank: New, shape: Sides, **settings: int) -> Trial:
+    """The shape is (batches, rows, hidden columns / 16), and a row has `tile_n` numbers."""
+    cfg, m, hidden = Ring(**settings), shape[0] * shape[1], 16 * shape[2]
+    sides = (m, cfg.tile_n), (cfg.tile_n, hidden), (hidden, cfg.tile_n)
+    (x, up, down), y = (given(side, _HALF) for side in sides), blank(sides[0], _HALF)
+    tiles = (64 * cfg.consumers, cfg.tile_n), (cfg.tile_n, cfg.tile_k), (cfg.tile_k, cfg.tile_n)
+    args = *map(TensorMap, (x, up, down, y), (*tiles, (64, 64))), cfg
+    threads = WARPGROUP * cfg.consumers + WARP
+    launch = Launch(kernels.chained, ceil_div(m, tiles[0][0]), threads, args)
+    inputs, operations = (x[-64:], up, down), 4 * m * cfg.tile_n * hidden
+    return Trial(launch, inputs, y[-64:], lambda x, up, down: _silu(x @ up) @ down, operations)
 
 
 def _tma_copy(given: New, blank: New, shape: Sides, rows: int, stages: int) -> Trial:
@@ -178,6 +209,12 @@ def _softmax(given: New, blank: New, shape: Sides, threads: int) -> Trial:
     return Trial(launch, (x,), y, lambda x: math.e**x / (math.e**x).sum(1)[:, None])
 
 
+def _matvec(given: New, blank: New, shape: Sides, threads: int) -> Trial:
+    a, x, y = given(shape, _HALF), given(shape[1:], _HALF), blank(shape[:1], _SINGLE)
+    launch = Launch(kernels.matvec, shape[0] * WARP // threads, threads, (a, x, y))
+    return Trial(launch, (a, x), y, _product)
+
+
 def _stencil(given: New, blank: New, shape: Sides, cols: int) -> Trial:
     def right(x: Any) -> Any:
         return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
@@ -193,6 +230,8 @@ _FAMILIES: dict[str, Callable[..., Trial]] = {
     "prefetching": _prefetching,
     "gated": _gated,
     "alternating": _alternating,
+    "grouped": _grouped,
+    "chained": _chained,
     "tma_copy": _tma_copy,
     "copy": _copy,
     "add_vectors": _add_vectors,
@@ -201,5 +240,6 @@ _FAMILIES: dict[str, Callable[..., Trial]] = {
     "sum_by_tree": _sum_by_tree,
     "rms_norm": _rms_norm,
     "softmax": _softmax,
+    "matvec": _matvec,
     "stencil": _stencil,
 }
