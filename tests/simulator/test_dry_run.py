@@ -55,7 +55,8 @@ def scribble(g_x, g_counts):
 def test_it_changes_no_array():
     x, counts = np.arange(1024, dtype=F32), np.zeros(1, np.int32)
     mb.estimate(mb.Launch(scribble, 4, 256, (x, counts)))
-    assert np.array_equal(x, np.arange(1024)) and not counts.any()
+    assert np.array_equal(x, np.arange(1024))
+    assert not counts.any()
     assert x.flags.writeable
     a, b, c = np.ones((3, 256, 256), np.float16)
     mb.estimate(mb.configure("v4").launch(a, b, c))
