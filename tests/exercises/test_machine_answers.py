@@ -93,3 +93,13 @@ def test_a_wrong_answer_is_told_why(name, answer, reason):
     verdict = exercises.check(name, answer)
     assert not verdict
     assert reason in verdict.reason
+
+
+def test_an_error_in_a_plain_function_names_its_line():
+    def tile_of(block, rows, cols, group):
+        return block // 0
+
+    lines = repr(exercises.check("snake-order", tile_of)).splitlines()
+    assert lines[0].startswith("Not yet. ZeroDivisionError")
+    number = tile_of.__code__.co_firstlineno + 1
+    assert lines[1:] == [f"  test_machine_answers.py:{number}  return block // 0"]

@@ -1,5 +1,6 @@
 """The checker for the chapters' exercises. It needs no GPU."""
 
+import re
 from dataclasses import dataclass, replace
 from html import escape
 from importlib import import_module
@@ -10,6 +11,7 @@ from matmul_book.errors import Unavailable, described
 from matmul_book.exercises.borrowing import require_own_kernel
 from matmul_book.exercises.judging import Simulated, Speed, Wrong
 from matmul_book.running import compile_report
+from matmul_book.simulator.source import readers_lines
 
 _SUBJECTS = sorted({x.name for x in iter_modules(__path__)} - {"borrowing", "judging", "speed"})
 _EXERCISES = {
@@ -20,6 +22,7 @@ _EXERCISES = {
 }
 # These ask for a change to a kernel of the book's, so `mb.edit` is a fair way to answer them.
 _CHANGES = "fused-bias", "row-softmax", "own-attention"
+_A_LINE = re.compile(r"(\bcell|\.py):\d")
 _NOT_COMPILED = "It was simulated but not compiled: NVIDIA's compiler is not installed here."
 
 
@@ -74,8 +77,14 @@ def _judged(name: str, answer: Any) -> Verdict:
     except Wrong as error:
         return Verdict(False, str(error), speed=error.speed)
     except Exception as error:  # the reader's own code ran, and its error is the feedback
-        return Verdict(False, described(error))
+        return Verdict(False, _with_lines(error))
     return _compiled(outcome) if isinstance(outcome, Simulated) else Verdict(True, outcome)
+
+
+def _with_lines(error: Exception) -> str:
+    """A diagnosis names its lines. An error in plain Python does not."""
+    text = described(error)
+    return text if _A_LINE.search(text) else "\n".join([text, *readers_lines(error)])
 
 
 def _compiled(outcome: Simulated) -> Verdict:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _MACHINERY = tuple(os.path.join(_PACKAGE, name, "") for name in ("simulator", "ptx"))
+_MOST_LINES = 8
 
 # A call stack from the kernel inwards, as (code, instruction offset): cheap to take.
 Site = tuple[tuple[CodeType, int], ...]
@@ -160,3 +161,19 @@ def name_threads(indices: Iterable[int]) -> str:
 def raised_at(error: Exception) -> Site:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return site_of(frame)
+
+
+def readers_lines(error: BaseException) -> list[str]:
+    """The lines of the reader's own that led to an error, innermost last, as in a diagnosis."""
+    lines = []
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        code = frame.f_code
+        is_copy = "__sources__" in frame.f_globals  # from `mb.edit`
+        if is_copy or not _is_installed(code.co_filename):
+            text = linecache.getline(code.co_filename, number).strip()
+            lines += [f"  {file_name(code)}:{number}  {text}"] if text else []
+    return list(dict.fromkeys(lines))[-_MOST_LINES:]
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith((_PACKAGE, os.path.dirname(os.__file__))) or "-packages" in file
