@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 book: .venv/installed
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going
 
-# Exercises run only in a page that is served. Answers are stored by address, so keep to one port.
+# Cells run only in a page that is served. Answers are stored by address, so keep to one port.
 PORT ?= 8000
 serve: export MATMUL_BOOK_SITE ?= http://127.0.0.1:$(PORT)/
 serve: book

@@ -16,12 +16,14 @@ sphinx:
   local_extensions:
     browser_files: book/extensions
     browser_pages: book/extensions
+    in_browser: book/browser  # no extension, but the extensions import it
     recorded: book/extensions
     site_stamp: book/extensions
   config:
     extensions:  # Jupyter Book's own list, less Thebe, whose script fails on every page
       - browser_files
       - browser_pages
+      - browser_playground
       - jupyter_book
       - myst_nb
       - downloads

@@ -1,4 +1,4 @@
-"""Times the page's verdict on the solution of "all epilogue", in Chromium. Build the book first."""
+"""Times a verdict on "all epilogue", and an estimate of V4, in Chromium. Build the book first."""
 
 import argparse
 import functools
@@ -31,6 +31,15 @@ def _seconds(exercise: Locator, text: str, verdict: str) -> float:
     return seconds
 
 
+def _estimate_seconds(playground: Locator) -> float:
+    """From the verdict on the small problem to the estimate of 4096³."""
+    playground.get_by_role("button", name="Run").click()
+    playground.locator(".mb-estimate[data-state=busy]").wait_for(timeout=300_000)
+    start = time.perf_counter()
+    playground.locator(".mb-estimate[data-state=done]").wait_for(timeout=300_000)
+    return time.perf_counter() - start
+
+
 def measure(site: Path) -> None:
     files = json.loads((site / "_static/browser/runtime/files.json").read_text())
     chapter = next(site.glob("notebooks/*_v4_tma_epilogue.html")).relative_to(site).as_posix()
@@ -46,10 +55,13 @@ def measure(site: Path) -> None:
         solution = section.locator("details pre").last.text_content() or ""
         start = _seconds(exercise, "1 + 1", "2")
         times = [_seconds(exercise, solution, "Right") for _ in range(_TRIES)]
+        page.goto(f"http://127.0.0.1:{server.server_port}/book/playground.html?version=v4")
+        estimate = _estimate_seconds(page.locator(".mb-playground"))
         print(f"Chromium {browser.version}")
     print(f"Download: {sum(file['bytes'] for file in files) / 1e6:.1f} MB")
     print(f"Start of Python: {start:.1f} s")
     print(f"Verdict: median {statistics.median(times):.1f} s, first {times[0]:.1f} s")
+    print(f"First estimate of 4096³: {estimate:.1f} s")
 
 
 if __name__ == "__main__":

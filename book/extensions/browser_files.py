@@ -22,6 +22,7 @@ from platformdirs import user_cache_path
 from sphinx.errors import ExtensionError
 
 import matmul_book
+from matmul_book.figures import figure
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "book" / "browser"
@@ -81,6 +82,7 @@ def _bundle(fetched: Path, target: Path) -> None:
         "bundle": True,
         "minify": True,
         "target": "es2020",
+        "define": {"FIGURE_SCRIPT": json.dumps(figure.script())},
         "banner": {"js": "// The licences of the libraries in this file are in licenses.txt."},
     }
     script = "require('esbuild').buildSync(JSON.parse(process.argv[1]))"

@@ -1,13 +1,13 @@
-"""Sphinx extension: marks up exercises, the playground and the list of progress for the script.
+"""Sphinx extension: marks up a chapter's cells and the list of progress for the page's script.
 
-An exercise is any notebook cell with the tag `exercise`. With no script, it stays a listing.
+An exercise is any notebook cell with the tag `exercise`. With no script, every cell is a listing.
 """
 
-import inspect
+import ast
+import hashlib
 import json
 import re
 from collections import Counter
-from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,18 +15,16 @@ from docutils import nodes
 from sphinx.errors import ExtensionError
 from sphinx.util.docutils import SphinxDirective
 
+from in_browser.names import names_in
 from matmul_book.authoring.conventions import without_advice
-from matmul_book.ladder.versions import VERSIONS, Version
-from matmul_book.layouts.hardware import NEVER_RUN
 
-_IN_JUPYTER = "Download this chapter as a notebook, and do it in Jupyter."
-# Why an exercise whose cell has one of these tags cannot run in the page.
+# What a cell may need that the page lacks. The first two are also tags.
 _OBSTACLES = {
-    "tag_compiler": f"This exercise needs NVIDIA's compiler, which no browser has. {_IN_JUPYTER}",
-    "tag_bfloat16": "This exercise needs bfloat16 or fp8 from the package ml_dtypes, which has no "
-    f"build for browsers. {_IN_JUPYTER}",
+    "compiler": "NVIDIA's compiler, which no browser has",
+    "bfloat16": "bfloat16 or fp8 from the package ml_dtypes, which has no build for browsers",
+    "torch": "PyTorch, which has no build for browsers",
+    "triton": "Triton, which has no build for browsers",
 }
-_FIRST_IN_PLAYGROUND = "v2"  # the simplest version with a ring
 
 
 def _html(text: str) -> Any:
@@ -39,55 +37,74 @@ def _data(value: Any) -> str:
 
 
 def _source(cell: Any) -> str:
-    return next(cell.findall(nodes.literal_block)).astext()
+    return without_advice(next(cell.findall(nodes.literal_block)).astext())
 
 
-def _mark_exercises(app: Any, doctree: Any) -> None:
-    """Answers are stored under an exercise's id, which survives a renumbering of the chapters."""
+def obstacles(cells: list[tuple[str, list[str]]]) -> list[str | None]:
+    """What each of a chapter's cells, given as its text and tags, needs and cannot have here."""
+    found: list[str | None] = []
+    lost: dict[str, str | None] = {}  # by variable: the obstacle of the cell that assigned it
+    for text, tags in cells:
+        names, words = names_in(text), list(tags)
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Attribute) and re.match("bfloat16|float8_", node.attr):
+                words.append("bfloat16")
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                module = getattr(node, "module", None) or node.names[0].name
+                words.append(module.partition(".")[0])
+        needs = [*map(_OBSTACLES.get, words), *map(lost.get, sorted(names.read))]
+        found.append(next(filter(None, needs), None))
+        lost |= dict.fromkeys(names.assigned, found[-1])
+    return found
+
+
+def _tags(cell: Any) -> list[str]:
+    return [x.removeprefix("tag_") for x in cell["classes"] if x.startswith("tag_")]
+
+
+def _mark_cells(app: Any, doctree: Any) -> None:
+    """Texts are saved under an id, which survives a renumbering of the chapters.
+
+    An exercise goes by its checker's name, and any other cell by the hash of its text.
+    """
     page = app.env.docname
     chapter = re.sub(r"^\d+_", "", PurePosixPath(page).name)
     cells = [x for x in doctree.findall(nodes.container) if x.get("nb_element") == "cell_code"]
-    listed, seen = [], Counter[str]()
-    for cell in (x for x in cells if "tag_exercise" in x["classes"]):
+    listed: dict[str, list[dict[str, str]]] = {"exercises": [], "cells": []}
+    seen = Counter[str]()
+    needs = obstacles([(_source(x), _tags(x)) for x in cells])
+    for number, (cell, need) in enumerate(zip(cells, needs, strict=True), 1):
         start, title = _source(cell), cell.parent.next_node(nodes.title).astext()
-        if not (names := re.findall(r"""exercises\.check\(\s*["']([\w-]+)""", start)):
-            raise ExtensionError(f"{page}: the exercise {title!r} never calls exercises.check")
-        name = names[-1]
+        data: dict[str, Any] = {"start": start, "timing": "timing" in _tags(cell)}
+        if is_exercise := "exercise" in _tags(cell):
+            if not (names := re.findall(r"""exercises\.check\(\s*["']([\w-]+)""", start)):
+                raise ExtensionError(f"{page}: the exercise {title!r} never calls exercises.check")
+            name = names[-1]
+            data |= {"name": name, "imports": _source(cells[0])}
+        else:
+            name = f"cell-{hashlib.sha256(start.encode()).hexdigest()[:8]}"
+            title = f"Cell {number}, in “{title}”"
         seen[name] += 1
         again = f"/{seen[name]}" if seen[name] > 1 else ""
-        entry = {"id": f"{chapter}/{name}{again}", "name": name, "title": title}
-        obstacle = next((_OBSTACLES[tag] for tag in cell["classes"] if tag in _OBSTACLES), None)
-        cell["classes"].append("mb-exercise")
-        imports = without_advice(_source(cells[0]))
-        cell += _html(_data(entry | {"imports": imports, "start": start, "obstacle": obstacle}))
-        listed.append(entry | {"anchor": cell.parent["ids"][0]})
-    app.env.metadata[page]["exercises"] = listed  # Sphinx forgets this when the page changes
+        entry = {"id": f"{chapter}/{name}{again}", "title": title}
+        if need:
+            subject = "exercise" if is_exercise else "cell"
+            data["obstacle"] = f"This {subject} needs {need}. Run it in Jupyter."
+        if need and not is_exercise:
+            cell["classes"].append("mb-listing-only")
+            note = nodes.paragraph(text=data["obstacle"], classes=["mb-obstacle"])
+            cell.children[0] += note
+        else:
+            cell["classes"].append("mb-exercise" if is_exercise else "mb-cell")
+            anchor = {"anchor": cell.parent["ids"][0]}
+            listed["exercises" if is_exercise else "cells"].append(entry | anchor)
+        # Not last: myst-nb folds an output only if that is.
+        cell.insert(1, _html(_data({"obstacle": None} | entry | data)))
+    app.env.metadata[page]["listed"] = listed  # Sphinx forgets this when the page changes
 
 
-def _playable(version: Version) -> dict[str, Any]:
-    """One tile of C, and enough of K for the ring to start its second lap."""
-    cfg = asdict(version.cfg)
-    m, n, k = version.cfg.tile_shape
-    title = f"{version.name.split('_')[0].upper()}: {version.idea}"
-    return {
-        "name": version.name,
-        "title": f"{title} ({NEVER_RUN})" if version.never_run else title,
-        "source": inspect.getsource(version.module),
-        "parameters": cfg,
-        "shape": [m, n, k * (cfg.get("stages", 0) + 2)],
-    }
-
-
-def _placeholder(kind: str, data: Any) -> Any:
+def placeholder(kind: str, data: Any) -> Any:
     return _html(f'<div class="{kind}"><p>This page needs JavaScript.</p>{_data(data)}</div>')
-
-
-class Playground(SphinxDirective):
-    def run(self) -> list[Any]:
-        versions = list(map(_playable, VERSIONS.values()))
-        return [
-            _placeholder("mb-playground", {"versions": versions, "first": _FIRST_IN_PLAYGROUND})
-        ]
 
 
 class Progress(SphinxDirective):
@@ -100,18 +117,16 @@ class Progress(SphinxDirective):
 
 def _list_exercises(app: Any, doctree: Any, page: str) -> None:
     for node in [x for x in doctree.findall(nodes.container) if x.get("lists_progress")]:
-        chapters = [
-            {
-                "title": app.env.titles[chapter].astext(),
-                "exercises": [
-                    x | {"href": f"{app.builder.get_relative_uri(page, chapter)}#{x['anchor']}"}
-                    for x in facts["exercises"]
-                ],
-            }
-            for chapter, facts in sorted(app.env.metadata.items())
-            if facts.get("exercises")
-        ]
-        node.replace_self(_placeholder("mb-all-progress", chapters))
+        chapters = []
+        for chapter, facts in sorted(app.env.metadata.items()):
+            if any(facts.get("listed", {}).values()):
+                address = app.builder.get_relative_uri(page, chapter)
+                links = {
+                    kind: [x | {"href": f"{address}#{x['anchor']}"} for x in entries]
+                    for kind, entries in facts["listed"].items()
+                }
+                chapters.append({"title": app.env.titles[chapter].astext(), **links})
+        node.replace_self(placeholder("mb-all-progress", chapters))
 
 
 def _add_script(app: Any, page: str, template: str, context: dict[str, Any], doctree: Any) -> None:
@@ -121,9 +136,8 @@ def _add_script(app: Any, page: str, template: str, context: dict[str, Any], doc
 
 
 def setup(app: Any) -> dict[str, bool]:
-    app.add_directive("playground", Playground)
     app.add_directive("progress", Progress)
-    app.connect("doctree-read", _mark_exercises)
+    app.connect("doctree-read", _mark_cells)
     app.connect("doctree-resolved", _list_exercises)
     app.connect("html-page-context", _add_script)
     return {"parallel_read_safe": True}

@@ -1,14 +1,18 @@
 """The simulator in Chromium. Starting Python is slow, so most tests share one page."""
 
+import inspect
 import re
 import tomllib
 from dataclasses import asdict
 
 import nbformat
+import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
-from matmul_book.ladder.versions import VERSIONS
+import matmul_book as mb
+from matmul_book import parts
+from matmul_book.ladder.versions import ATTENTION_VERSIONS, VERSIONS
 from support import NOTEBOOKS, ROOT, exercises_in, solution_in
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -23,7 +27,7 @@ EXERCISES = {
 LINE_OF_OURS = re.compile(r"(?<=\.py):\d+")
 # What Jupyter says of each starting point. nbval keeps these true.
 RECORDED = {
-    f"{path.stem}-{i}": cell.outputs[-1].data["text/plain"]
+    f"{path.stem}-{i}": "".join(x.get("text") or x.data["text/plain"] for x in cell.outputs)
     for path in NOTEBOOKS
     for i, cell in enumerate(
         (x for x in nbformat.read(path, 4).cells if "exercise" in x.metadata.get("tags", ())), 1
@@ -96,6 +100,18 @@ def test_only_its_own_verdict_solves_an_exercise(everything, exercise, text):
     expect(exercise.get_by_text("Solved")).to_be_hidden()
 
 
+def test_a_verdict_counts_wherever_it_stands_and_only_for_its_text(everything, exercise):
+    everything.evaluate("localStorage.clear()")
+    solution = next(iter(EXERCISES.values()))[2]
+    text = re.sub(r"(?m)^exercises.check.*", r"print(\g<0>)\nx = 1", solution)
+    assert text != solution
+    assert "Nothing was checked" not in run(exercise, text)
+    expect(exercise.get_by_role("status")).to_have_attribute("data-state", "right")
+    expect(exercise.get_by_text("Solved")).to_be_visible()
+    exercise.get_by_role("textbox").press("x")
+    expect(exercise.get_by_role("status")).to_have_text("The text has changed since this ran.")
+
+
 def test_the_books_own_kernel_is_no_answer(everything):
     exercise = everything.locator(".mb-exercise", has=everything.get_by_label("all epilogue"))
     wrapper = "ours = mb.configure('v4').kernel\nmine = cuda.jit(lambda *args: ours(*args))"
@@ -120,7 +136,7 @@ def test_nine_exercises_in_ten_run(everything):
         ("raise SystemExit(3)", "SystemExit: 3", ["raise SystemExit(3)"]),
         ("def f(): f()\nf()", "RecursionError", ["def f(): f()", "f()"]),
         ("x = 1", "Nothing was checked", []),
-        ("'cell:99'", "cell:99", []),
+        ("raise OSError('cell:99')", "cell:99", ["raise OSError('cell:99')"]),
         ("mb.bfloat16", "no build for browsers. Use np.float16", ["mb.bfloat16"]),
         (
             "from matmul_book.layouts.dtypes import E4M3\nnp.ones(2, E4M3).astype(float)",
@@ -155,9 +171,9 @@ def kernel(out):
 
 out = np.zeros(33, np.int64)
 mb.simulate(mb.Launch(kernel, 1, 32, (out,)))
-str(out.tolist())"""
+print(out.tolist())"""
     exec(text, scope := {})
-    assert run(exercise, text).splitlines()[0] == repr(str(scope["out"].tolist()))
+    assert run(exercise, text).splitlines()[0] == str(scope["out"].tolist())
 
 
 def test_a_numba_program_runs_in_the_page(exercise):
@@ -199,10 +215,12 @@ def test_the_readers_text_stays_text(exercise):
     assert exercise.locator("img").count() == 0
 
 
-def playground_of(page, name, **settings):
+def playground_of(page, name, card="none", **settings):
     playground = page.locator(".mb-playground")
     playground.get_by_label("Version", exact=True).select_option(name)
     playground.get_by_role("button", name="Reset").click()
+    for menu in playground.get_by_label("card of the estimate").all():
+        menu.select_option(card)
     for setting, value in settings.items():
         playground.get_by_label(setting, exact=True).fill(str(value))
     return playground
@@ -225,6 +243,57 @@ def test_the_playground_runs_each_version(everything, name):
     )
 
 
+@pytest.mark.parametrize("name", ATTENTION_VERSIONS)
+def test_the_playground_runs_attention(everything, name):
+    little = {"tile_n": 16, "length": 24, "depth": 32, "causal": int(name == "a2")}
+    playground = playground_of(everything, name, **little)
+    assert run(playground) == "All 1×24×32 elements match attention in float64."
+    expect(playground.locator("img[alt^='A ring']")).to_have_count(1)
+
+
+def test_the_playground_runs_what_is_no_rung(everything):
+    data = everything.locator(".mb-playground option").evaluate_all("x => x.map(y => y.value)")
+    projects = [x.stem for x in ROOT.glob("kernels/matmul_book/projects/*.py") if x.stem in data]
+    for name in "own", *projects:
+        playground = playground_of(everything, name)
+        assert "elements match the reference" in run(playground)
+        assert "cannot be drawn" not in playground.inner_text()
+
+
+def test_the_playground_draws_a_ring_of_one_stage(everything):
+    playground = playground_of(everything, "v2", tile_m=64, tile_n=32, M=8, N=8, K=128, stages=1)
+    assert "elements match" in run(playground)
+    expect(playground.locator("img[alt^='A ring of 1 stage']")).to_have_count(1)
+
+
+def test_the_playground_estimates_a_run_beside_the_one_before(everything):
+    sizes = {"tile_m": 64, "tile_n": 64, "M": 8, "N": 8, "K": 8}
+    sizes |= {f"{side} of the estimate": 512 for side in "MNK"}
+    playground = playground_of(everything, "v2", card="H200", **sizes)
+    estimate, times = playground.locator(".mb-estimate"), []
+    for stages in 1, 3:
+        playground.get_by_label("stages").fill(str(stages))
+        assert "elements match" in run(playground)
+        expect(estimate).to_have_attribute("data-state", "done", timeout=PATIENCE)
+        version = mb.configure("v2", tile_m=64, tile_n=64, stages=stages)
+        launch = version.launch(*np.zeros((3, 512, 512), np.float16))
+        times.insert(0, float(f"{mb.estimate(launch, card='H200').microseconds:.3g}"))
+    assert [float(x.split()[0]) for x in estimate.locator("dd b").all_inner_texts()] == times
+    expect(estimate.locator("figcaption")).to_contain_text(re.compile("run before.*this run"))
+
+
+def test_a_part_can_be_opened_and_broken(everything):
+    playground = playground_of(everything, "v4", tile_m=64, tile_n=32, M=8, N=8, K=8)
+    playground.get_by_label("Part", exact=True).select_option("Pipeline")
+    playground.get_by_role("button", name="Open the part").click()
+    source = inspect.getsource(parts.Pipeline).replace("(lap + 1) % 2", "lap % 2")
+    playground.get_by_label("The source of Pipeline").fill(source)
+    assert re.search(r"(?s)^Deadlock.* Pipeline:\d+  self.empty", run(playground))
+    assert "wait(lap % 2)  # the lap" in "".join(playground.locator(".mb-marked").all_inner_texts())
+    playground.get_by_role("button", name="Close Pipeline").click()
+    assert "elements match" in run(playground)
+
+
 def test_the_playground_draws_a_broken_run_up_to_its_end(everything):
     playground = playground_of(everything, "v2", tile_m=64, tile_n=32, N=32, stages=2)
     source = (ROOT / "kernels/matmul_book/ladder/v2_pipelining.py").read_text("utf-8")
@@ -238,7 +307,7 @@ def test_the_playground_draws_a_broken_run_up_to_its_end(everything):
     ring.get_by_role("button", name="Next").click()
     assert "acquires stage 0" in ring.locator("figcaption").inner_text()
     assert trace.get_by_role("heading").inner_text() == "The trace of block 1"
-    assert re.match("20 events.*wgmma", trace.locator("img").get_attribute("alt"))
+    assert re.match(r"Events \d+ to (\d+) of \1.*wgmma", trace.locator("img").get_attribute("alt"))
 
 
 @pytest.mark.parametrize(
@@ -258,7 +327,7 @@ def test_an_endless_loop_can_be_stopped_and_the_next_run_goes_on(everything, exe
     other.get_by_role("textbox").press("Shift+Enter")
     expect(other.get_by_role("status")).to_contain_text("Waiting for another")
     exercise.get_by_role("button", name="Stop").click()
-    expect(exercise.get_by_role("status")).to_have_text("Stopped.")
+    expect(exercise.get_by_role("status")).to_contain_text("Stopped.")
     expect(other.get_by_role("progressbar")).to_be_visible()
     expect(other.get_by_role("status")).to_contain_text("42", timeout=PATIENCE)
 

@@ -1,6 +1,10 @@
 """An exercise's editor and the reader's saved answers, in Chromium. No Python is started."""
 
+import base64
 import json
+import re
+import zlib
+from functools import cache
 
 import pytest
 from bs4 import BeautifulSoup
@@ -70,18 +74,19 @@ def import_file(page, text):
     return page.locator(".mb-message").inner_text()
 
 
-@pytest.fixture(scope="module")
-def bare_chapter(html):
-    """One exercise and its script, with no theme and no figures, which are slow to load."""
-    whole = BeautifulSoup((html / CHAPTER).read_text("utf-8"), "html.parser")
-    exercise = next(x for x in whole.select(".mb-exercise") if ID in str(x))
+@cache
+def bare(path, selector, words=""):
+    """One thing of a page and its script, with no theme and no figures, which are slow to load."""
+    whole = BeautifulSoup(path.read_text("utf-8"), "html.parser")
+    thing = next(x for x in whole.select(selector) if words in str(x))
     script = whole.select_one("script[src*='browser/page.js']")
     head = f'<!doctype html><meta charset="utf-8"><link rel="icon" href="data:,">{script}'
-    return f'{head}<article class="bd-article">{exercise}</article>'
+    return f'{head}<article class="bd-article">{thing}</article>'
 
 
 @pytest.fixture
-def chapter(page, site, bare_chapter):
+def chapter(page, site, html):
+    bare_chapter = bare(html / CHAPTER, ".mb-exercise", ID)
     page.context.route(
         site + CHAPTER, lambda route: route.fulfill(body=bare_chapter, content_type="text/html")
     )
@@ -189,13 +194,101 @@ def test_once_there_is_room_both_tabs_texts_are_saved(chapter):
     assert json.loads(storage(chapter)[KEY]) == {"format": 1} | answer("saved", others=["theirs"])
 
 
-def test_the_playground_keeps_unsaved_text_when_the_version_changes(page, site):
-    page.goto(f"{site}book/playground.html")
+def test_the_playground_keeps_unsaved_text_when_the_version_changes(page, playground):
     page.evaluate(refusal("QuotaExceededError"))
     page.locator(".mb-playground").get_by_role("textbox").fill("mine")
     for version in "v1", "v2":
         page.get_by_label("Version", exact=True).select_option(version)
     expect(page.locator(".mb-playground").get_by_role("textbox")).to_have_text("mine")
+
+
+@pytest.fixture
+def playground(page, site, html):
+    body = bare(html / "book/playground.html", ".mb-playground")
+    page.route("**/playground.html*", lambda x: x.fulfill(body=body, content_type="text/html"))
+    page.goto(f"{site}book/playground.html")
+    return page.locator(".mb-playground")
+
+
+def state_of(playground):
+    """The texts of its editors, and its number of stages."""
+    texts = playground.locator(".cm-content").all_text_contents()
+    return texts, playground.get_by_label("stages").input_value()
+
+
+def change(playground, text, stages):
+    playground.get_by_label("The kernel's source").fill(text)
+    playground.get_by_label("stages").fill(stages)
+    playground.get_by_label("Part", exact=True).select_option("store_staged")
+    playground.get_by_role("button", name="Open the part").click()
+    playground.get_by_label("The source of store_staged").fill(f"part {text}")
+    return [text, f"part {text}"], stages
+
+
+def test_settings_and_parts_survive_a_reload_and_obey_reset(page, playground):
+    mine = change(playground, "mine", "2")
+    page.reload()
+    assert state_of(playground) == mine
+    press(page, "Reset")
+    for _ in "now", "after a reload":
+        (text,), stages = state_of(playground)
+        assert (text[:5], stages) == ('"""V2', "4")
+        page.reload()
+    assert exported(page)["playground/v2/store_staged"] == answer(None, others=["part mine"])
+
+
+def test_a_link_carries_everything_runs_nothing_and_overwrites_nothing(page, playground):
+    theirs = change(playground, "<img src=x onerror=alert(1)>×", "3")
+    press(page, "Share a link")
+    link = playground.get_by_label("The link").input_value()
+    mine = change(playground, "mine", "2")
+    before, asked = page.evaluate("({...localStorage})"), []
+    page.context.on("request", lambda request: asked.append(request.url))
+    page.goto("about:blank")
+    page.goto(link, wait_until="networkidle")
+    expect(playground.get_by_role("note")).to_contain_text("came in a link")
+    assert state_of(playground) == theirs
+    assert page.evaluate("({...localStorage})") == before
+    assert not playground.locator("img").count()
+    assert not [url for url in asked if "worker" in url]
+    changed = change(playground, "changed", "5")
+    page.reload()
+    expect(playground.get_by_role("note")).to_be_visible()
+    assert state_of(playground) == changed
+    playground.get_by_label("Version", exact=True).select_option("v2")
+    assert state_of(playground) == mine
+
+
+def test_a_bad_link_is_refused_with_its_cause(page, playground):
+    def code(**fields):
+        shared = {"format": 1, "version": "v1", "text": "", "parts": {}, "settings": {}} | fields
+        return base64.urlsafe_b64encode(zlib.compress(json.dumps(shared).encode())).decode()
+
+    for bad, cause in [
+        (code()[:-9], "cut short"),
+        (code(text="x" * 10**6), "too long"),
+        (code(format=2), "newer edition"),
+        (code(text=["x"]), "it is damaged."),
+        (code(parts={"<b>": ""}), "no part called <b>"),
+    ]:
+        page.evaluate("code => location.hash = `text=${code}`", bad)
+        expect(playground.get_by_role("note")).to_contain_text(cause)
+        expect(playground.get_by_label("Version", exact=True)).to_have_value("v2")
+
+
+@pytest.mark.parametrize("promised", [True, False])
+def test_the_browser_is_asked_to_keep_answers_or_else_an_export_is_offered(chapter, promised):
+    script = "x => void (navigator.storage.persist = async () => (window.asked = true) && x)"
+    chapter.evaluate(script, promised)
+    editor(chapter).fill("mine")
+    assert chapter.evaluate("window.asked")
+    offer = chapter.get_by_role("button", name="Export now")
+    expect(offer).to_be_visible(visible=not promised)
+    if not promised:
+        with chapter.expect_download() as download:
+            offer.click()
+        assert json.loads(download.value.path().read_text())["answers"] == {ID: answer("mine")}
+        expect(offer).to_be_hidden()
 
 
 def test_a_second_tab_overwrites_nothing(chapter):
@@ -299,7 +392,8 @@ def test_an_import_never_replaces_an_answer(chapter):
     ]:
         assert cause in import_file(chapter, text)
         assert storage(chapter) == before
-    assert "differ (1)" in import_file(chapter, file_of({ID: answer("theirs")}))
+    message = import_file(chapter, file_of({ID: answer("theirs"), "new": answer("x")}))
+    assert re.search(rf"differ \(1\).*: [^;]*count the operations \({ID}\)\.$", message)
     assert lines(chapter) == ["mine"]
     expect(others(chapter)).to_have_text(["theirs"])
 

@@ -3,17 +3,19 @@
 import ast
 import itertools
 import linecache
-import traceback
-from contextlib import redirect_stdout
-from io import StringIO
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
-from in_browser import ADVICE
+from in_browser import ADVICE, page
+from matmul_book import exercises
 from matmul_book.errors import KernelError, described
 from matmul_book.exercises import Verdict
+from matmul_book.simulator.source import readers_lines
 
 _CELL = "<ipython-input-"  # a diagnosis calls a file with such a name "cell"
-_MOST_LINES = 8
 _serial = itertools.count(1)
 
 
@@ -30,19 +32,38 @@ def run_cell(text: str, scope: dict[str, Any]) -> Any:
 
 
 def run_exercise(name: str, imports: str, text: str) -> dict[str, Any]:
-    """Only a verdict on the exercise of this name can solve it."""
-    scope = {"__name__": "__main__"}
-    with redirect_stdout(StringIO()):
+    """The text's last check of this exercise decides, wherever it stands."""
+    scope = {"__name__": "__main__", "display": page.display}
+    with page.unseen():
         exec(imports, scope)
-    value = run_cell(text, scope)
-    if isinstance(value, Verdict) and value.exercise == name:
-        words, _, fix = repr(value).partition("\nFix: ")
-        return {"passed": bool(value), "text": words, "fix": fix}
-    shown = "" if value is None else f"{value!r}\n"
-    reminder = f'For a verdict on this exercise, end with exercises.check("{name}", your_answer).'
-    if isinstance(value, Verdict):
-        return {"passed": False, "text": f"That checks another exercise. {reminder}"}
-    return {"passed": False, "text": f"{shown}Nothing was checked. {reminder}"}
+    with _verdicts() as verdicts:
+        value = run_cell(text, scope)
+    if not isinstance(value, Verdict):
+        page.display_last(value, text)
+    if verdict := [x for x in verdicts if x.exercise == name][-1:]:
+        words, _, fix = repr(verdict[0]).partition("\nFix: ")
+        return {"passed": bool(verdict[0]), "text": words, "fix": fix}
+    other = verdicts or isinstance(value, Verdict)
+    problem = "That checks another exercise." if other else "Nothing was checked."
+    reminder = f'For a verdict on this exercise, call exercises.check("{name}", your_answer).'
+    return {"passed": False, "text": f"{problem} {reminder}"}
+
+
+@contextmanager
+def _verdicts() -> Iterator[list[Verdict]]:
+    """Those that `exercises.check` gives meanwhile."""
+    check, verdicts = exercises.check, list[Verdict]()
+
+    @wraps(check)
+    def noting(*args: Any, **kwargs: Any) -> Verdict:
+        verdicts.append(verdict := check(*args, **kwargs))
+        return verdict
+
+    exercises.check = noting
+    try:
+        yield verdicts
+    finally:
+        exercises.check = check
 
 
 def describe(error: BaseException) -> str:
@@ -50,12 +71,11 @@ def describe(error: BaseException) -> str:
     kind = type(error).__name__
     if isinstance(error, KernelError):
         return described(error)
-    if isinstance(error, SyntaxError) and str(error.filename).startswith(_CELL):
-        return f"{kind}: {error.msg}\n  cell:{error.lineno or 1}  {(error.text or '').strip()}"
-    frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename.startswith(_CELL)]
-    lines = dict.fromkeys(f"  cell:{frame.lineno}  {frame.line}" for frame in frames)
+    if isinstance(error, SyntaxError) and error.filename and error.filename != "<string>":
+        file = "cell" if error.filename.startswith(_CELL) else os.path.basename(error.filename)
+        return f"{kind}: {error.msg}\n  {file}:{error.lineno or 1}  {(error.text or '').strip()}"
     notes = [
         *getattr(error, "__notes__", ()),
         *([ADVICE] if isinstance(error, ImportError) else []),
     ]
-    return "\n".join([f"{kind}: {error}", *list(lines)[-_MOST_LINES:], *notes])
+    return "\n".join([f"{kind}: {error}", *readers_lines(error), *notes])

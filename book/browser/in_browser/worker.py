@@ -4,8 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
-from io import TextIOBase
 from typing import Any
 
 sys.path.append(os.path.join(os.path.dirname(__file__), "stand_ins"))
@@ -14,46 +12,32 @@ os.environ["TQDM_DISABLE"] = "1"  # the page shows that a run is going on
 from tqdm import tqdm
 
 import matmul_book as mb
-from in_browser import alignment, cells, playground
+from in_browser import alignment, cells, chapter, page, playground
 from in_browser.stand_ins.ml_dtypes import MARK
 
-_MOST_PRINTED = 20_000  # characters
 _NEEDS_ML_DTYPES = (
     "bfloat16 and fp8 come from the package ml_dtypes, which has no build for browsers. "
     "Use np.float16 here, or run this in Jupyter."
 )
+_playground = playground.Playground()
 _TASKS: dict[str, Callable[..., dict[str, Any]]] = {
     "exercise": cells.run_exercise,
-    "playground": playground.run,
+    "cell": chapter.Chapter().run,
+    "playground": _playground.run,
+    "estimate": _playground.estimate,
 }
-
-
-class _Printed(TextIOBase):
-    """Sends text to the page as it comes, but not all that an endless loop would print."""
-
-    def __init__(self, send: Callable[[str], None]) -> None:
-        self._send, self._room = send, _MOST_PRINTED
-
-    def write(self, text: str) -> int:
-        if self._room > 0:
-            self._send(text[: self._room])
-            self._room -= len(text)
-            if self._room <= 0:
-                self._send("\n(The rest is left out.)")
-        return len(text)
 
 
 def handle(request: str, send: Callable[[str], None]) -> str:
     """Carry out one request of the page. It and the reply are JSON."""
     arguments = json.loads(request)
-    printed: Any = _Printed(send)
-    with redirect_stdout(printed), redirect_stderr(printed):
+    with page.sending(send):
         try:
             reply = _TASKS[arguments.pop("task")](**arguments)
         except BaseException as error:  # the reader's own, even if it is SystemExit
             reply = {"passed": False, "text": cells.describe(error)}
     if MARK in reply["text"]:
-        reply = {"passed": False, "text": _NEEDS_ML_DTYPES}
+        reply |= {"passed": False, "fix": "", "text": _NEEDS_ML_DTYPES}
     return json.dumps(reply)
 
 
@@ -64,6 +48,8 @@ def _missing_from_package(name: str) -> Any:
 
 
 alignment.align_arrays()
+with page.unseen():
+    mb.where()  # so that no run begins by saying it
 tqdm.monitor_interval = 0  # its monitor is a thread, and there are none here
 # Converting to a placeholder would give nonsense in silence, so readers never get hold of one.
 del mb.bfloat16, mb.float8_e4m3fn, mb.float8_e5m2

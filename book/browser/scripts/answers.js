@@ -137,7 +137,7 @@ export function exported(answers) {
   return JSON.stringify(file, null, 2);
 }
 
-// Adds all of a file's answers, or none. Says how many, and how many differ from one that is here.
+// Adds all of a file's answers, or none. Says how many, and which differ from one that is here.
 export function importFile(json) {
   const file = parse(json);
   if (file?.book !== BOOK) throw new Error("this is not a file of answers that the book exported");
@@ -148,12 +148,12 @@ export function importFile(json) {
   if (damaged) throw new Error(`this file's answer to “${damaged[0]}” is damaged`);
 
   const before = [];
-  let differing = 0;
+  const differing = [];
   try {
     for (const [id, theirs] of entries) {
       before.push([PREFIX + id, localStorage.getItem(PREFIX + id)]);
       const ours = read(id);
-      differing += ours.text !== null && theirs.text !== null && ours.text !== theirs.text;
+      if (ours.text !== null && theirs.text !== null && ours.text !== theirs.text) differing.push(id);
       write(id, merged(ours, theirs));
     }
   } catch (error) {
@@ -179,3 +179,7 @@ export function explain(error) {
 export function watch(listener) {
   for (const type of ["storage", "mb-imported", "mb-solved"]) addEventListener(type, listener);
 }
+
+// Whether the browser promises not to clear the site's storage. It is asked once on each page.
+let promise = null;
+export const askToKeep = () => (promise ??= (async () => navigator.storage.persist())().catch(() => false));

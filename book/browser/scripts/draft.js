@@ -2,10 +2,12 @@
 
 import * as answers from "./answers.js";
 import { button, element } from "./dom.js";
+import { ExportOffer } from "./progress.js";
 
 export class Draft {
-  constructor(editor) {
+  constructor(editor, offersExport) {
     this.editor = editor;
+    this.offer = offersExport ? new ExportOffer() : null;
     this.warning = element("p", { className: "mb-warning", role: "alert" });
     this.others = element("details", { className: "mb-others", hidden: true });
     addEventListener("mb-imported", () => this.text === null && this.open(this.id, this.start));
@@ -35,6 +37,7 @@ export class Draft {
 
   // Puts `text` in the editor. What was there is first made one of the other versions.
   switchTo(text) {
+    if (text === this.editor.text) return;
     this.change(({ others }) => ({ others: [...others, this.text] }));
     this.editor.replace(text);
     this.change(({ others }) => ({ others: others.filter((x) => x !== text) }));
@@ -47,6 +50,7 @@ export class Draft {
 
   change(change) {
     answers.update(this.id, change);
+    answers.askToKeep().then((kept) => this.offer?.show(!kept && this.text !== null));
     this.show();
   }
 

@@ -5,15 +5,28 @@ import { pythonLanguage } from "@codemirror/lang-python";
 import * as language from "@codemirror/language";
 import { EditorState, StateEffect, StateField } from "@codemirror/state";
 import { Decoration, EditorView, keymap, lineNumbers } from "@codemirror/view";
-import { tagHighlighter, tags } from "@lezer/highlight";
+import { highlightCode, tagHighlighter, tags } from "@lezer/highlight";
+import { element } from "./dom.js";
 
 const highlighter = tagHighlighter([
   { tag: [tags.keyword, tags.bool, tags.null], class: "mb-keyword" },
-  { tag: tags.string, class: "mb-string" },
+  { tag: [tags.string, tags.operator], class: "mb-string" },
   { tag: tags.number, class: "mb-number" },
   { tag: tags.comment, class: "mb-comment" },
   { tag: [tags.meta, tags.function(tags.definition(tags.variableName))], class: "mb-definition" },
 ]);
+
+// Python's text as nodes, in the editor's colours.
+export function highlighted(code) {
+  const lines = code.split("\n").map((text) => {
+    const style = `--indent: ${text.match(/^ */)[0].length}ch`;
+    return element("span", { className: text.trim() && "mb-line", style });
+  });
+  let at = 0;
+  const put = (text, className) => lines[at].append(element("span", { className }, text));
+  highlightCode(code, pythonLanguage.parser.parse(code), highlighter, put, () => at++);
+  return lines.flatMap((line) => [line, "\n"]);
+}
 
 const setMarks = StateEffect.define();
 const marks = StateField.define({

@@ -3,13 +3,16 @@
 import * as answers from "./answers.js";
 import { dataOf, element } from "./dom.js";
 import { Panel } from "./panel.js";
+import { titles } from "./progress.js";
 
 export function setUpExercise(root) {
   const { id, name, title, imports, start, obstacle } = dataOf(root);
   const panel = new Panel({
     label: `Your code for ${title}`,
     obstacle,
+    offersExport: true,
     request: (text) => ({ task: "exercise", name, imports, text }),
+    onEdit: () => refresh(),
     onReply(reply) {
       if (reply?.passed) panel.draft.markSolved();
       refresh();
@@ -20,12 +23,14 @@ export function setUpExercise(root) {
 
   function refresh() {
     solved.hidden = !answers.read(id).solved;
-    const verdictComing = panel.status.dataset.state !== "note";
+    const verdictComing = panel.status.dataset.state !== "note" || panel.outputs.hasChildNodes();
     if (recorded) recorded.hidden = verdictComing || panel.draft.text !== null;
   }
 
   panel.buttons.lastChild.before(solved);
   root.querySelector(".cell_input").replaceWith(panel.element);
+  titles.set(id, title);
   panel.open(id, start);
   answers.watch(refresh);
+  return panel;
 }

@@ -66,7 +66,9 @@ function advance() {
 
 const MESSAGES = {
   progress: ({ received, total }) => waiting.forEach((run) => run.progress(received, total)),
-  printed: ({ text }) => running?.printed(text),
+  output: ({ output }) => running?.output(output),
+  above: () => running?.above(),
+  started: () => running?.started(),
   ready() {
     ready = true;
     advance();

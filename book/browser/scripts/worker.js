@@ -48,13 +48,13 @@ async function start() {
 }
 
 const fail = (error) => postMessage({ type: "failed", reason: String(error?.message ?? error) });
-const print = (text) => postMessage({ type: "printed", text });
+const send = (json) => postMessage(JSON.parse(json));
 
 start().then((handle) => {
   // Python can switch stacks only inside a call that is made this way.
   self.onmessage = ({ data }) =>
     handle
-      .callPromising(JSON.stringify(data), print)
+      .callPromising(JSON.stringify(data), send)
       .then((reply) => postMessage({ type: "reply", reply: JSON.parse(reply) }))
       .catch(fail);
   self.onunhandledrejection = ({ reason }) => fail(reason); // Python crashed on another stack

@@ -5,7 +5,7 @@ import random
 import sys
 import time
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -37,6 +37,8 @@ from matmul_book.simulator.trace import Trace
 MAX_THREADS = 2**22
 QUIET_SECONDS = 5.0  # a run that lasts longer shows a progress bar
 LONG_SECONDS = 120.0  # and one that is set to last this long says so
+# The playground sets this, to see each launch before it runs. It returns the seed and trace to use.
+WATCHER = ContextVar[Callable[[Launch, int, Trace | None], tuple[int, Trace]]]("watcher")
 
 _noted: ContextVar[list[Launch] | None] = ContextVar("noted", default=None)
 
@@ -56,6 +58,8 @@ def run_blocks(
     if (noted := _noted.get()) is not None:
         noted.append(launch)
         return
+    if watch := WATCHER.get(None):
+        seed, trace = watch(launch, seed, trace)
     targets = [arch] if arch else [HOPPER, BLACKWELL]
     arch = targets[0]
     if only is None and launch.blocks * launch.threads > MAX_THREADS:
