@@ -27,6 +27,7 @@ def _kernel(  # type: ignore[no-untyped-def]
     TILE_K: tl.constexpr,
     GROUP: tl.constexpr,
     B_BY_COLUMNS: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):
     for tile in tl.range(tl.program_id(0), rows * cols, blocks, flatten=True):
         top = tile // (GROUP * cols) * GROUP
@@ -36,7 +37,7 @@ def _kernel(  # type: ignore[no-untyped-def]
         for step in range(steps):
             a = g_a.load([row, step * TILE_K])
             b = g_b.load([col, step * TILE_K]).T if B_BY_COLUMNS else g_b.load([step * TILE_K, col])
-            sums = tl.dot(a, b, sums)
+            sums = tl.dot(a, b, sums, input_precision=PRECISION)
         # By halves, so that the staging buffer leaves room for one more stage.
         left, right = sums.reshape(TILE_M, 2, TILE_N // 2).permute(0, 2, 1).split()
         g_c.store([row, col], left.to(g_c.dtype))
@@ -52,6 +53,7 @@ class TritonMatmul:
     tile_k: int
     stages: int
     warps: int
+    precision: str | None = None  # of float32
 
     def __call__(self, a: Any, b: Any, out: Any) -> None:
         m, n, k, by_columns = self.tile_m, self.tile_n, self.tile_k, b.stride(1) != 1
@@ -61,6 +63,7 @@ class TritonMatmul:
         _kernel[(blocks,)](
             *(TensorDescriptor.from_tensor(*pair) for pair in maps),
             *(rows, cols, ceil_div(a.shape[1], k), blocks, m, n, k, _GROUP, by_columns),
+            self.precision,
             num_warps=self.warps,
             num_stages=self.stages,
         )
@@ -73,3 +76,4 @@ CONFIGURATIONS = (
     TritonMatmul(64, 64, 128, 6, 4),
     TritonMatmul(64, 32, 256, 4, 4),
 )
+IN_TERMS = TritonMatmul(128, 128, 32, 3, 8, "bf16x6")

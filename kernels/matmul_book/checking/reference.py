@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from matmul_book.checking.lost_steps import Array, Suspect, likeliest_step
-from matmul_book.dispatch.gemm.request import is_tf32
+from matmul_book.dispatch.gemm.request import checked_precision
 from matmul_book.dispatch.gemm.shapes import Shapes
 from matmul_book.dispatch.operands import Operand, take
 from matmul_book.gpu.probe import find_gpu
@@ -107,7 +107,8 @@ class Reference:
         left, right = self._widen(first), self._widen(second)
         left = left[None] if shapes.a_is_vector else left
         right = right[:, None] if shapes.b_is_vector else right
-        tf32, in_float32 = is_tf32(precision, dtype), accumulator_dtype(dtype) == FLOAT32
+        tf32 = checked_precision(precision, dtype) == "tf32"
+        in_float32 = accumulator_dtype(dtype) == FLOAT32
         dropped = _DROPPED_BY_TF32 if tf32 else _DROPPED_BY_FP8 if dtype in FLOAT8S else 0
         epsilon, tiny = _SUM_ERRORS[accumulator_dtype(dtype)]
         self.exact = left[..., :0] @ right[..., :0, :]

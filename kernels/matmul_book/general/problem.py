@@ -44,7 +44,7 @@ class Problem:
     alpha: np.generic | None = None
     beta: np.generic | None = None
     activation: UserFunction | None = None
-    tf32: bool = False
+    precision: str | None = None  # for float32: "tf32" or "bf16x6"
     scale_a: Strided | None = None
     scale_b: Strided | None = None
 
@@ -68,6 +68,10 @@ class Problem:
         return f"{a}{b}" if self.takes_any_order else "CF"
 
     @property
+    def tf32(self) -> bool:
+        return self.precision == "tf32"
+
+    @property
     def is_full_width(self) -> bool:
         """Whether it is in float64, or in float32 with every bit kept. wgmma has neither."""
         return self.a.dtype in (FLOAT32, FLOAT64) and not self.tf32
@@ -85,7 +89,7 @@ class Problem:
         if self.a.dtype in BYTES:  # the result is a float, so no int32 may overflow on the way
             a, b = (max(-np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) for x in (self.a, self.b))
             return MAX_INDEX // (a * b) // _LONGEST_STEP * _LONGEST_STEP
-        if self.is_full_width:
+        if self.is_full_width and not self.precision:
             return _PLAIN_TERMS
         return _TENSOR_TERMS if self.out.dtype == FLOAT32 else TERMS_FOR_16_BITS
 

@@ -31,6 +31,7 @@ _FOLD = 16  # any more are first added up this many at a time, as often as it ta
 SPLITS = np.unique([n * _FOLD**folds for n in range(1, MOST_SPLITS + 1) for folds in range(5)])
 
 _ROWS = 4  # in a block
+BLOCK = WARP, _ROWS
 _AT_ONCE = 8  # layers
 
 
@@ -148,7 +149,7 @@ def launches(
         return
     sides, sums = problem.out.shape[-2:], problem.sums_dtype
     partial = empty((problem.count * splits, *sides), accumulator_dtype(problem.a.dtype))
-    yield (first := product(Problem(problem.a, problem.b, partial, tf32=problem.tf32)))
+    yield (first := product(Problem(problem.a, problem.b, partial, precision=problem.precision)))
     while partial.shape[0] > problem.count * MOST_SPLITS:
         folded = empty((partial.shape[0] // _FOLD, *sides), sums)
         yield launch(partial, folded, Fusion(sums), sums, first.overlap)
@@ -165,4 +166,4 @@ def launch(
     cfg = _Settings(overlap, None if partial is None else partial.dtype, sums)
     args = g_partial, g_out, count, layers // count, fusion, cfg
     blocks = grid(out.shape[-2], out.shape[-1], count, cfg.each)
-    return Launch(kernel, blocks, (WARP, _ROWS), args, overlap=overlap)
+    return Launch(kernel, blocks, BLOCK, args, overlap=overlap)

@@ -86,6 +86,37 @@ def number_formats(cases: list[Case]) -> Rows:
     return rows
 
 
+def _in_terms() -> list[Case]:
+    shapes = [(x, x, x) for x in (1024, 2048, 4096, 8192)] + [(5000, 7000, 6000), (256, 256, 2**18)]
+    return [Case(None, x, "C", "float32", options={"precision": "bf16x6"}) for x in shapes]
+
+
+@study(_in_terms)
+def bf16x6(cases: list[Case]) -> Rows:
+    """float32 by bfloat16 terms, with the cutting counted; and its errors on three kinds of input.
+
+    Triton's option of that name is timed from 4096³ up.
+    """
+    from matmul_book.benchmark.triton_matmul import IN_TERMS
+
+    torch, rows = import_torch(), []
+    for case in cases:
+        (m, n, k), errors = case.shape, dict[str, dict[str, float]]()
+        a, b = _normal(m, k, seed=0).float(), _normal(k, n, seed=1).float()
+        ways = {CUBLAS: cublas.peer(torch, a.dtype), _OURS: partial(_gemm, **case.options)}
+        ways |= {"Triton": IN_TERMS} if min(case.shape) >= 4096 else {}
+        check = near(a.double() @ b.double(), 2**-12)
+        speeds = medians(compare(ways, _in_turn(a, b, a.dtype), BURST, check))
+        kinds = {"normal": (a, b), "positive": (a.abs(), b.abs()), "widely scaled": (a**9, b**9)}
+        for kind, (x, y) in kinds.items():
+            exact, out = x.double() @ y.double(), x.new_empty((m, n))
+            for name, way in ways.items():
+                way(x, y, out=out.fill_(torch.nan))
+                errors.setdefault(name, {})[kind] = _error(out, exact)
+        rows.append({"shape": [m, n, k], "tflops": speeds, "errors": errors})
+    return rows
+
+
 def _fp8_depths() -> list[Case]:
     shapes, options = [(2048, 2048, 2**i) for i in range(7, 16)], {"out_dtype": "float32"}
     return [Case(None, shape, "F", "float8_e4m3fn", options=options) for shape in shapes]

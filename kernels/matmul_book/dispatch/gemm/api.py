@@ -94,6 +94,8 @@ def gemm(
             the integers give int32, or float32 with a scale. Floats narrower than float32 may give
             float32.
         precision: "tf32" lets the tensor cores round float32 inputs to 11 significant bits.
+            "bf16x6", for a Hopper, has them keep all 24, as three bfloat16 terms. Where K is under
+            256 that would be less accurate than plain float32, which is then used.
         backend: As for `matmul`.
 
     Returns:

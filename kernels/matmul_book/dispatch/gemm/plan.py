@@ -11,7 +11,7 @@ import numpy as np
 
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
-from matmul_book.general import hopper, portable, portable_cost, split_k
+from matmul_book.general import bf16x6, hopper, portable, portable_cost, split_k
 from matmul_book.general.choosing import MENU, choose
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
@@ -39,6 +39,7 @@ class _Cost(NamedTuple):
 _COSTS = {
     "wgmma": _Cost(2048, ends=640, least_step=128 * 128 * 64),
     "tcgen05": _Cost(1024, ends=2048, least_step=128 * 128 * 64),
+    "bf16x6": _Cost(384, ends=640, least_step=128 * 128 * 64),
     "mma.sync": _Cost(1024, ends=64),
     "portable gemm": _Cost(384),
     "plain": _Cost(256),
@@ -75,6 +76,8 @@ def select(
 def needs(problem: Problem, wanted: Wanted) -> Architecture:
     """The first architecture that can do it."""
     dtype = problem.a.dtype
+    if problem.precision == "bf16x6":
+        return HOPPER
     if wanted is None:
         first = portable.needs(dtype, problem.tf32)
         return SM_80 if problem.out.dtype == BFLOAT16 and not first.includes(SM_80) else first
@@ -100,6 +103,8 @@ def family_on(
         return Family(kind, partial(_by_version, wanted), takes_batches=False)
     if not problem.shape[2]:
         return Family("wgmma", _only_the_epilogue)
+    if problem.precision == "bf16x6" and problem.shape[2] >= bf16x6.SHORTEST_K:
+        return Family("bf16x6", partial(_in_terms, simulated))
     if arch.has_wgmma and not problem.is_full_width:
         return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None))
     return Family("portable gemm", partial(_portable, None, simulated))
@@ -110,6 +115,8 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
     family = family_on(arch, problem, None)
     if not problem.shape[2]:
         return [family]
+    if family.kind == "bf16x6":
+        return [replace(family, launch=partial(_in_terms, False, splits=x)) for x in (1, 2)]
     tuned = [family_on(arch, problem, x) for x in MENU] if family.kind == "wgmma" else []
     if tuned and not _is_many_and_small(problem):
         return tuned
@@ -184,6 +191,13 @@ def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: P
     splits = int(split_k.splits_at_most(min(choice.splits, steps)))  # none may be empty
     product = partial(hopper.launch, work=work, choice=replace(choice, splits=splits))
     _in_splits(space, problem, splits, product)
+
+
+def _in_terms(few_blocks: bool, space: Workspace, problem: Problem, splits: int = 0) -> None:
+    blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
+    splits = splits or bf16x6.splits_for(problem, blocks)
+    for launch in bf16x6.launches(problem, splits, space.empty):
+        space.run(launch)
 
 
 def _in_splits(

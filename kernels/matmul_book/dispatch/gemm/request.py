@@ -117,7 +117,7 @@ class Request:
             rounded.alpha,
             rounded.beta,
             function,
-            is_tf32(precision, dtype),
+            checked_precision(precision, dtype),
             terms.get("scale_a"),
             terms.get("scale_b"),
         )
@@ -180,14 +180,14 @@ def input_type(a: Operand, b: Operand) -> DType:
     return a.view.dtype
 
 
-def is_tf32(precision: Any, dtype: DType) -> bool:
+def checked_precision(precision: Any, dtype: DType) -> str | None:
     if precision is None:
-        return False
-    if not isinstance(precision, str) or precision != "tf32":
-        raise ValueError(f"precision must be None or 'tf32', not {precision!r}")
+        return None
+    if not isinstance(precision, str) or precision not in ("tf32", "bf16x6"):
+        raise ValueError(f"precision must be None, 'tf32' or 'bf16x6', not {precision!r}")
     if dtype != FLOAT32:
-        raise TypeError(f"precision='tf32' is for float32, and a is {dtype}")
-    return True
+        raise TypeError(f"precision={precision!r} is for float32, and a is {dtype}")
+    return precision
 
 
 def _listed(dtypes: tuple[DType, ...]) -> str:
