@@ -85,7 +85,7 @@ WRONG = [
         "cuda.atomic.add(g_total, 0, s_x[0])",
         "g_total[0] += s_x[0]",
     ),
-    ("grid-sum", "end each turn", "        cuda.syncthreads()\n        half", "        half"),
+    ("grid-sum", "end each iteration", "        cuda.syncthreads()\n        half", "        half"),
     ("grid-sum", "Deadlock", "        cuda.syncthreads()", "            cuda.syncthreads()"),
     ("grid-sum", NUMBERS, "if t == 0", "if t < 2"),
     ("grid-sum", NUMBERS, "half > 0", "half > 1"),
@@ -171,7 +171,7 @@ WRONG = [
     ("fair-race", "five times more", "range(20)", "range(2)"),
     (
         "fair-race",
-        "take turns",
+        "alternate",
         "(ours(), rival()) for _",
         "(x, rival()) for x",
         "range(20)]",

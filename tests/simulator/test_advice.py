@@ -79,7 +79,7 @@ def leaves_between_the_two(out, x):
 
 
 @case(
-    "end each turn of the `for` at cell:3 with cuda.syncthreads(), outside any `if` in it",
+    "end each iteration of the `for` at cell:3 with cuda.syncthreads(), outside any `if` in it",
     {"s[63 - t]": f"s[63 - t]\n        {SYNC}"},
     want=2 * MIRRORED + 64,
 )
@@ -92,7 +92,7 @@ def refills_too_soon(out, x):
 
 
 @case(
-    "just before cell:5, and again at the end of each turn",
+    "just before cell:5, and again at the end of each iteration",
     {"out[t] += s[63 - t]": f"{SYNC}; out[t] += s[63 - t]; {SYNC}"},
     want=2 * MIRRORED + 64,
 )
@@ -274,7 +274,7 @@ def largest(out, x):
 
 
 @case(
-    "end each turn of the `while` at cell:5 with cuda.syncthreads(), outside any `if`",
+    "end each iteration of the `while` at cell:5 with cuda.syncthreads(), outside any `if`",
     {"half //= 2": f"half //= 2; {SYNC}"},
     want=[2080],
 )
@@ -313,7 +313,7 @@ def scan(out, x):
 
 
 @case(
-    "end each turn of the `for`~If threads clash within one turn too, split the line",
+    "end each iteration of the `for`~If threads clash within one iteration too, split the line",
     SPLIT_SCAN | {"    out[t]": f"        {SYNC}\n    out[t]"},
     want=np.cumsum(X[:64]),
 )
@@ -362,7 +362,7 @@ def all_set_the_scale(out, x):
 
 
 @case(
-    "If they take it in turns, end each turn of the `for` at cell:3",
+    "If they take it in turns, end each iteration of the `for` at cell:3",
     {"= x[t]": f"= x[t]; {SYNC}"},
     want=np.roll(X[:64], 1),
 )
@@ -395,7 +395,7 @@ def tests_and_then_sets(out, x):
 
 
 @case(
-    "end each turn of the `for` at cell:5",
+    "end each iteration of the `for` at cell:5",
     {"    out[t]": f"        {SYNC}\n    out[t]"},
     want=MIRRORED,
 )
@@ -410,7 +410,7 @@ def sorts(out, x):
 
 
 @case(
-    "end each turn of the `for` at cell:5",
+    "end each iteration of the `for` at cell:5",
     {"side = 1 - side": f"side = 1 - side; {SYNC}"},
     want=np.cumsum(X[:64]),
 )
@@ -594,7 +594,7 @@ def within_a_warpgroup(out, x):
 
 
 @case(
-    "end each turn of the `for` at cell:6 with the role's barrier~cuda.syncwarp() for a warp",
+    "end each iteration of the `for` at cell:6 with the role's barrier~cuda.syncwarp() for a warp",
     {"half]": "half]\n            cuda.syncwarp()"},
     want=[2080],
 )

@@ -404,7 +404,7 @@ def loaded(g_x):
 
 
 @case(
-    "a loop uses the same registers at every turn: add to the last turn's result, or wait for it",
+    "a loop uses the same registers every time: add to the last result, or wait for it",
     {"pending=1": "pending=0"},
     want=[64],
     block=128,

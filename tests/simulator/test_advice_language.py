@@ -187,7 +187,7 @@ def counts_in_one_arm(out, x):
 
 
 @case(
-    "declare two arrays before the loop, and swap them at the end of each turn",
+    "declare two arrays before the loop, and swap them at the end of each iteration",
     {"        new = cuda.local.array(2, np.float32)\n": "", "old = new": "old, new = new, old"}
     | {"    for": "    new = cuda.local.array(2, np.float32)\n    for"},
     want=[2],

@@ -159,7 +159,7 @@ def swaps_two_arrays(out):
 
 def test_a_local_array_in_a_loop_is_one_piece_of_memory():
     out = np.ones(1)
-    with pytest.raises(mb.BadAccess, match=r"(?s)earlier turn.*two arrays"):
+    with pytest.raises(mb.BadAccess, match=r"(?s)earlier iteration.*two arrays"):
         mb.simulate(mb.Launch(smooths_into_a_new_array, 1, 1, (out,)))
     mb.simulate(mb.Launch(smooths_into_a_new_array, 1, 1, (out,)), checks=False)
     assert out[0] == 0

@@ -73,9 +73,9 @@ def fair_race(speedup: Any) -> str:
             raise Wrong("Call each once to warm it up, and then at least five times more.")
         turns = [len(list(same)) for _, same in groupby(calls)]
         if len(turns) < 6 or max(turns[2:]) > 10:  # the first two may be the warm-up
-            raise Wrong("One runs later than the other, on a warmer card. Let them take turns.")
+            raise Wrong("One runs later than the other, on a warmer card. Let them alternate.")
         if not np.isclose(got, right, rtol=0.02):
             upside_down = np.isclose(got, 1 / right, rtol=0.02)
             why = "It is upside down." if upside_down else "Can a few slow calls move your summary?"
             raise Wrong(f"The true ratio is {right}, and yours is {got:.3g}. {why}")
-    return "They took turns, so the drift fell on both, and no hiccup moved the result."
+    return "They alternated, so the drift fell on both, and no hiccup moved the result."

@@ -161,7 +161,7 @@ def softmax_overlap() -> Figure:
     panels = {
         "One thing at a time": tracks(alone + product_time, alone, 1),
         "The second product a step late": tracks(alone, alone + product_time, 1),
-        "And two warpgroups in turn": tracks(both, both + product_time, 2),
+        "Two warpgroups: twice the work": tracks(both, both + product_time, 2),
     }
     caption = (
         "A sketch, not a measurement; numbers are steps. The tensor cores' track is the one to "

@@ -87,7 +87,7 @@ def profile(results: Source = None, *, shapes: Sequence[Shape] = SUITE_SHAPES) -
         abreast, start, gap, size, pitch = canvas.fit((4, 152, 36, 12, 24), (2, 132, 34, 11, 18))
         width = (canvas.right - 10 - start + gap) / abreast - gap
         canvas.legend(
-            canvas.fit(start, MARGIN), 16, {"the default path": ink.BLUE, CUBLAS: ink.GREY}
+            canvas.fit(start, MARGIN), 16, {"the tuned kernel": ink.BLUE, CUBLAS: ink.GREY}
         )
         for i, (key, (heading, ticks, label)) in enumerate(panels.items()):
             axis, left = Axis(heading, ticks), start + (width + gap) * (i % abreast)

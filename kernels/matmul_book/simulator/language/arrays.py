@@ -159,9 +159,9 @@ class _WatchedArray(LocalArray):
         if not self._written:
             refuse(
                 BadAccess,
-                f"{self.name} is used as an earlier turn of the loop left it, but on a GPU its "
-                "declaration gives the same memory in every turn",
-                "declare two arrays before the loop, and swap them at the end of each turn",
+                f"{self.name} is used as an earlier iteration of the loop left it, but on a GPU "
+                "its declaration gives the same memory in every iteration",
+                "declare two arrays before the loop, and swap them at the end of each iteration",
             )
         start = self._offset
         for i, size, stride in zip(index, self.shape, self.strides):  # noqa: B905 (hot)

@@ -218,7 +218,7 @@ class _Pair:
             words = "put {} between the two"
         if turns_overlap:
             also = words.format("one more such barrier")
-            return f"{self._end_turns()}. If threads clash within one turn too, {also}"
+            return f"{self._end_turns()}. If threads clash within one iteration too, {also}"
         return _put(self.block, self.common, words)
 
     def _between_statements(self, turns_overlap: bool) -> str:
@@ -230,14 +230,14 @@ class _Pair:
         else:  # some threads leave on the way
             place, words = upper, f"put {{}} right after {upper[-1]}"
         if turns_overlap:
-            words += ", and again at the end of each turn"
+            words += ", and again at the end of each iteration"
         miscounts = "the barrier between them must count both threads. See that it does, or"
         why = miscounts if self._has_barrier_between else "the two need a barrier:"
         return _put(self.block, place, f"{why} {words}")
 
     def _end_turns(self) -> str:
         loop = self.loop[-1]
-        words = f"end each turn of {loop} with {{}}, outside any `if` in it"
+        words = f"end each iteration of {loop} with {{}}, outside any `if` in it"
         return _put(self.block, (*self.loop, loop.end_of_turn), words)
 
 
@@ -287,7 +287,7 @@ def _way_round(detour: Statement) -> str:
     if detour.is_loop:
         return (
             f"they go round {detour} different numbers of times. Give them all the same number of "
-            f"turns, {_GUARD_THE_WORK}"
+            f"iterations, {_GUARD_THE_WORK}"
         )
     fix = f"{detour} takes some away. Let them stay, {_GUARD_THE_WORK}"
     if isinstance(detour.node, ast.Return):

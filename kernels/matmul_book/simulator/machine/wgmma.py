@@ -171,7 +171,7 @@ class TensorCores:
                 Race,
                 "A's registers are written again while a wgmma may still be reading them",
                 [product.access.actor(), (writer, new.site or here())],
-                "a loop uses the same registers at every turn: work out the next A's numbers, "
+                "a loop uses the same registers every time: work out the next A's numbers, "
                 "wait with none pending, and only then call as_operand or words_as_operand",
             )
 
@@ -204,7 +204,7 @@ class TensorCores:
                 Race,
                 "an accumulator is given new numbers while a wgmma may still be writing it",
                 [last.access.actor(), (f"the next {MMA} by {self.group.name}", access.site)],
-                "a loop uses the same registers at every turn: add to the last turn's result, or "
+                "a loop uses the same registers every time: add to the last result, or "
                 "wait for it with none pending",
             )
         clock = common([thread.clock for thread in self.group.threads])
