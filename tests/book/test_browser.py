@@ -143,6 +143,7 @@ def test_nine_exercises_in_ten_run(everything):
             "no build for browsers",
             [],
         ),
+        ("mb.figures.format_bits()", "no build for browsers", []),
         ("import torch", "use Jupyter", ["import torch"]),
         ("from numba import cuda\ncuda.compile", "has no cuda.compile", ["cuda.compile"]),
         ("mb.compile_report('v1')", "no browser has", ["mb.compile_report('v1')"]),

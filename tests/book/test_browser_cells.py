@@ -39,7 +39,7 @@ RUN = """async (cell) => {
     const look = () => status.dataset.state === "busy" || resolve();
     new MutationObserver(look).observe(status, { attributes: true });
   });
-  const said = status.querySelector(".mb-verdict-line")?.textContent;
+  const said = status.querySelector(".mb-verdict-line")?.textContent ?? null;
   const figures = status.querySelectorAll(".mb-picture > svg").length;
   return { outputs, state: status.dataset.state, said, figures };
 }"""

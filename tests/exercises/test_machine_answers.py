@@ -99,7 +99,7 @@ def test_an_error_in_a_plain_function_names_its_line():
     def tile_of(block, rows, cols, group):
         return block // 0
 
-    lines = repr(exercises.check("snake-order", tile_of)).splitlines()
+    lines = repr(exercises.check("grouped-order", tile_of)).splitlines()
     assert lines[0].startswith("Not yet. ZeroDivisionError")
     number = tile_of.__code__.co_firstlineno + 1
     assert lines[1:] == [f"  test_machine_answers.py:{number}  return block // 0"]

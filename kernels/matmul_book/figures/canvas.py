@@ -201,7 +201,7 @@ def both_layouts(draw: Callable[[Canvas], object]) -> Canvas:
 
 def legend_width(entries: Iterable[str]) -> float:
     """The width of a legend in one row."""
-    return sum(_KEY + text_width(label, 12) + _KEY_GAP for label in entries) - _KEY_GAP
+    return math.fsum(_KEY + text_width(label, 12) + _KEY_GAP for label in entries) - _KEY_GAP
 
 
 def dark_theme(shapes: Sequence[Shape]) -> str:

@@ -50,9 +50,9 @@ _finfo: Any = ml_dtypes.finfo
 
 def _stored(value: float, name: str) -> tuple[float, str, str, str]:
     """What a format makes of a number; and the bits of its sign, exponent and fraction."""
-    dtype = _FLOATS[name]
+    dtype, given = _FLOATS[name], np.array([value], FLOAT64)
     with np.errstate(all="ignore"):
-        number = round_to_fp8([value], dtype) if dtype in FLOAT8S else np.array([value], dtype)
+        number = round_to_fp8(given, dtype) if dtype in FLOAT8S else given.astype(dtype)
     number = round_to_tf32(number) if name == "tf32" else number
     bits = f"{int(number.view(f'u{dtype.itemsize}')[0]):0{8 * dtype.itemsize}b}"
     point = 1 + _finfo(dtype).nexp

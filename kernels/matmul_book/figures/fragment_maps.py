@@ -1,5 +1,6 @@
 """Which thread and which register hold each element."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,7 +72,7 @@ def _draw_fragments(
     height = max(11.0, min(width, canvas.fit(340, 480) / tallest))
     for shelf in shelves:
         sides = [layout.shape[1] * width for layout in shelf]
-        left = gutter + (canvas.width - 4 - sum(sides) - gutter * len(shelf)) / 2
+        left = gutter + (canvas.width - 4 - math.fsum(sides) - gutter * len(shelf)) / 2
         names = [wrap(x.name, side, 12, bold=True) for x, side in zip(shelf, sides, strict=True)]
         top = canvas.height + 29 + 12 * LEADING * max(map(len, names))
         for layout, side, name in zip(shelf, sides, names, strict=True):

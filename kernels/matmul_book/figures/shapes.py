@@ -1,5 +1,6 @@
 """What a drawing is made of: each shape's SVG, and the room that text takes."""
 
+import math
 import re
 import unicodedata
 from functools import lru_cache
@@ -117,7 +118,8 @@ Shape = Box | Text | Path | Dot
 def text_width(text: str, size: float, bold: bool = False) -> float:
     """It is worked out with no font at hand, so that every machine agrees."""
     letters = (letter for letter in text if not unicodedata.combining(letter))
-    return sum(_WIDTHS.get(letter, 1.0) for letter in letters) * size * (_BOLD if bold else 1)
+    # Python's own sum rounds differently from 3.12 on, which can move a shape.
+    return math.fsum(_WIDTHS.get(x, 1.0) for x in letters) * size * (_BOLD if bold else 1)
 
 
 def wrap(text: str, width: float, size: float, bold: bool = False) -> list[str]:
