@@ -57,6 +57,7 @@ ARGUMENTS = {
     "fragment_explorer": lambda: [MMA_A, MMA_B, MMA_C],
     "fragments": lambda: [wgmma_accumulator(32)],
     "multicast": lambda: [mb.simulate(shares(4, "C", 128)[0])],
+    "project_times": lambda: ["int4"],
     "ring": lambda: [trace()],
     "ring_explorer": lambda: [trace()],
     "sequence": lambda: [trace()],

@@ -1,6 +1,7 @@
 """What the README and the chapters say about speed, against the recorded results."""
 
 import statistics
+from itertools import pairwise
 
 import pytest
 
@@ -58,6 +59,59 @@ def test_the_machines_story():
     assert rates["DRAM", 8, 8, 1] > 4 * rates["DRAM", 8, 1, 1] < rates["DRAM", 64, 1, 1]
     whole, *split = (row["seconds"] for row in FOUND.study("divergence"))
     assert all(1.8 < x / whole < 2.2 for x in split)  # "pays for both sides"
+
+
+def counters(shape=CUBE):
+    return {x["version"]: x for x in FOUND.study("ladder_counters") if tuple(x["shape"]) == shape}
+
+
+def test_what_each_v0_waits_for():
+    found, units = counters(), ("schedulers", "l1", "l2", "dram")
+    busiest = [max(units, key=found[name].get) for name in ("v0", "v0_tiled", "v0_registers")]
+    assert busiest == ["schedulers", "l1", "schedulers"]
+    assert found["v0"]["dram"] < 0.02
+    multiply_adds = 4096**3 / 32  # a warp's
+    assert found["v0"]["instructions"] > 24 * multiply_adds  # "dozens"
+    assert found["v0_registers"]["instructions"] < 2 * multiply_adds
+
+
+def test_v1_fills_no_unit_and_a_second_block_hides_its_waits():
+    v1 = counters()["v1"]
+    assert max(v1[unit] for unit in ("tensor_cores", "schedulers", "l1", "l2", "dram")) < 0.5
+    assert 1 < v1["cycles"] / (4 * 32 * (1500 + 2048)) < 1.35  # the reader's prediction
+    speed = speeds("resident_blocks", "name")
+    assert max(speed, key=speed.get) == "128×128×128"
+    assert min(speed, key=speed.get) == "128×128×128, kept alone"
+
+
+def test_double_buffering_and_the_producer_make_v2s_gain():
+    speed = list(speeds("v2_steps", "name").values())
+    gains = [after / before for before, after in pairwise(speed)]
+    assert [gain > 1.1 for gain in gains] == [True, False, True, False, False]
+    assert gains[3:] == pytest.approx([1, 1], abs=0.01)
+
+
+def test_v3_gains_by_its_clock_and_not_by_its_cycles():
+    v2, v3 = counters(LARGE).values()
+    assert 2 * v3["dram"] < v2["dram"] < 0.7
+    assert v2["cycles"] == pytest.approx(v3["cycles"], rel=0.02)
+    assert v2["nanoseconds"] > 1.06 * v3["nanoseconds"]
+
+
+def test_the_tensor_cores_get_busier_and_the_epilogues_sectors_are_as_worked_out():
+    found = counters()
+    busy = [found[name]["tensor_cores"] for name in ("v1", "v2", "v3", "v4")]
+    assert busy == sorted(busy)
+    assert [found[name]["sectors_written"] / 512 for name in ("v3", "v4")] == [4096, 2048]
+    direct = [x for x in FOUND.study("epilogue_rates") if not (x["staged"] or x["gap"])]
+    few, wave = (min(x["cycles"] for x in direct if x["blocks"] == n) for n in (4, 132))
+    assert wave > 1.5 * few  # "queue at L2"
+
+
+def test_float32_from_terms_is_faster_and_more_accurate():
+    (row,) = (x for x in FOUND.study("bf16x6") if tuple(x["shape"]) == CUBE)
+    assert row["tflops"]["gemm"] > row["tflops"]["cuBLAS"]
+    assert row["errors"]["gemm"]["normal"] < row["errors"]["cuBLAS"]["normal"]
 
 
 def test_the_twins_story():

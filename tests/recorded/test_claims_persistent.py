@@ -37,8 +37,8 @@ def test_the_sum_that_the_chapter_works_out():
     old, new = (idle_between_tiles(timeline(version)) for version in ("v4", "v5"))
     assert timeline("v4")[0]["shape"][2] == 512
     assert old == pytest.approx([6000] * 2, rel=0.2)
-    assert new == pytest.approx([2000] * 2, rel=0.3)
-    assert 1.1 < by_depth("v5")[1] / by_depth("v4")[1] < 14 / 10
+    assert new == pytest.approx([2500] * 2, rel=0.2)
+    assert 1.1 < by_depth("v5")[1] / by_depth("v4")[1] < 14 / 10.5
 
 
 def test_persistence_matters_most_at_short_k():

@@ -72,6 +72,23 @@ def outlier_columns(arguments: Any) -> str:
     return "A scale along K cannot leave the sum, but it can move from one operand to the other."
 
 
+def six_products(pairs: Any) -> str:
+    a, b = np.random.default_rng(0).normal(size=(2, 32, 32)).astype(FLOAT32)
+    given = [[np.asarray(x, np.float64) for x in pair] for pair in pairs(a.copy(), b.copy())]
+    if any([x.shape for x in pair] != [a.shape, b.shape] for pair in given):
+        raise Wrong("Return a list of pairs, each with a term of `a` and a term of `b`.")
+    fractions = (np.frexp(x)[0] for pair in given for x in pair)
+    if any((x * 2**8 % 1).any() for x in fractions):
+        raise Wrong("A term has more bits than a bfloat16 holds.")
+    got, want = sum(x @ y for x, y in given), a.astype(np.float64) @ b
+    if not (error := np.linalg.norm(got - want) / np.linalg.norm(want)) < 2**-21:
+        right = max(0.0, -np.log2(error))
+        raise Wrong(f"The products add up to {right:.0f} right bits, and over 21 are within reach.")
+    if len(given) > 6:
+        raise Wrong(f"That is accurate, but some of your {len(given)} products hardly count.")
+    return "Three terms hold all 24 bits, and the three least products fall below the last of them."
+
+
 def fused_traffic(answer: Any) -> str:
     c_bytes = 1000 * 500 * 2
     mistakes = {

@@ -9,7 +9,7 @@ from matmul_book.figures.figure import Figure, counted
 from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import bars, in_words
 
-__all__ = ["v2_steps"]
+__all__ = ["busy_units", "resident_blocks", "v2_steps"]
 
 _UNITS = {
     "tensor_cores": "tensor cores",
@@ -43,10 +43,14 @@ def busy_units(*versions: str, shape: Shape = (4096, 4096, 4096), results: Sourc
             canvas.text(MARGIN, 52 + 34 * j, words, size)
         canvas.height = 44 + 34 * len(_UNITS)
 
-    clocks = ", ".join(f"{found[x]['cycles'] / found[x]['nanoseconds']:.2f}" for x in versions)
+    runs = "; ".join(
+        f"{name} took {found[name]['cycles']:,} cycles at "
+        f"{found[name]['cycles'] / found[name]['nanoseconds']:.2f} GHz"
+        for name in versions
+    )
     caption = (
         f"How busy each unit is at {name_shape(shape)}, as a share of its peak, by Nsight "
-        f"Compute's counters. The clock ran at {clocks} GHz."
+        f"Compute's counters: {runs}."
     )
     alt = "; ".join(
         f"{name}: {', '.join(f'{words} {found[name][unit]:.0%}' for unit, words in _UNITS.items())}"

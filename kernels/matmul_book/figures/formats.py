@@ -27,6 +27,7 @@ from matmul_book.layouts.dtypes import (
 
 __all__ = [
     "byte_values",
+    "float32_speed",
     "format_bits",
     "format_explorer",
     "fp8_sum_error",
@@ -197,6 +198,27 @@ def fp8_sum_error(results: Source = None) -> Figure:
         f"and cuBLAS's promoted ones by {last['cublas']:.2%}."
     )
     return figure(both_layouts(draw), caption, "Line chart of error against K. " + caption)
+
+
+def float32_speed(results: Source = None) -> Figure:
+    """float32 by six products of bfloat16 terms, beside cuBLAS's plain float32."""
+    timed, figure = study(results, "bf16x6")
+    (row,) = (x for x in timed if x["shape"] == [4096] * 3)
+    styles = {
+        CUBLAS: ("cuBLAS, float32", ink.GREY),
+        "Triton": ("Triton, bf16x6", ink.SKY),
+        "gemm": ("gemm, bf16x6", ink.BLUE),
+    }
+    rows = [
+        (label, speed, colour, f"{speed:.0f}, error {row['errors'][name]['normal']:.0e}")
+        for name, (label, colour) in styles.items()
+        if (speed := row["tflops"].get(name))
+    ]
+    caption = (
+        f"TFLOP/s at {name_shape(row['shape'])}, making the terms included, and the relative "
+        "error on normal numbers."
+    )
+    return figure(bars(rows), caption, f"Bar chart. {in_words(rows)}")
 
 
 def scaling_speed(results: Source = None) -> Figure:
