@@ -9,6 +9,7 @@ import matmul_book as mb
 import sass
 from matmul_book import parts
 from matmul_book.checking.attention import check_attention
+from matmul_book.general import decoding
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, on_both
 
@@ -194,6 +195,9 @@ def test_the_schedule_hands_out_each_tile_once(causal, monkeypatch):
         ]
         assert sorted(taken) == list(product(range(heads), range(0, 128 * tiles, 128)))
         assert schedule.blocks <= blocks
+        if heads * tiles <= blocks:
+            assert schedule.blocks == heads * tiles
+            continue
         for (_, row), (_, other) in zip(taken[::2], taken[1::2], strict=False) if causal else ():
             assert row + other == 128 * (tiles - 1)  # every pair costs the same
 
@@ -261,3 +265,11 @@ def test_no_spills_no_serialised_wgmma_and_no_register_touched_in_flight(name, d
     report = mb.compile_report(mb.configure(name).launch(*arrays, causal))
     assert (report.spill_bytes, report.stack_bytes, report.warnings) == (0, 0, ())
     assert sass.hazards(report.cubin) == []
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "split"),
+    [(512, 32, 64, True), (32, 128, 8192, True), (128, 64, 4096, False), (2, 4096, 4096, False)],
+)
+def test_the_keys_are_split_where_a2_would_leave_the_card_idle(heads, queries, keys, split):
+    assert decoding.suits(heads, queries, keys, 132) == split

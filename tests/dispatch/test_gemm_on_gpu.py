@@ -12,10 +12,12 @@ from dispatch.test_gemm import CHOICES, awkward_case
 from matmul_book.dispatch import replay
 from matmul_book.dispatch.gemm import api
 from matmul_book.dispatch.gemm.request import Request
+from matmul_book.general import portable
 from matmul_book.general.choosing import MENU
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import Work, config_of
 from matmul_book.gpu.libraries import numpy_dtype
+from matmul_book.layouts.hardware import HOPPER
 from matmul_book.layouts.strides import address_of
 
 pytestmark = pytest.mark.gpu
@@ -112,7 +114,8 @@ def test_a_new_length_gives_the_bits_that_planning_would(torch, fused):
 
 def test_precompile_forks_beside_a_live_context(torch):
     a, b = bits(torch, 300, 256, dtype=torch.float32), bits(torch, 256, 512, dtype=torch.float32)
-    assert mb.precompile(a, b, activation=abs_of) == 3  # two tilings, and a copy of B
+    tilings = portable.tilings(np.dtype(np.float32), False, HOPPER)
+    assert mb.precompile(a, b, activation=abs_of) == 2 * len(tilings) + 1  # split too; and the sum
     assert torch.equal(mb.gemm(a, b, activation=abs_of), want(a, b))
 
 
@@ -287,7 +290,7 @@ def test_the_debug_launch_runs_the_default_path(torch, shape):
 def test_gradients_are_never_lost_in_silence(torch):
     a, weight = bits(torch, 8, 8), torch.nn.Parameter(bits(torch, 8, 8))
     for name in "b", "c", "bias", "out":
-        arguments = {"a": a, "b": a.clone(), name: weight}
+        arguments = {"a": a, "b": a.clone(), name: weight, "beta": int(name == "c")}
         with torch.no_grad():
             mb.gemm(**arguments)
         with pytest.raises(ValueError, match=f"{name} requires gradients"):

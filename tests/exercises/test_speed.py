@@ -17,6 +17,11 @@ SHAPE = 2048, 2048, 2048
 STORE = "        store_staged("
 
 
+@pytest.fixture(autouse=True)
+def the_books_kernels_stand_for_a_readers(monkeypatch):
+    monkeypatch.setattr(speed, "require_own_kernel", lambda launch: None)
+
+
 def judge(launch_of, tflops=1, small=None):
     a, b = operands(8, 8, 8)
     return reaches(tflops, launch_of, Run((small or launch_of)(a, b, a), None), "Fast.", SHAPE)

@@ -48,12 +48,13 @@ def test_the_ends_of_the_range_come_out_as_in_float32(backend):
     a, b, limits = normal(7, 256), normal(256, 6), np.finfo(np.float32)
     a[0, 3], a[1, 4], a[2, 5], a[3, 6] = np.inf, -np.inf, np.nan, limits.max
     a[4] *= 2.0**-130  # subnormal
-    a[5] *= 2.0**-118  # normal, but a third term would not be
+    a[5] *= 2.0**-118  # normal, but its third term is not
     b[3, 0], b[4, 1], b[:, 2] = 0, 1, b[:, 2] * 2.0**100
     got, want = mb.gemm(a, b, **BF16X6, backend=backend), in_float32(a, b)
     assert 0 < np.isinf(want[3]).sum() < 6
-    np.testing.assert_array_equal(got[:6], want[:6])
-    np.testing.assert_allclose(got[6], want[6], rtol=1e-4)
+    np.testing.assert_array_equal(got[:4], want[:4])
+    exact = a[4:].astype(float) @ b
+    np.testing.assert_allclose(got[4:], exact, rtol=2e-6, atol=limits.smallest_subnormal)
 
 
 @on_both

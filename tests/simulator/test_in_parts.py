@@ -1,5 +1,6 @@
 """Arithmetic in a reader's part is the GPU's, and what the compiler refuses is refused."""
 
+import linecache
 import math
 
 import numpy as np
@@ -11,7 +12,10 @@ from matmul_book import parts
 
 
 def launch_of(expression, x):
-    inner = parts.part(eval(f"lambda x: {expression}", {"math": math}))
+    source = f"(lambda x: x if x < 1 else 7, lambda x: {expression})[1]"
+    name = f"<{source}>"
+    linecache.cache[name] = len(source), None, [source], name
+    inner = parts.part(eval(compile(source, name, "eval"), {"math": math}))
     outer = parts.part(lambda x: inner(x))
 
     def kernel(g_x, g_out):
@@ -37,6 +41,12 @@ CASES = [
 def test_it_gives_what_the_card_does(expression, x, want, backend):
     mb.run(launch := launch_of(expression, x), backend=backend)
     assert launch.args[1][0] == want
+
+
+@pytest.mark.compiler
+def test_a_lambda_may_choose_and_is_told_from_another_on_its_line():
+    ptx = mb.compile_report(launch_of("x if x > 1 else 0.25", np.float32(0))).ptx
+    assert "0f3E800000" in ptx or "0d3FD0000000000000" in ptx
 
 
 @pytest.mark.parametrize(

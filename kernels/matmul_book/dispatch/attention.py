@@ -199,7 +199,8 @@ def attend(
         return
     q, k, v = (x if _fits(space, x) else repack(space, without_repeats(x), "C") for x in inputs)
     groups, (queries, keys) = _heads(inputs[1]), (q.shape[-2], k.shape[-2])
-    if not version and queries > decoding.MOST_QUERIES:
+    heads = math.prod(out.shape[:-2])
+    if not version and not decoding.suits(heads, queries, keys, space.multiprocessors):
         version = ATTENTION_VERSIONS["a2"]
     direct = _fits(space, out) and not any(may_overlap(out, x) for x in (q, k, v))
     direct = direct and bool(version or _stacked_heads(space, _in_groups(out, groups)) is not None)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from matmul_book import parts
@@ -21,13 +22,14 @@ from matmul_book.parts import Accumulator, Divisor, Launch, Raster, TensorMap, p
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.tiling import GroupedTiling
-from matmul_book.ptx.arithmetic import fma, pack, select
+from matmul_book.ptx.arithmetic import fma, pack
 from matmul_book.ptx.packed import float_as_word, unpack
 
 SHORTEST_K = 256  # a shorter sum rounds so seldom that the plain kernel is the more accurate
-_HIGH, _MIDDLE, _LOW = _TERMS = range(3)
+_TERMS = range(3)  # from the largest to the smallest
 # Tensor cores truncate as they add, so the largest product comes last, and loses least.
-_PAIRS = (_HIGH, _LOW), (_MIDDLE, _MIDDLE), (_MIDDLE, _HIGH), (_HIGH, _MIDDLE), (_HIGH, _HIGH)
+_PAIRS = [(of_a, size - of_a) for size in (2, 1, 0) for of_a in range(size + 1)]
+_SCALE = 2.0**16  # of the terms, so that bfloat16 reaches the last bit of the least float32
 
 Empty = Callable[[tuple[int, ...], DType], Strided]
 
@@ -57,11 +59,10 @@ def cut(g_x: Batched, g_terms: Any) -> None:
 
 @part
 def _cut_four(g_x: Batched, g_terms: Any, batch_index: int, row: int, col: int) -> None:
-    """A number that three terms cannot hold gets a NaN: it is not finite, or near a range's end."""
-    (rest,) = g_x.read(batch_index, [row], [col + i for i in range(4)])
+    """The terms are exact, unless the number is not finite once scaled. Then one is a NaN."""
+    (four,) = g_x.read(batch_index, [row], [col + i for i in range(4)])
+    rest = [x * np.float32(_SCALE) for x in four]
     for term in _TERMS:
-        if term == _LOW:
-            rest = [select(float_as_word(x) & 0xFFFF, math.nan, x) for x in rest]
         words = pack(rest[0], rest[1], BFLOAT16), pack(rest[2], rest[3], BFLOAT16)
         parts.store_words(g_terms, (3 * batch_index + term, row, col), words)
         rounded = (x for word in words for x in unpack(word, BFLOAT16))
@@ -103,10 +104,14 @@ def kernel(
     else:
         parts.grow_registers(cfg.consumer_registers)
         r_acc, row = parts.zero_accumulator(cfg.strip, cfg.tile_n), row + warpgroup * cfg.strip
+        r_step = parts.zero_accumulator(cfg.strip, cfg.tile_n)
         for step in range(steps):
-            r_step = _six_products(s_a, s_b, 3 * pipe.wait(step), warpgroup, cfg)
+            r_step = _add_six_products(r_step, s_a, s_b, 3 * pipe.wait(step), warpgroup, cfg)
             pipe.release(step)
-            r_acc += r_step  # meanwhile the other consumer keeps the tensor cores busy
+            # Kahan's sum: the next step starts from what this addition rounds away.
+            r_sum = r_acc + r_step
+            r_acc, r_step = r_sum, r_step - (r_sum - r_acc)
+        r_acc *= np.float32(_SCALE**-2)
         if not _all_finite(r_acc):  # then this thread's sums are redone as float32 would do them
             r_acc = _zeroed(r_acc)
             for k in range(first * cfg.tile_k, min((first + steps) * cfg.tile_k, g_a.shape[2])):
@@ -115,9 +120,11 @@ def kernel(
 
 
 @part
-def _six_products(s_a: Any, s_b: Any, first: int, warpgroup: int, cfg: TermTiling) -> Accumulator:
+def _add_six_products(
+    r_step: Accumulator, s_a: Any, s_b: Any, first: int, warpgroup: int, cfg: TermTiling
+) -> Accumulator:
+    """It waits for them. The other consumer keeps the tensor cores busy while this one adds."""
     s_strips = [s_a[first + term].strip(warpgroup, cfg.strip) for term in _TERMS]
-    r_step = parts.warpgroup_product(s_strips[_LOW], s_b[first + _HIGH])
     for of_a, of_b in _PAIRS:
         r_step = parts.warpgroup_mma(r_step, s_strips[of_a], s_b[first + of_b])
     return parts.warpgroup_wait(r_step)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from numba import cuda
 
 from matmul_book import parts
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT32, DType
 from matmul_book.layouts.hardware import WARP, WARPGROUP
 from matmul_book.layouts.strides import GlobalArray, Strided
@@ -19,11 +20,10 @@ from matmul_book.parts.batches import Batched
 from matmul_book.ptx.global_memory import load_element, store_element
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
-MOST_QUERIES = 32  # of a head; with more, A2's larger tiles are the better use of the card
+_FEW_QUERIES, _MANY_KEYS = 32, 2048  # of a head
 _TILING = AttentionTiling(tile_m=64, tile_n=64, stages=3)
 _RESIDENT = 2  # blocks that fit on a multiprocessor
 _FEWEST_STEPS = 2  # that make a split worth its block
-_AT_ONCE = 16  # splits whose loads are in flight together
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
 
@@ -112,17 +112,27 @@ def _store(
 
 
 @cuda.jit
-def combine(g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int) -> None:
-    """A thread for each element of the result. This is the online softmax again, over splits."""
+def combine(
+    g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, at_once: range
+) -> None:
+    """A thread for each element of the result. This is the online softmax again, over splits.
+
+    `at_once` counts the splits whose loads are in flight together.
+    """
     let_next_kernel_start()
     wait_for_previous_kernel()
     place = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
-    _combine(g_splits, g_softmax, g_out, splits, place)
+    _combine(g_splits, g_softmax, g_out, splits, at_once, place)
 
 
 @part
 def _combine(
-    g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, place: tuple[int, ...]
+    g_splits: GlobalArray,
+    g_softmax: Softmaxes,
+    g_out: Batched,
+    splits: int,
+    at_once: range,
+    place: tuple[int, ...],
 ) -> None:
     head, row, col = place
 
@@ -135,15 +145,22 @@ def _combine(
 
     def take_in(state: tuple[int, float, float, float]) -> tuple[int, float, float, float]:
         first, shift, total, out = state
-        for its_shift, its_total, x in [load(first + i) for i in range(_AT_ONCE)]:
+        for its_shift, its_total, x in [load(first + i) for i in at_once]:
             before, shift = shift, parts.maximum(shift, its_shift)
             shrink, weight = parts.exp2(before - shift), its_total * parts.exp2(its_shift - shift)
             total, out = total * shrink + weight, out * shrink + weight * x
-        return first + _AT_ONCE, shift, total, out
+        return first + len(at_once), shift, total, out
 
-    *_, total, out = parts.repeat((splits - 1) // _AT_ONCE + 1, take_in, (0, -math.inf, 0.0, 0.0))
+    turns = (splits - 1) // len(at_once) + 1
+    *_, total, out = parts.repeat(turns, take_in, (0, -math.inf, 0.0, 0.0))
     result = g_out.matrices
     store_element(result.address_of(g_out.layers.of(head), row, col), out / total, result.dtype)
+
+
+def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
+    """Whether it beats A2, whose tiles would be nearly empty, or leave most of the card idle."""
+    idle = 4 * heads * ceil_div(queries, 128) <= multiprocessors
+    return queries <= _FEW_QUERIES or (idle and keys >= max(_MANY_KEYS, 8 * queries))
 
 
 def launches(
@@ -173,5 +190,5 @@ def launches(
         return [first(out, ())]
     g_splits = empty((heads * splits, rows, depth), FLOAT32)
     g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
-    args = g_splits, g_softmax, Batched.of(out), splits
+    args = g_splits, g_softmax, Batched.of(out), splits, range(4 if splits <= 8 else 16)
     return [first(g_splits, g_softmax), Launch(combine, (heads, rows), depth, args, overlap=True)]

@@ -79,7 +79,9 @@ class Prepared:
 
 def prepare(launch: Launch, gpu: Gpu, compiled: Compiled | None = None) -> Prepared:
     """Compile and load a launch whose arrays are on the GPU, and encode its arguments."""
-    (prepared := load(launch, gpu, compiled)).point()
+    prepared = load(launch, gpu, compiled)
+    with driver.using(gpu.ordinal):
+        prepared.point()
     return prepared
 
 

@@ -97,12 +97,14 @@ class QuerySchedule(Part):
     later tile has more keys. So a head's tiles go last, first, last but one, second and so on,
     and persistent blocks take them in pairs, which all cost about the same. Every other head
     goes in reverse, so that with an odd number of tiles, two heads' middle ones make a pair.
+    Where there is a block for each tile, pairs would only leave half of them idle.
     """
 
     def __init__(self, q: Strided, causal: bool, cfg: "AttentionTiling") -> None:
         self.in_head = Divisor(ceil_div(q.shape[-2], cfg.tile_m))
         self.tiles = self.in_head.value * math.prod(q.shape[:-2])
-        self.rows, self.paired = cfg.tile_m, int(causal)
+        one_each = isinstance(cfg, Persistent) and self.tiles <= cfg.most_blocks
+        self.rows, self.paired = cfg.tile_m, int(causal and self.in_head.value > 1 and not one_each)
         lots = ceil_div(self.tiles, 1 + self.paired)
         self.blocks = ceil_div(lots, ceil_div(lots, cfg.most_blocks))
         self.round = Divisor(self.blocks << self.paired)

@@ -197,19 +197,30 @@ class _Rewrite(ast.NodeTransformer):
 @cache
 def _rewritten_code(code: Any) -> Any:
     try:
-        lines, first = inspect.getsourcelines(code)
-        tree = ast.parse(textwrap.dedent("".join(lines)))
+        trees = _definitions(code)
     except (OSError, SyntaxError):
         return None  # with no source, an `if` on a Symbol raises an error that says so
+    outer = code.co_freevars
+    for tree in trees:
+        branches = any(isinstance(node, ast.If | ast.IfExp) for node in ast.walk(tree))
+        # The gists differ for another lambda, or if the file was edited after Python read it.
+        if branches and _gist(_compiled(tree, code), outer) == _gist(code, outer):
+            return _compiled(ast.fix_missing_locations(_Rewrite().visit(tree)), code)
+    return None
+
+
+def _definitions(code: CodeType) -> list[ast.Module]:
+    """What the source has under this code's name, on its line. Lambdas may share one."""
+    if code.co_name == "<lambda>":
+        if not any("JUMP" in step.opname for step in dis.get_instructions(code)):
+            return []
+        nodes = ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+        found = [x for x in nodes if isinstance(x, ast.Lambda) and x.lineno == code.co_firstlineno]
+        return [ast.Module([ast.copy_location(ast.Expr(x), x)], []) for x in found]
+    lines, first = inspect.getsourcelines(code)
+    tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
     definition = tree.body[0]
-    if not isinstance(definition, ast.FunctionDef) or definition.name != code.co_name:
-        return None
-    if not any(isinstance(node, ast.If | ast.IfExp) for node in ast.walk(tree)):
-        return None
-    ast.increment_lineno(tree, first - 1)
-    if _gist(_compiled(tree, code), code.co_freevars) != _gist(code, code.co_freevars):
-        return None  # the file was edited after Python read it
-    return _compiled(ast.fix_missing_locations(_Rewrite().visit(tree)), code)
+    return [tree] * (isinstance(definition, ast.FunctionDef) and definition.name == code.co_name)
 
 
 def _compiled(tree: ast.Module, like: CodeType) -> CodeType:
