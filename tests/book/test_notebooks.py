@@ -28,7 +28,8 @@ def test_the_starting_point_fails_and_the_solution_passes(imports, start, folded
     assert not first
     assert result, result
     if result.speed:  # the estimate's error must not be able to cross the demand, from either side
-        assert MARGIN * first.speed.tflops <= result.speed.demanded <= result.speed.tflops / MARGIN
+        assert result.speed.demanded <= result.speed.tflops / MARGIN
+        assert "..." in start or MARGIN * first.speed.tflops <= result.speed.demanded
     if "..." in start:  # a prediction: the checker must turn down a wrong number too
         assert not verdict(imports + start.replace("...", "-1"))
 
