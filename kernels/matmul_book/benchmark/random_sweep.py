@@ -54,7 +54,7 @@ class Product:
     def __str__(self) -> str:
         x = self.case
         words = [f"{x.batch[0]} of" if x.batch else "", name_shape(x.shape), x.a_order + x.b_order]
-        words += ["bias" if x.bias else "", x.options.get("activation")]
+        words += ["bias" if x.bias else "", x.options.get("activation", "")]
         return " ".join(filter(None, words))
 
     def launches(self) -> list[Any]:

@@ -125,6 +125,20 @@ def gemm_markdown(results: Results) -> str:
     return markdown(header, rows) if rows else "Not measured."
 
 
+def float32_markdown(results: Results) -> str:
+    rows = [
+        [
+            *(name_shape(x["shape"]), name, f"{tflops:.1f}", f"{tflops / x['tflops'][CUBLAS]:.2f}"),
+            *(f"{1e7 * error:.1f}" for error in x["errors"][name].values()),
+        ]
+        for x in results.study("bf16x6")
+        for name, tflops in x["tflops"].items()
+    ]
+    return markdown(
+        ["Shape", "By", "TFLOP/s", "Ratio", "Normal", "Positive", "Widely scaled"], rows
+    )
+
+
 def machine_markdown(*cards: Results) -> str:
     rows = [["Last recorded", *(x.date[:10] for x in cards)]]
     rows += [[name, *(x.libraries.get(name, ABSENT) for x in cards)] for name in cards[0].libraries]
@@ -151,6 +165,7 @@ TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "suite-summary": (suite_summary_markdown, [SUITE]),
     "suite": (suite_markdown, [SUITE]),
     "gemm": (gemm_markdown, ["number_formats", "batch", "fusion"]),
+    "float32": (float32_markdown, ["bf16x6"]),
     "calls": (calls_markdown, ["host_time", "new_length", "first_call"]),
     "sweep": (lambda found: random_sweep.report(found.study("sweep")), ["sweep"]),
     "method": (method_markdown, []),

@@ -7,6 +7,7 @@ order. The idea is Flash-Decoding's (Dao and others, 2023).
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from numba import cuda
 
@@ -26,6 +27,11 @@ _RESIDENT = 2  # blocks that fit on a multiprocessor
 _FEWEST_STEPS = 2  # that make a split worth its block
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
+
+
+@dataclass(frozen=True)
+class _Combining:
+    at_once: int  # splits whose loads are in flight together
 
 
 class StackedMask(Mask):
@@ -113,16 +119,13 @@ def _store(
 
 @cuda.jit
 def combine(
-    g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, at_once: range
+    g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, cfg: _Combining
 ) -> None:
-    """A thread for each element of the result. This is the online softmax again, over splits.
-
-    `at_once` counts the splits whose loads are in flight together.
-    """
+    """A thread for each element of the result. This is the online softmax again, over splits."""
     let_next_kernel_start()
     wait_for_previous_kernel()
     place = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
-    _combine(g_splits, g_softmax, g_out, splits, at_once, place)
+    _combine(g_splits, g_softmax, g_out, splits, cfg, place)
 
 
 @part
@@ -131,7 +134,7 @@ def _combine(
     g_softmax: Softmaxes,
     g_out: Batched,
     splits: int,
-    at_once: range,
+    cfg: _Combining,
     place: tuple[int, ...],
 ) -> None:
     head, row, col = place
@@ -145,13 +148,13 @@ def _combine(
 
     def take_in(state: tuple[int, float, float, float]) -> tuple[int, float, float, float]:
         first, shift, total, out = state
-        for its_shift, its_total, x in [load(first + i) for i in at_once]:
+        for its_shift, its_total, x in [load(first + i) for i in range(cfg.at_once)]:
             before, shift = shift, parts.maximum(shift, its_shift)
             shrink, weight = parts.exp2(before - shift), its_total * parts.exp2(its_shift - shift)
             total, out = total * shrink + weight, out * shrink + weight * x
-        return first + len(at_once), shift, total, out
+        return first + cfg.at_once, shift, total, out
 
-    turns = (splits - 1) // len(at_once) + 1
+    turns = (splits - 1) // cfg.at_once + 1
     *_, total, out = parts.repeat(turns, take_in, (0, -math.inf, 0.0, 0.0))
     result = g_out.matrices
     store_element(result.address_of(g_out.layers.of(head), row, col), out / total, result.dtype)
@@ -190,5 +193,5 @@ def launches(
         return [first(out, ())]
     g_splits = empty((heads * splits, rows, depth), FLOAT32)
     g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
-    args = g_splits, g_softmax, Batched.of(out), splits, range(4 if splits <= 8 else 16)
+    args = g_splits, g_softmax, Batched.of(out), splits, _Combining(4 if splits <= 8 else 16)
     return [first(g_splits, g_softmax), Launch(combine, (heads, rows), depth, args, overlap=True)]

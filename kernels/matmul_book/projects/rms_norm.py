@@ -18,7 +18,7 @@ class Row:
 
 
 @parts.part
-def load_sums(g_x: Any, g_residual: Any, row: int, col: int, cfg: Row) -> tuple[Any, float]:
+def load_sums(g_x: Any, g_residual: Any, row: int, col: int, cfg: Row) -> tuple[Any, Any]:
     """All of this thread's loads start before any is waited for. Past the end, they repeat one."""
     cols = [col + 8 * cfg.threads * i for i in range(cfg.vectors)]
     places = [(row, min(x, g_x.shape[1] - 8)) for x in cols]
@@ -28,7 +28,7 @@ def load_sums(g_x: Any, g_residual: Any, row: int, col: int, cfg: Row) -> tuple[
 
 
 @parts.part
-def store(arrays: Any, row: int, col: int, r_sums: Any, scale: float, cfg: Row) -> None:
+def store(arrays: Any, row: int, col: int, r_sums: Any, scale: Any, cfg: Row) -> None:
     g_weight, g_sum, g_y = arrays
     for i, r_x in enumerate(r_sums):
         if (at := col + 8 * cfg.threads * i) < g_y.shape[1]:

@@ -103,7 +103,8 @@ def bf16x6(cases: list[Case]) -> Rows:
     for case in cases:
         (m, n, k), errors = case.shape, dict[str, dict[str, float]]()
         a, b = _normal(m, k, seed=0).float(), _normal(k, n, seed=1).float()
-        ways = {CUBLAS: cublas.peer(torch, a.dtype), _OURS: partial(_gemm, **case.options)}
+        ways = {CUBLAS: cublas.peer(torch, a.dtype)}
+        ways[_OURS] = partial(_gemm, **case.options)
         ways |= {"Triton": IN_TERMS} if min(case.shape) >= 4096 else {}
         check = near(a.double() @ b.double(), 2**-12)
         speeds = medians(compare(ways, _in_turn(a, b, a.dtype), BURST, check))

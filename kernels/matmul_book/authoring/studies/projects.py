@@ -17,7 +17,7 @@ from matmul_book.projects import int4, rms_norm
 _NORMS = (4096, 4096), (32768, 1024), (2048, 5120), (4096, 8192)
 _ROWS = 1, 16
 _OURS = "ours"
-_empty = partial(np.empty, dtype=BFLOAT16)
+_empty: Any = partial(np.empty, dtype=BFLOAT16)
 
 
 def _launches() -> list[Bare]:
