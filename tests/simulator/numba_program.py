@@ -185,6 +185,10 @@ def check_unwritten_memory_is_diagnosed():
     x, ones = cuda.device_array(8), np.ones(4)
     with pytest.raises(mb.BadAccess, match=r"out\[0\] is read, but nothing has written it"):
         total[1, 4](x, ones)
+    with pytest.raises(mb.BadAccess, match=r"cuda\.to_device\(np\.zeros"):
+        total[1, 4](x, ones)
+    total[1, 4](zeros := cuda.to_device(np.zeros(8)), ones)  # as that advises
+    assert zeros[0] == 4
     with pytest.raises(mb.BadAccess, match="the host reads"):
         x.copy_to_host()
     double[1, 4](x[2:], ones)

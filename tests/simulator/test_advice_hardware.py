@@ -595,6 +595,7 @@ def test_every_piece_of_advice_is_followed_by_some_test():
     quoted = [x for table in tables for x in table.values()] + [
         UNFENCED,
         SPILL,
+        "make the array with cuda.to_device",  # numba_program.py follows this one
         test_advice.NO_SOURCE.replace("cuda.syncthreads()", "{}"),
     ]
     quoted += [x.words for x in (*case.values(), *test_advice.case.values())]

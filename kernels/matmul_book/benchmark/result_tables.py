@@ -139,6 +139,12 @@ def float32_markdown(results: Results) -> str:
     )
 
 
+def sweep_markdown(*cards: Results) -> str:
+    found = [x for x in cards if "sweep" in x.studies]
+    tables = (f"On the {x.card}:\n\n{random_sweep.report(x.study('sweep'))}" for x in found)
+    return "\n\n".join(tables) or "Not measured."
+
+
 def machine_markdown(*cards: Results) -> str:
     rows = [["Last recorded", *(x.date[:10] for x in cards)]]
     rows += [[name, *(x.libraries.get(name, ABSENT) for x in cards)] for name in cards[0].libraries]
@@ -167,14 +173,14 @@ TABLES: dict[str, tuple[Callable[..., str], list[str]]] = {
     "gemm": (gemm_markdown, ["number_formats", "batch", "fusion"]),
     "float32": (float32_markdown, ["bf16x6"]),
     "calls": (calls_markdown, ["host_time", "new_length", "first_call"]),
-    "sweep": (lambda found: random_sweep.report(found.study("sweep")), ["sweep"]),
+    "sweep": (sweep_markdown, ["sweep"]),
     "method": (method_markdown, []),
     "machine": (machine_markdown, []),
     "cards": (cards_markdown, [*_LADDER, SUITE, "layers"]),
     "accuracy": (accuracy_markdown, ["held_out_launches"]),
     "misses": (misses_markdown, ["held_out_launches"]),
 }
-_OF_EVERY_CARD = "machine", "cards"
+_OF_EVERY_CARD = "machine", "cards", "sweep"
 
 
 def recorded_table(name: str) -> tuple[str, dict[str, list[str]]]:
