@@ -4,6 +4,7 @@ import inspect
 import re
 import tomllib
 from dataclasses import asdict
+from pkgutil import iter_modules
 
 import nbformat
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import matmul_book as mb
-from matmul_book import parts
+from matmul_book import parts, projects
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, VERSIONS
 from support import NOTEBOOKS, ROOT, exercises_in, solution_in
 
@@ -252,13 +253,14 @@ def test_the_playground_runs_attention(everything, name):
     expect(playground.locator("img[alt^='A ring']")).to_have_count(1)
 
 
-def test_the_playground_runs_what_is_no_rung(everything):
-    data = everything.locator(".mb-playground option").evaluate_all("x => x.map(y => y.value)")
-    projects = [x.stem for x in ROOT.glob("kernels/matmul_book/projects/*.py") if x.stem in data]
-    for name in "own", *projects:
-        playground = playground_of(everything, name)
-        assert "elements match the reference" in run(playground)
-        assert "cannot be drawn" not in playground.inner_text()
+@pytest.mark.parametrize("name", ["own", *(x.name for x in iter_modules(projects.__path__))])
+def test_the_playground_runs_and_estimates_what_is_no_rung(everything, name):
+    playground = playground_of(everything, name, card="H100")
+    assert "elements match the reference" in run(playground)
+    assert "cannot be drawn" not in playground.inner_text()
+    estimate = playground.locator(".mb-estimate")
+    expect(estimate).to_have_attribute("data-state", "done", timeout=PATIENCE)
+    expect(estimate.get_by_role("img")).to_have_accessible_name(re.compile("^Estimated, not"))
 
 
 def test_the_playground_draws_a_ring_of_one_stage(everything):
@@ -280,7 +282,7 @@ def test_the_playground_estimates_a_run_beside_the_one_before(everything):
         launch = version.launch(*np.zeros((3, 512, 512), np.float16))
         times.insert(0, float(f"{mb.estimate(launch, card='H200').microseconds:.3g}"))
     assert [float(x.split()[0]) for x in estimate.locator("dd b").all_inner_texts()] == times
-    expect(estimate.locator("figcaption")).to_contain_text(re.compile("run before.*this run"))
+    expect(estimate.locator("figcaption")).to_contain_text(re.compile("Before: .*Now: "))
 
 
 def test_a_part_can_be_opened_and_broken(everything):

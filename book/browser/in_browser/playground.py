@@ -135,9 +135,9 @@ class Playground:
         assert self._large, "Python has been started again since the run"
         launches, title, operations = self._large(sizes)
         estimate = mb.estimate(launches, card=card, flop=operations or None)
-        shown = {"this run": estimate}
+        shown = {"Now": estimate}
         if self._before and self._before[0] == title:
-            shown = {"the run before": self._before[1]} | shown
+            shown = {"Before": self._before[1]} | shown
         page.display(figures.estimates(*shown.values(), names=list(shown)))
         self._before = title, estimate
         facts = {"microseconds": estimate.microseconds, "problem": title, "operations": operations}

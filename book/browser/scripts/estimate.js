@@ -9,7 +9,7 @@ const rounded = (x) => Number(x).toLocaleString("en", { maximumSignificantDigits
 function row(title, { what, problem, card, microseconds, operations }) {
   const speed = operations ? `, ${rounded(operations / microseconds / 1e6)} TFLOP/s` : "";
   const time = element("b", {}, `${rounded(microseconds)} µs${speed}`);
-  return [element("dt", {}, title), element("dd", {}, time, ` ${what}; ${problem}, ${card}`)];
+  return [element("dt", {}, title), element("dd", {}, time, `${what}; ${problem}, ${card}`)];
 }
 
 export class Estimate {
