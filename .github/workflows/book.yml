@@ -21,8 +21,8 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: make test SLOW=1
       - run: make book
+      - run: make test SLOW=1
       - if: matrix.python == '3.12'
         uses: actions/upload-pages-artifact@v5
         with:

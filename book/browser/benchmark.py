@@ -1,4 +1,4 @@
-"""Times a verdict on "all epilogue", and an estimate of V4, in Chromium. Build the book first."""
+"""Times a verdict on "all epilogue", and each version's estimate, in Chromium. Needs the site."""
 
 import argparse
 import functools
@@ -13,6 +13,21 @@ from pathlib import Path
 from playwright.sync_api import Locator, sync_playwright
 
 _TRIES = 5
+# Timed in the page, since an estimate can begin and end between two looks from outside.
+_TIME_AN_ESTIMATE = """(playground) => new Promise((resolve, reject) => {
+  let start;
+  const observer = new MutationObserver((changes) => {
+    for (const { target } of changes) {
+      const state = target.dataset.state;
+      if (state === "wrong") reject(target.textContent);
+      if (!target.matches(".mb-estimate")) continue;
+      if (state === "busy") start = performance.now();
+      else observer.disconnect(), resolve((performance.now() - start) / 1000);
+    }
+  });
+  observer.observe(playground, { subtree: true, attributeFilter: ["data-state"] });
+  playground.querySelector(".mb-primary").click();
+})"""
 
 
 class _Quiet(http.server.SimpleHTTPRequestHandler):
@@ -31,13 +46,14 @@ def _seconds(exercise: Locator, text: str, verdict: str) -> float:
     return seconds
 
 
-def _estimate_seconds(playground: Locator) -> float:
-    """From the verdict on the small problem to the estimate of 4096³."""
-    playground.get_by_role("button", name="Run").click()
-    playground.locator(".mb-estimate[data-state=busy]").wait_for(timeout=300_000)
-    start = time.perf_counter()
-    playground.locator(".mb-estimate[data-state=done]").wait_for(timeout=300_000)
-    return time.perf_counter() - start
+def _estimate_seconds(playground: Locator) -> dict[str, float]:
+    """For each version of matmul that has an estimate: from its verdict to that of 4096³."""
+    menu, seconds = playground.get_by_label("Version", exact=True), {}
+    for name in menu.locator("option").evaluate_all("all => all.map(x => x.value)"):
+        menu.select_option(name)
+        if playground.get_by_label("K of the estimate").count():
+            seconds[name] = playground.evaluate(_TIME_AN_ESTIMATE)
+    return seconds
 
 
 def measure(site: Path) -> None:
@@ -55,13 +71,13 @@ def measure(site: Path) -> None:
         solution = section.locator("details pre").last.text_content() or ""
         start = _seconds(exercise, "1 + 1", "2")
         times = [_seconds(exercise, solution, "Right") for _ in range(_TRIES)]
-        page.goto(f"http://127.0.0.1:{server.server_port}/book/playground.html?version=v4")
-        estimate = _estimate_seconds(page.locator(".mb-playground"))
+        page.goto(f"http://127.0.0.1:{server.server_port}/book/playground.html")
+        estimates = _estimate_seconds(page.locator(".mb-playground"))
         print(f"Chromium {browser.version}")
     print(f"Download: {sum(file['bytes'] for file in files) / 1e6:.1f} MB")
     print(f"Start of Python: {start:.1f} s")
     print(f"Verdict: median {statistics.median(times):.1f} s, first {times[0]:.1f} s")
-    print(f"First estimate of 4096³: {estimate:.1f} s")
+    print(f"Estimate of 4096³: {', '.join(f'{k} {x:.1f} s' for k, x in estimates.items())}")
 
 
 if __name__ == "__main__":

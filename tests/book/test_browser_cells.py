@@ -38,6 +38,7 @@ RUN = """async (cell) => {
   await new Promise((resolve) => {
     const look = () => status.dataset.state === "busy" || resolve();
     new MutationObserver(look).observe(status, { attributes: true });
+    look();
   });
   const said = status.querySelector(".mb-verdict-line")?.textContent ?? null;
   const figures = status.querySelectorAll(".mb-picture > svg").length;
@@ -289,5 +290,7 @@ def test_a_few_cells_run_in_firefox(html, tmp_path):
                 process.terminate()
                 server.shutdown()
     assert isinstance(runs, list), runs
+    if "stack switching" in (runs[0]["said"] or ""):
+        pytest.skip("this Firefox has no JSPI, which came in version 153")
     for place, ran in zip(chosen, runs, strict=True):
         assert_as_stored(code_cells(V2)[place], ran)

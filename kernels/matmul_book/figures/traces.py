@@ -224,7 +224,7 @@ def _draw_lifelines(canvas: Canvas, actors: Sequence[str], steps: Sequence[Step]
     left, size = (canvas.width - column * len(actors)) / 2, canvas.fit(12, 11)
     middles = {actor: left + (i + 0.5) * column for i, actor in enumerate(actors)}
     top = 14 + max(
-        canvas.paragraph(x, 16, actor, column - 3, size + 1, "middle", bold=True)
+        canvas.paragraph(x, 16, actor, column - 3, canvas.fit(13, 11), "middle", bold=True)
         for actor, x in middles.items()
     )
     behind, y = len(canvas.shapes), top + 6
