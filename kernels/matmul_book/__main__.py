@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add["record"]("--studies", nargs="+", help="redo only these studies")
     add["outputs"]("notebooks", nargs="*", type=Path, help="default: all the chapters")
     add["fit"]("--measure", action="store_true", help="on a Hopper GPU: time them first")
+    add["accuracy"]("--fit", action="store_true", help="print the estimate's constants instead")
     return parser
 
 

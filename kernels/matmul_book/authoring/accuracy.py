@@ -1,16 +1,26 @@
-"""`accuracy`: estimates each launch that was held out of the fit, and notes it beside its time."""
+"""`accuracy`: fits the estimate to some timed launches, and judges it on the others."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from matmul_book.authoring import workers
+from matmul_book.authoring.fitting import least_squares
 from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.benchmark import accuracy
 from matmul_book.benchmark.accuracy import Compared
 from matmul_book.benchmark.files import find_checkout, write_json
 from matmul_book.benchmark.results import Rows, of_card
+from matmul_book.dispatch.launches import checked
 from matmul_book.running import estimate
+from matmul_book.simulator.timing.cards import CARDS, Fitted
+from matmul_book.simulator.timing.dry_run import DryRun, dry_run
+from matmul_book.simulator.timing.estimate import timing
+from matmul_book.simulator.timing.traffic import traffic
 
 # The H100 has no `held_out_launches`. These of the chapters' sweeps stand in, with their versions.
 _SWEEPS = {
@@ -21,6 +31,9 @@ _SWEEPS = {
     "cluster_sizes": "v6",
 }
 _SETTINGS = "tile_m", "tile_n", "stages", "group", "cluster"
+_ROUNDS = 3
+_PULL = 0.12  # of each constant towards its present value
+_COARSE = 0.45  # how much the error of a kernel with no wgmma counts
 
 
 def held_out() -> Rows:
@@ -46,7 +59,40 @@ def compare(row: Mapping[str, Any]) -> Compared:
     return Compared._make([*facts, float(f"{found.microseconds:.4g}"), found.limit])
 
 
-def refresh() -> None:
+def _dry_run(row: Mapping[str, Any]) -> DryRun:
+    return dry_run(checked(trial_of(row).launch)[0])
+
+
+def _times(trials: Any, run: DryRun) -> list[float]:
+    """In microseconds, for each row of the fitted constants' logarithms."""
+    found = []
+    for values in np.exp(trials).tolist():
+        rates = replace(CARDS["H200"], **dict(zip(asdict(Fitted()), values, strict=True)))
+        parts = timing(run, traffic(run, rates), rates)
+        found.append(parts.launch + parts.both)
+    return found
+
+
+def _print_fit() -> None:
+    rows, present = of_card("H200").study("fitted_launches"), asdict(Fitted())
+    measured, first = np.log([x["microseconds"] for x in rows]), np.log([*present.values()])
+    with workers.pool() as pool:
+        runs = list(pool.map(_dry_run, rows))
+        weights = np.array([1 if run.has_wgmma else _COARSE for run in runs])
+
+        def errors(trials: Any) -> Any:
+            estimated = np.log([*pool.map(partial(_times, trials), runs)]).T
+            return np.hstack([weights * (estimated - measured), _PULL * (trials - first)])
+
+        found = least_squares(errors, first, _ROUNDS, nudge=0.06, outlier=0.08, stride=0.8)
+    for name, value in zip(present, found, strict=True):
+        print(f"    {name}: float = {value:g}")
+
+
+def refresh(fit: bool = False) -> None:
+    """With `fit`, print better constants instead, which takes some minutes."""
+    if fit:
+        return _print_fit()
     with workers.pool() as pool:
         write_json(find_checkout() / accuracy.FILE, list(pool.map(compare, held_out())))
     print(accuracy.accuracy_markdown(), accuracy.misses_markdown(), sep="\n\n")

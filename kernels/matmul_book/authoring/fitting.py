@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import asdict, astuple, replace
 from functools import partial
 from itertools import groupby, pairwise, product
@@ -45,7 +46,6 @@ _WEIGHT_EXPONENT = 3  # a choice that takes twice the best time counts for 2**-3
 _SHARED = 0.85  # how much is forgiven of an error that all a problem's choices share
 _LOSS = 10  # what the picks lose against the best choices counts this many times
 _PICK_TEMPERATURE = 0.008  # a choice predicted this much slower than the pick counts for 1/e of it
-_NUDGE = 1e-4
 _BEST, _OTHERS = 6, 4  # choices timed on each problem
 _LARGE = 2**36  # multiply-adds: half as many are timed on a larger one
 _FAIR = 1.5  # times the best prediction
@@ -168,7 +168,7 @@ def best_rates(
 
     behind = measured - by_problem(np.minimum, measured)
     weights = np.exp(-_WEIGHT_EXPONENT * behind)
-    first = logs = np.log(astuple(start))
+    first = np.log(astuple(start))
 
     def errors(trials: Any) -> Any:
         """A row for each row of `trials`, which are the rates' logarithms."""
@@ -182,12 +182,23 @@ def best_rates(
         misses = np.maximum(weights, tempting) * raw
         return np.hstack([misses, _LOSS * loss, pull * (trials - first)])
 
+    return Rates(*least_squares(errors, first, rounds, nudge=1e-4, outlier=0.02, stride=0.5))
+
+
+def least_squares(
+    errors: Callable[[Any], Any], logs: Any, rounds: int, nudge: float, outlier: float, stride: float
+) -> list[float]:
+    """Positive numbers that make `errors` small, by Gauss-Newton steps from their logarithms.
+
+    `errors` gives a row for each row of logarithms. An error past `outlier` pulls less hard.
+    """
     for _ in range(rounds):
-        now, *nudged = errors(logs + _NUDGE * np.eye(len(logs) + 1, len(logs), -1))
-        slopes = (np.array(nudged) - now) / _NUDGE
-        trust = (1 + (now / 0.02) ** 2) ** -0.25  # so that an outlier does not pull too hard
-        logs = logs - np.clip(np.linalg.lstsq((slopes * trust).T, now * trust)[0], -0.5, 0.5) / 2
-    return Rates(*(float(f"{rate:.3g}") for rate in np.exp(logs)))
+        now, *nudged = errors(logs + nudge * np.eye(len(logs) + 1, len(logs), -1))
+        slopes = (np.array(nudged) - now) / nudge
+        trust = (1 + (now / outlier) ** 2) ** -0.25
+        step = np.linalg.lstsq((slopes * trust).T, now * trust)[0]
+        logs = logs - np.clip(step, -0.5, 0.5) * stride
+    return [float(f"{x:.3g}") for x in np.exp(logs)]
 
 
 def _as_columns(work: Work, choices: list[Choice]) -> tuple[Work, TileConfig, Partition]:

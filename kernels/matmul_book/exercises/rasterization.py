@@ -73,7 +73,7 @@ def _gigabytes(order: list[tuple[int, int]]) -> float:
         for start, nbytes in ((2 * row, _OF_A), (2 * col + 1, _OF_B))
     ]
     card, each = CARDS["H200"], _OF_A + _OF_B
-    share = misses(reads, len(order), card.multiprocessors, 2 * 128 * 256 / each, card).missed
+    share = misses(reads, len(order), card.multiprocessors, 2 * 128 * 256 / each, card)[0].missed
     return share * each * len(order) / 1e9
 
 

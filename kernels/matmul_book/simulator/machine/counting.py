@@ -20,6 +20,8 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Any:
     result = counted(function(*map(plain, operands)))
     if function in _OPERATIONS and type(result) in _PLAIN:  # if it is a tile, that has counted
         running().count_operations(1)
+    elif function is operator.truediv and type(result) in _PLAIN:
+        running().count_special()
     return result
 
 

@@ -1,4 +1,4 @@
-"""The model's constants. Times are in cycles, unless they say otherwise."""
+"""The estimate's constants. Times are in cycles, and rates in bytes a cycle, unless they say."""
 
 from dataclasses import dataclass, replace
 
@@ -6,66 +6,82 @@ from matmul_book.errors import CannotEstimate
 
 
 @dataclass(frozen=True)
-class Rates:
+class Measured:
+    """Each is read off the study that is named beside it."""
+
+    dram: float = 4400  # GB/s. tma_rates
+    ghz: float = 1.98  # wgmma's power brings the clock down from this. instruction_rates
+    tensor_ghz: float = 1.81  # to this, or less. loaded_clocks
+    launch: float = 0.8  # µs, in a CUDA graph. empty_launches
+    block_start: float = 345  # from a block's end to the next one's first step. empty_launches
+    block_rate: float = 157  # between the starts of blocks on one multiprocessor. empty_launches
+    l2_latency: float = 288  # latencies
+    l2_reads: float = 4670  # for the whole card. tma_rates
+    l2_writes: float = 2520  # tma_store_rates
+    store_port: float = 32  # out of one multiprocessor. tma_store_rates
+    tma_store_latency: float = 43  # tma_store_rates
+    wgmma_latency: float = 64  # of starting a product and waiting for it. wgmma_rates
+    signal: float = 28  # to arrive on a barrier, or to wake from a wait. barrier_latency
+    meet: float = 13  # for `syncthreads`, and two more for each warp. instruction_rates
+    atomic: float = 3.5  # between atomics on one cache line. atomic_rates
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`python -m matmul_book accuracy --fit` prints these, from the study `fitted_launches`."""
+
+    # The whole card
+    throttle: float = 0.118  # the share of the clock that is lost at full power
+    load_power: float = 0.0907  # L2's power at its full rate, as a share of the tensor cores'
+    sharpness: float = 2.46  # of the bend where DRAM takes over as the limit
+    # L2
+    l2_capacity: float = 2.26e7  # a panel is as likely gone as not, after so many other bytes
+    waves_to_drift: float = 22.9  # until blocks are as far apart in time as in their numbers
+    waves_in_step: float = 14.3  # until half the blocks no longer wait for a panel together
+    merging: float = 0.91  # the share of two neighbours' loads of a panel that are served as one
+    merging_distance: float = 2.83  # between blocks' numbers, at which that share is halved
+    # TMA
+    first_start: float = 2350  # for a launch to fetch its tensor maps, and open DRAM's first pages
+    tma_start: float = 238  # for a block to set up its barriers
+    tma_issue: float = 70.8  # for a thread to start a box
+    tma_latency: float = 180  # after its last line has left L2
+    tma_cold: float = 765  # more, if it comes from DRAM
+    slowest_line: float = 0.327  # a box waits for its last line: this power of the cold share
+    promotion: float = 0.433  # of that wait is saved if the box before brought its lines into L2
+    narrow_line: float = 46  # bytes more that a line of under 128 costs L2
+    zeros: float = 955  # for the whole card, to fill what lies outside a matrix
+    landing: float = 0.796  # that a line takes from wgmma, as it is written to shared memory
+    remote: float = 237  # for a signal to reach another block of the cluster
+    wgmma_queue: float = 666  # of products can be started before a thread has to wait
+    # Threads
+    own: float = 0.81  # for a warp's counted instruction, if it is alone
+    own_special: float = 7.15  # for such as `exp2`
+    own_shared: float = 8.32  # for an access to shared memory
+    issue: float = 1.88  # of a scheduler, for a counted instruction
+    issue_beside_wgmma: float = 2.32  # the same, in a kernel with wgmma
+    turn: float = 23.9  # instructions, for a loop's counter and test
+    stride: float = 109  # instructions, before a loop whose step is not a constant
+    index: float = 4.06  # instructions, for an index
+    address: float = 1.7  # instructions, for an address in global memory
+    mma_rate: float = 2840  # a multiprocessor's operations in a cycle, with `mma.sync`
+    # Ordinary loads and stores
+    load_cold: float = 906  # more than `l2_latency`, from DRAM while it is busy
+    load_port: float = 46.3  # into one multiprocessor
+    l1_line: float = 0.711  # for each cache line that a warp's load touches
+    store_line: float = 2.66  # and its store
+    partial_sector: float = 0.972  # sectors more, for one that is only partly written
+    store_drain: float = 184  # from a block's last store to its end
+    copies_early: float = 0.171  # `cp.async` starts this share of a burst's work before its end
+
+
+@dataclass(frozen=True)
+class Rates(Measured, Fitted):
     name: str = "H200"
     multiprocessors: int = 132
-    dram: float = 4400
-    dram_write: float = 1.0
-    ghz: float = 1.98
-    tensor_ghz: float = 1.81
-    throttle: float = 0.0889
-    load_power: float = 0.0735
-    l2_latency: float = 288
-    load_cold: float = 600
-    l2_reads: float = 4670
-    l2_writes: float = 2520
-    l2_capacity: float = 31.8e6
-    waves_to_drift: float = 16
-    merging: float = 0.581
-    merging_distance: float = 26.6
-    sharpness: float = 3.02
-    load_port: float = 64
-    store_port: float = 32
-    store_line: float = 3.11
-    partial_sector: float = 0.646
-    store_drain: float = 300
-    launch: float = 0.8
-    block_start: float = 345
-    tma_start: float = 1080
-    block_rate: float = 157
-    tma_issue: float = 112
-    tma_latency: float = 400
-    tma_store: float = 32
-    tma_store_latency: float = 50
-    tma_cold: float = 386
-    narrow_line: float = 22.3
-    zeros: float = 1470
-    turn: float = 8
-    stride: float = 100
-    index: float = 10
-    l1_line: float = 0.7
-    copies_early: float = 0.2
-    narrow_port: float = 1.28
-    remote: float = 200
-    signal: float = 35.4
-    wake: float = 36
-    meet: float = 13
-    fence: float = 30
-    wgmma_latency: float = 56
-    wgmma_queue: float = 808
-    wgmma_issue: float = 8
-    mma_rate: float = 2700
-    own: float = 2.32
-    own_special: float = 9.43
-    own_shared: float = 8
-    own_mma: float = 1
-    issue: float = 2.07
-    address: float = 3
-    atomic: float = 3.5
 
 
 CARDS = {"H200": Rates()}
-CARDS["H100"] = replace(CARDS["H200"], name="H100", dram=3100)
+CARDS["H100"] = replace(CARDS["H200"], name="H100", dram=3100)  # its study `bandwidths`
 
 
 def rates_of(card: str) -> Rates:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,13 @@ class Sample(NamedTuple):
     blocks: list[list[list[Op]]]
 
 
+class Boxes(NamedTuple):
+    """What one place loads with TMA, on average."""
+
+    inside: float  # bytes of a box that lie inside its matrix
+    reaching: float = 1  # the share of boxes that have any
+
+
 @dataclass
 class DryRun:
     name: str
@@ -47,9 +55,14 @@ class DryRun:
     samples: list[Sample]  # the longest cluster and, unless all are alike, the shortest
     sizes: list[float]  # of the clusters in their order, or of evenly spaced ones
     panels: list[Panel]  # of the first blocks
-    inside: dict[int, float]  # the bytes of a TMA box that lie inside its matrix, by place
+    boxes: dict[int, Boxes]  # by place
+    promoted: dict[int, float]  # and the share of boxes that came into L2 with an earlier one
 
-    @property
+    @cached_property
+    def has_wgmma(self) -> bool:
+        return any(op[0] == "wgmma" for ops in self.samples[0].blocks[0] for op, _ in counted(ops))
+
+    @cached_property
     def resident(self) -> int:
         return _resident(self.threads, self.shared_bytes, self.registers)
 
@@ -117,7 +130,7 @@ def _survey(dry: DryLaunch, launch: Launch, registers: int | None) -> DryRun:
         each = registers or _registers(dry, kinds)
         slots = _resident(dry.threads, dry.block.shared.nbytes, each) * _CARD.multiprocessors
         dry.one_wave = dry.blocks <= slots
-        panels, glanced, inside = _glance(dry, roles, first, slots)
+        panels, glanced, boxes = _glance(dry, roles, first, slots)
         distinct = {frozenset(x.uses): x.thread for x in reversed(roles)}
         sizes, probed = _sizes(dry, [*distinct.values()], typical, glanced)
         longest, shortest = (pick(probed, key=probed.__getitem__) for pick in (max, min))
@@ -138,7 +151,7 @@ def _survey(dry: DryLaunch, launch: Launch, registers: int | None) -> DryRun:
     return DryRun(
         *(dry.name, dry.blocks, size, dry.threads, each, dry.block.shared.nbytes, launch.overlap),
         *(dry.lines, dry.barriers, [end - start for start, end in dry.spans], roles, samples),
-        *(sizes, panels, inside),
+        *(sizes, panels, boxes, {x: float(np.mean(y)) for x, y in dry.promoted.items()}),
     )
 
 
@@ -183,8 +196,8 @@ def _registers(dry: DryLaunch, kinds: set[str]) -> int:
 
 def _glance(
     dry: DryLaunch, roles: list[Role], ops: list[list[Op]], slots: int
-) -> tuple[list[Panel], dict[int, float], dict[int, float]]:
-    """The first blocks' panels, the bytes that some clusters load, and `DryRun.inside`."""
+) -> tuple[list[Panel], dict[int, float], dict[int, Boxes]]:
+    """The first blocks' panels, the bytes that some clusters load, and `DryRun.boxes`."""
     fresh: dict[int, float] = defaultdict(float)  # for ordinary loads
     loaders: dict[frozenset[int], int] = {}
     for role, own in zip(roles, ops, strict=True):
@@ -192,15 +205,15 @@ def _glance(
         loaders.setdefault(frozenset(loads), role.thread)
         for place, op in loads.items():
             fresh[place] += role.use(op).fresh + 1e-9 if op[0] == READ else 0
-    totals: dict[int, list[float]] = defaultdict(lambda: [0, 0])
+    totals: dict[int, list[list[int]]] = defaultdict(list)
     glanced: dict[int, float] = {}
 
     def panels_of(block: int) -> list[Panel]:
         found = []
         for thread in [x for places, x in loaders.items() if places] or [roles[0].thread]:
             for i, loads in enumerate(dry.run(block, thread, Mode.GLANCE).rounds):
-                for place, (start, visits, nbytes) in loads.items():
-                    totals[place][:] = totals[place][0] + nbytes, totals[place][1] + visits
+                for place, (start, visits, nbytes, reaching) in loads.items():
+                    totals[place].append([visits, nbytes, reaching])
                     size = fresh[place] * visits if fresh[place] else nbytes
                     found.append(Panel(block, i, start // DRAM_UNIT, size, start // APART))
         if block % dry.cluster == 0:
@@ -216,7 +229,8 @@ def _glance(
     for cluster in _spread(dry.blocks // dry.cluster, 256):
         if cluster not in glanced and dry.effort - start < _GLANCES / 4:
             panels_of(cluster * dry.cluster)
-    return panels, glanced, {place: nbytes / visits for place, (nbytes, visits) in totals.items()}
+    sums = {place: np.sum(x, 0, float) for place, x in totals.items()}
+    return panels, glanced, {place: Boxes(*(x[1:] / x[0]).tolist()) for place, x in sums.items()}
 
 
 def _sizes(

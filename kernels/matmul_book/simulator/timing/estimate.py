@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -97,7 +97,7 @@ def estimate_launches(launches: Sequence[Launch], card: str, registers: int | No
         return longest
     names = "microseconds", "flop", "dram_read", "dram_bytes"
     totals = {name: sum(getattr(x, name) for x in each) for name in names}
-    shares: dict[str, float] = Counter()  # type: ignore[assignment]
+    shares: dict[str, float] = defaultdict(float)
     for one in each:
         for cause, share in one.shares.items():
             shares[cause] += share * one.microseconds / totals["microseconds"]
@@ -124,8 +124,8 @@ def timing(run: DryRun, moved: Traffic, rates: Rates) -> Timing:
     sizes = [x / longest if run.samples[1:] else 1 for x in run.sizes]  # 1 is the longest's
     count = _busiest(sizes, clusters, places)
     busy = min(run.multiprocessors, run.blocks * sum(sizes) / len(sizes) / count)
-    reads = rates.l2_reads / (1 - moved.merged) / busy
-    around = Surroundings(busy, reads, rates.l2_writes / busy, moved.cold)
+    reads, writes = rates.l2_reads / busy, rates.l2_writes / busy
+    around = Surroundings(busy, reads, writes, moved.misses)
 
     # One multiprocessor's first few blocks are played. Each further one adds the same.
     count = math.ceil(count - 0.1)
@@ -140,7 +140,7 @@ def timing(run: DryRun, moved: Traffic, rates: Rates) -> Timing:
     filled = run.blocks * sum(sizes) / len(sizes) / count / rates.multiprocessors
 
     # DRAM is shared by all, and L2 evens its work out, so it sets a soft floor under the whole.
-    dram = (moved.read + moved.written * rates.dram_write) / rates.dram / 1e3
+    dram = (moved.read + moved.written) / rates.dram / 1e3
     tensor = sum(x for (unit, _), x in replay.demands.items() if unit == "tensor")
     ghz = top = rates.tensor_ghz if tensor else rates.ghz
     for _ in range(3):  # the clock falls as the card draws more power
@@ -195,7 +195,7 @@ def _played(
     ]
     replay = Replay(run, programs, count, around, rates)
     if count <= run.resident:
-        return replay, replay.cycles / count
+        return replay, (replay.cycles - replay.setup) / count
     fewer = Replay(run, programs, count - run.resident, around, rates)
     return replay, (replay.cycles - fewer.cycles) / run.resident
 

@@ -11,6 +11,7 @@ from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.instruction import Instruction
+from matmul_book.simulator.timing.loops import Mode
 
 if TYPE_CHECKING:
     from matmul_book.simulator.timing.thread import LoneThread
@@ -103,6 +104,10 @@ def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
     barrier = thread.named(given["barrier"])
     thread.note("load", place, lines, length, array, aligned, barrier, given.get("mask", 0))
     thread.note_load(place, address, inside)
+    if thread.mode is Mode.WHOLE:  # L2 fetches a whole piece of a line, however little is asked
+        piece = array, given["across"], given["along"] * fields.lines.dtype.itemsize // fields.promotion
+        earlier = thread.asked.setdefault(piece, thread.waits)
+        thread.launch.promoted[place].append(0 < thread.waits - earlier <= fields.promotion // length)
 
 
 def _rows(kind: str, nbytes: int | None = None) -> Model:

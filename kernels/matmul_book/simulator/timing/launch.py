@@ -93,6 +93,7 @@ class DryLaunch:
         self.loops: dict[int, Loop] = {}
         self.loop_of: dict[int, int] = {}
         self.barriers: dict[int, int] = {}  # the arrivals of each
+        self.promoted: dict[int, list[bool]] = defaultdict(list)  # of each box, by place
         self.broadcasts: dict[Any, Any] = {}
         self.kept: dict[Callable[..., Any], dict[Any, Any]] = {}  # parts' results
         self.dtypes: dict[Buffer, DType] = defaultdict(lambda: FLOAT32)

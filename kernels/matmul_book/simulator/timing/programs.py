@@ -1,23 +1,24 @@
 """Gives each of a role's operations its cost, and joins those between two signals into a burst."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from matmul_book.layouts.cards import SCHEDULERS
 from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES, WARP, WARPGROUP
 from matmul_book.layouts.mma_plan import WGMMA_M
+from matmul_book.simulator.timing.cache import Misses
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun
 from matmul_book.simulator.timing.roles import Role
 from matmul_book.simulator.timing.thread import Op
 
-MOST_STEPS = 12_000  # that one replay takes
+MOST_STEPS = 6000  # that one replay takes
 UNITS = "tensor", "issue", "special", "shared", "port", "l2"  # of a multiprocessor, each a queue
 _SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
 _SLICES = 80  # of L2, each of which does its own atomics
 # If a matrix's pitch is a multiple of only so many bytes, its boxes' lines straddle cache lines.
 # How many times as long they then take at the port, and in L2. Measured: tma_rates.
-_STRADDLING = {16: (2.9, 1.43), 32: (1.8, 1.02), 64: (1.5, 1.0)}
+STRADDLING = {16: (2.9, 1.43), 32: (1.8, 1.02), 64: (1.5, 1.0)}
 
 Step = tuple[Any, ...]
 
@@ -28,7 +29,7 @@ class Surroundings(NamedTuple):
     busy: float  # how many are at work
     reads: float  # bytes in a cycle, from L2
     writes: float  # and to it
-    cold: float  # the share of loads that wait for DRAM
+    misses: dict[int, Misses]  # by array
 
 
 class Program:
@@ -38,16 +39,17 @@ class Program:
         self, ops: list[Op], role: Role, run: DryRun, around: Surroundings, rates: Rates
     ) -> None:
         self.role, self.run, self.around, self.rates = role, run, around, rates
+        self._issue = rates.issue_beside_wgmma if run.has_wgmma else rates.issue
         self._leader = next(
             x for x in run.roles if x.thread // WARPGROUP == role.thread // WARPGROUP
         )
         self.steps: list[Step] = []
         self._last: Step = ()
         self.length, self.starts_products, self.writes = 0, False, False
-        self.demands: Counter[tuple[str, int]] = Counter()
-        self._burst: Counter[str] = Counter()
+        self.demands: dict[tuple[str, int], float] = defaultdict(float)
+        self._burst: dict[str, float] = defaultdict(float)
         self._place, self._weight = 0, 0.0  # of the burst's longest part
-        self._wgmmas = self._pending = 0.0
+        self._wgmmas = self._operands = self._pending = self.latency = 0.0
         self._looked_up, self._times = False, 1
         self._add(ops)
         self._end_burst()
@@ -61,13 +63,13 @@ class Program:
         self._add(body)
         if times == 1:
             return
-        first, length, burst = len(self.steps), self.length, self._burst.copy()
+        first, length, burst = len(self.steps), self.length, defaultdict(float, self._burst)
         self._times *= times - 1
         self._add(body)
         self._times //= times - 1
         if self.length == length:
-            for unit, cycles in (self._burst - burst).items():
-                self._burst[unit] += cycles * (times - 2)
+            for unit, cycles in self._burst.items():
+                self._burst[unit] += max(0, cycles - burst[unit]) * (times - 2)
         elif more := self.steps[first:]:
             self.steps += more * min(times - 2, MOST_STEPS // len(more) + 1)
             del self.steps[MOST_STEPS:]
@@ -92,9 +94,7 @@ class Program:
     def _await_loads(self, share: float = 1) -> None:
         """The compiler starts neighbouring loads together, so they share one wait."""
         if self._pending:
-            rates = self.rates
-            latency = rates.l2_latency + self.around.cold * rates.load_cold
-            self._use(self._loaded_at, latency=share * self._pending * latency)
+            self._use(self._loaded_at, latency=share * self._pending)
             self._pending = 0
 
     def _end_burst(self) -> None:
@@ -107,7 +107,7 @@ class Program:
             self._append(
                 ("burst", self._place, kind, burst["latency"], burst["own"], queues, copies)
             )
-            self._burst, self._weight = Counter(), 0
+            self._burst, self._weight = defaultdict(float), 0
 
     # What a thread does by itself.
 
@@ -116,7 +116,7 @@ class Program:
         self._use(
             op[1],
             own=plain * rates.own + special * rates.own_special + shuffles * rates.own_shared,
-            issue=(plain + special + shuffles) * warps * rates.issue / SCHEDULERS,
+            issue=(plain + special + shuffles) * warps * self._issue / SCHEDULERS,
             special=special * warps * WARP / _SPECIAL_LANES,
             shared=shuffles * warps,
         )
@@ -135,11 +135,11 @@ class Program:
 
     def _mma(self, op: Op, flop: int, cost: int) -> None:
         warps, cycles = self.role.use(op).requests, cost / self.rates.mma_rate
-        self._use(op[1], tensor=warps * cycles, own=SCHEDULERS * cycles * self.rates.own_mma)
+        self._use(op[1], tensor=warps * cycles, own=SCHEDULERS * cycles)
 
     def _shared_read(self, op: Op, nbytes: int) -> None:
         use, rates = self.role.use(op), self.rates
-        issue = use.requests * rates.issue / SCHEDULERS
+        issue = use.requests * self._issue / SCHEDULERS
         self._use(op[1], shared=use.turns, issue=issue, own=rates.own_shared)
 
     _shared_write = _shared_atomic = _matrix = _matrix_store = _shared_read
@@ -160,13 +160,16 @@ class Program:
         if self._looked_up and not whole:  # the integer before may well be this one's index
             self._await_loads()
         self._looked_up, self._loaded_at = whole, op[1]
-        self._pending = max(self._pending, use.stalls)
+        _, cold, merged = self.around.misses.get(array, Misses())
+        latency = self.rates.l2_latency + cold * self.rates.load_cold
+        self._pending = max(self._pending, use.stalls * latency)
+        self.latency = max(self.latency, latency)
         fetched = use.sectors * SECTOR_BYTES
         self._access(
             op,
             use.turns * self.rates.l1_line,
             fetched / self.rates.load_port,
-            fetched / self.around.reads,
+            fetched / self.around.reads * (1 - merged),
         )
 
     def _write(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
@@ -185,7 +188,7 @@ class Program:
         self._use(op[1], l2=count * self.rates.atomic / min(_SLICES, max(1, lines)))
 
     def _fence(self, op: Op, whole_device: bool) -> None:
-        self._use(op[1], own=2 * self.rates.l2_latency if whole_device else self.rates.fence)
+        self._use(op[1], own=2 * self.rates.l2_latency if whole_device else self.rates.signal)
 
     def _init(self, op: Op) -> None:
         self._use(op[1], own=self.rates.signal)
@@ -201,11 +204,12 @@ class Program:
         share = self.role is self._leader  # one role of a warpgroup starts it for all
         self.starts_products |= share
         self._wgmmas += max(n / 2, lines) * share
+        self._operands += lines * share
         self.demands["tensor", op[1]] += max(n / 2, lines) * share * self._times
 
     def _commit(self, op: Op) -> None:
-        self._step("wgmma", op[1], self._wgmmas)
-        self._wgmmas = 0
+        self._step("wgmma", op[1], self._wgmmas, self._operands)
+        self._wgmmas = self._operands = 0
 
     def _finish(self, op: Op, pending: int) -> None:
         self._step("finish", op[1], "wgmma", pending)
@@ -214,29 +218,29 @@ class Program:
         self, op: Op, lines: int, length: int, array: int, aligned: int, barrier: int, mask: int
     ) -> None:
         """Neighbouring boxes for one barrier make one step."""
-        boxes, rates = self.role.use(op).threads, self.rates
-        port, l2 = _STRADDLING.get(aligned, (1, 1))
-        inside = self.run.inside.get(op[1], lines * length) / length
-        narrow = length < LINE_BYTES
-        port = inside * (port - 1) * length / LINE_BYTES + lines * (
-            rates.narrow_port if narrow else 1
-        )
-        l2 *= inside * (length + narrow * rates.narrow_line) / self.around.reads
-        l2 += (lines - inside) * length * self.around.busy / rates.zeros
-        costs = boxes, boxes * lines * length, boxes * port, boxes * l2
+        boxes, rates, nbytes = self.role.use(op).threads, self.rates, lines * length
+        inside, reaching = self.run.boxes.get(op[1], (nbytes, 1))
+        _, cold, merged = self.around.misses.get(array, Misses())
+        cold = cold**rates.slowest_line * (1 - rates.promotion * self.run.promoted.get(op[1], 0))
+        port, l2 = STRADDLING.get(aligned, (1, 1))
+        port = lines + (port - 1) * inside / LINE_BYTES
+        l2 *= inside * (1 + (length < LINE_BYTES) * rates.narrow_line / length) / self.around.reads
+        l2 *= 1 if aligned in STRADDLING else 1 - merged
+        zeros = (reaching * nbytes - inside) * self.around.busy / rates.zeros
+        costs = boxes, boxes * nbytes, boxes * port, boxes * l2, boxes * zeros
         self.demands["port", op[1]] += costs[2] * self._times
         self.demands["l2", op[1]] += costs[3] * self._times
         if self._last[:1] == ("load",) and self._last[2:4] == (barrier, mask):
-            more = zip(self._last[4:], costs, strict=True)
-            self._last = *self._last[:4], *(x + y for x, y in more)
+            more = zip(self._last[5:], costs, strict=True)
+            self._last = *self._last[:4], max(cold, self._last[4]), *(x + y for x, y in more)
             self.steps[-1] = self._last
         else:
-            self._step("load", op[1], barrier, mask, *costs)
+            self._step("load", op[1], barrier, mask, cold, *costs)
 
     def _store(self, op: Op, lines: int, length: int, array: int, aligned: int) -> None:
         nbytes = self.role.use(op).threads * lines * max(length, LINE_BYTES // 2)
-        nbytes *= _STRADDLING.get(aligned, (1, 1))[1]
-        self._step("store", op[1], nbytes / self.rates.tma_store, nbytes / self.around.writes)
+        nbytes *= STRADDLING.get(aligned, (1, 1))[1]
+        self._step("store", op[1], nbytes / self.rates.store_port, nbytes / self.around.writes)
 
     def _commit_stores(self, op: Op) -> None:
         self._step("commit", op[1], "stores")

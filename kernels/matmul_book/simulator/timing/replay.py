@@ -1,19 +1,20 @@
 """Plays some blocks on one multiprocessor, or clusters on a few, with a queue for each unit."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from matmul_book.layouts.hardware import WARPGROUP
+from matmul_book.layouts.hardware import LINE_BYTES, WARPGROUP
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun
 from matmul_book.simulator.timing.programs import MOST_STEPS, UNITS, Program, Surroundings
 
 TENSOR, PORT, L2 = map(UNITS.index, ("tensor", "port", "l2"))
-STORES = len(UNITS)
+# More queues: TMA's stores, the zeros that fill its boxes, and tiles' lines in shared memory.
+STORES, ZEROS, TILES = range(len(UNITS), len(UNITS) + 3)
 _BRIEF = 40  # cycles: so short a burst slips in between the instructions of a longer one
 
 Span = tuple[str, int, float, float]  # what was done, at which place, from when and until when
@@ -52,6 +53,7 @@ class Replay:
 
     Attributes:
         cycles: Until the last ends.
+        setup: Those of them that pass before the first starts.
         spans: By role, what the blocks in the first place did.
         busy: When their tensor cores were.
         loads, products: The first block's, from when to when.
@@ -67,10 +69,11 @@ class Replay:
     ) -> None:
         self.run, self.programs, self.rates, self.left = run, programs, rates, clusters
         self.count, self.around = clusters, around
-        self.demands = sum((x.demands for x in programs[0]), Counter[tuple[str, int]]())
-        self.latency = rates.l2_latency + around.cold * rates.load_cold
-        self.tma_latency = rates.tma_latency + around.cold * rates.tma_cold
-        self.free = [[0.0] * (len(UNITS) + 1) for _ in programs]
+        self.demands: dict[tuple[str, int], float] = defaultdict(float)
+        for program in programs[0]:
+            for key, cycles in program.demands.items():
+                self.demands[key] += cycles
+        self.free = [[0.0] * (TILES + 1) for _ in programs]
         self.spans: list[list[Span]] = [[] for _ in run.roles]
         self.busy: list[tuple[float, float]] = []
         self.loads: list[tuple[float, float]] = []
@@ -80,8 +83,9 @@ class Replay:
         self._order, self._waiting = count(), dict[Player, int]()
         self._player: Any = None
         self.filled: set[int] = set()  # the barriers that loads signal
+        self.setup = rates.first_start if run.barriers else 0
         for slot in range(min(clusters, run.resident)):
-            self._start(0, watched=slot == 0)
+            self._start(self.setup, watched=slot == 0)
         self._play(clusters * sum(x.length for each in programs for x in each))
 
     def _play(self, steps: int) -> None:
@@ -169,7 +173,7 @@ class Replay:
                 while barrier.phase % 2 == step[3]:
                     self._sleep(barrier.sleepers, place)
                     yield None
-                now = max(now + rates.signal, barrier.ended + rates.wake)
+                now = max(now, barrier.ended) + rates.signal
                 kind = "loads" if step[2] in self.filled else "wait"
             elif kind == "arrive":
                 _, _, address, rank, threads, nbytes = step
@@ -181,20 +185,26 @@ class Replay:
                 self._signal(target, barrier, now + (0 if target is block else rates.remote))
                 kind = "load" if nbytes else "compute"
             elif kind == "load":
-                _, _, address, mask, boxes, nbytes, port, l2 = step
-                fetched = free[L2] = max(free[L2], now) + l2
+                _, _, address, mask, cold, boxes, nbytes, port, l2, zeros = step
+                # These two serve the whole card, so a block that is within its share never queues.
+                free[L2], free[ZEROS] = max(free[L2] + l2, now), max(free[ZEROS] + zeros, now)
+                fetched = max(free[L2], free[ZEROS])
                 now += boxes * rates.tma_issue
+                latency = rates.tma_latency + cold * rates.tma_cold
+                landing = nbytes / LINE_BYTES * rates.landing
                 self.filled.add(address)
                 for target in [x for i, x in enumerate(blocks) if mask >> i & 1] or [block]:
                     received = target.free[PORT] = max(target.free[PORT], start) + port
+                    target.free[TILES] = max(target.free[TILES], start) + landing
                     (barrier := self._barrier(target, address)).nbytes -= nbytes
-                    self._signal(target, barrier, max(fetched, received, now) + self.tma_latency)
+                    self._signal(target, barrier, max(fetched, received, now) + latency)
             elif kind == "wgmma":
                 committed[kind] += 1
                 if cycles := step[2]:
-                    begun = max(free[TENSOR], now + rates.wgmma_issue)
-                    end = free[TENSOR] = begun + cycles
-                    now = max(now + rates.wgmma_issue, end - rates.wgmma_queue)
+                    begun = max(free[TENSOR], now)
+                    free[TILES] = max(free[TILES], begun) + step[3]
+                    end = free[TENSOR] = max(begun + cycles, free[TILES])
+                    now = max(now, end - rates.wgmma_queue)
                     products.append(end + rates.wgmma_latency)
                     if free is self.free[0]:
                         self.busy.append((begun, end))
@@ -221,11 +231,11 @@ class Replay:
                 for unit, cycles in queues:
                     queued = free[unit] = max(free[unit], now) + cycles
                     if latency and unit in (PORT, L2):  # the last load's latency, and its use
-                        queued += min(latency + own, self.latency)
+                        queued += min(latency + own, program.latency)
                     end = max(end, queued if cycles > _BRIEF or latency else now + cycles)
                 for unit, cycles in copies:
                     free[unit] = max(free[unit], now) + cycles
-                    landed = max(free[unit], end - own * rates.copies_early) + self.latency
+                    landed = max(free[unit], end - own * rates.copies_early) + program.latency
                     open_until["copies"] = max(open_until["copies"], landed)
                 if latency and spans is not None:
                     spans.append(("loads", place, now, start := now + latency))

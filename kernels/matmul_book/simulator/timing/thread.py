@@ -89,6 +89,7 @@ class _Barrier:
         thread.note("arrive", thread.place(), thread.named(self.address), self.rank)
 
     def wait(self, thread: "LoneThread", parity: int) -> None:
+        thread.waits += 1
         thread.note("wait", thread.place(), thread.named(self.address), thread.named(parity))
 
 
@@ -123,7 +124,7 @@ class LoneThread(Thread):
         self.gaps: list[int] = []
         self.seen: set[int] = set()  # places
         self.addresses: dict[int, list[int]] = {}  # by place, in a sketch
-        self.rounds: list[dict[int, list[int]]] = [{}]  # by place: an address, visits and bytes
+        self.rounds: list[dict[int, list[int]]] = [{}]  # by place: see `note_load`
         self.plain: float = 0  # instructions since the last operation, and the next three too
         self.special = self.shuffles = self.flop = 0
         self.effort = self.length = self.size = 0  # the last two are of its loops
@@ -132,6 +133,7 @@ class LoneThread(Thread):
         self.stands_for, self.spoiled, self.unrolled = 1, False, False
         self.guessed: tuple[str, int] | None = None  # what it first made up, and where
         self.has_guessed = self.faulted = self.read_integers = False
+        self.waits, self.asked = 0, dict[tuple[int, ...], int]()  # for a box, after so many waits
         self.meetings = 0  # with the whole block
         self.wrote: dict[int, Array] = {}  # integers in shared memory, since the last of those
         self._guesses = self._broadcasts = 0
@@ -176,12 +178,14 @@ class LoneThread(Thread):
             self.addresses.setdefault(place, []).append(address)
 
     def note_load(self, place: int, address: int, nbytes: int) -> None:
+        """A glance keeps the first address, the visits, their bytes, and how many had any."""
         self.loaded += 1
         if self.loop:
             self.launch.loop_of.setdefault(place, id(self.loop))
         if self.mode is Mode.GLANCE:
-            found = self.rounds[-1].setdefault(place, [address, 0, 0])
-            found[1:] = found[1] + self.stands_for, found[2] + nbytes * self.stands_for
+            found = self.rounds[-1].setdefault(place, [address, 0, 0, 0])
+            for i, more in enumerate((1, nbytes, nbytes > 0), 1):
+                found[i] += more * self.stands_for
 
     def next_round(self, most: int) -> None:
         self.loaded_by_last_round = self.loaded
@@ -272,7 +276,7 @@ class LoneThread(Thread):
 
     def count_special(self) -> None:
         self.special += 1
-        self.plain += 10  # to bring the argument into range, and to refine the result
+        self.plain += 13  # to bring the argument into range, and refine the result, as in a divide
         self.worked += 1
 
     def create_barrier(self, address: int, arrivals: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matmul_book.layouts.hardware import SECTOR_BYTES, WARP, WARPGROUP
-from matmul_book.simulator.timing.cache import misses
+from matmul_book.simulator.timing.cache import Misses, misses
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun, Sample, counted
 
@@ -16,8 +16,7 @@ class Traffic(NamedTuple):
     asked: float  # bytes, of L2
     read: float  # and of DRAM
     written: float
-    cold: float  # this and the next are as in `Misses`
-    merged: float
+    misses: dict[int, Misses]  # by array
 
 
 def traffic(run: DryRun, rates: Rates) -> Traffic:
@@ -46,10 +45,12 @@ def traffic(run: DryRun, rates: Rates) -> Traffic:
     for i, nbytes in loaded.items():  # in whatever order it is read, a small array stays in L2
         once = min(nbytes, size := run.array_bytes[i])
         most = once + (nbytes - once) * max(0, 1 - rates.l2_capacity / 2 / size)
-        read += min(most, nbytes * found.by_array.get(i, 1))
-    cold = found.cold * min(1, read / (asked * found.missed or 1))
+        missed, cold, merged = found.get(i, Misses())
+        kept = min(1, most / (nbytes * missed or 1))
+        found[i] = Misses(missed * kept, cold * kept, merged)
+        read += nbytes * missed * kept
     flop = whole.get(("tensor", 0)) or whole.get(("ordinary", 0), 0)
-    return Traffic(flop, asked, read, written, cold, found.merged)
+    return Traffic(flop, asked, read, written, found)
 
 
 def _totals(run: DryRun, sample: Sample) -> Counter[tuple[str, int]]:
@@ -60,7 +61,7 @@ def _totals(run: DryRun, sample: Sample) -> Counter[tuple[str, int]]:
             for op, times in counted(ops):
                 match op:
                     case "load" | "store" as kind, place, lines, length, array, *_:
-                        nbytes = role.use(op).threads * run.inside.get(place, lines * length)
+                        nbytes = role.use(op).threads * run.boxes.get(place, [lines * length])[0]
                         found["loaded" if kind == "load" else "stored", array] += times * nbytes
                     case "read", _, _, array, _:
                         found["loaded", array] += times * role.use(op).fresh
