@@ -9,6 +9,7 @@ from numba import cuda
 
 import matmul_book as mb
 from matmul_book import parts
+from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.ptx.instruction import EachB32, instruction
 from matmul_book.simulator.timing import thread
 from matmul_book.simulator.timing.dry_run import counted, dry_run
@@ -256,3 +257,11 @@ def test_other_cards_are_refused_by_name():
 def test_a_fault_that_it_meets_is_the_simulators():
     with pytest.raises(mb.BadAccess, match=r"g_x\[1023\] is outside"):
         mb.estimate(mb.Launch(chain, 4, 256, (empty(1020), 3)))
+
+
+@pytest.mark.parametrize("turns", range(1, 12))
+def test_lanes_with_one_turn_more_than_their_neighbours_load_no_more_than_they_do(turns):
+    """Whatever the length at which a sketch begins to skip turns."""
+    row = {"kernel": "matvec", "settings": {"threads": 64}, "shape": [40_000, 256 * turns + 32]}
+    launch = trial_of(row).launch
+    assert 0.99 < mb.estimate(launch).dram_read / launch.args[0].nbytes < (turns + 1.1) / turns

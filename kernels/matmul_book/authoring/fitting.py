@@ -186,7 +186,12 @@ def best_rates(
 
 
 def least_squares(
-    errors: Callable[[Any], Any], logs: Any, rounds: int, nudge: float, outlier: float, stride: float
+    errors: Callable[[Any], Any],
+    logs: Any,
+    rounds: int,
+    nudge: float,
+    outlier: float,
+    stride: float,
 ) -> list[float]:
     """Positive numbers that make `errors` small, by Gauss-Newton steps from their logarithms.
 

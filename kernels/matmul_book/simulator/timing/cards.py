@@ -23,6 +23,7 @@ class Measured:
     wgmma_latency: float = 64  # of starting a product and waiting for it. wgmma_rates
     signal: float = 28  # to arrive on a barrier, or to wake from a wait. barrier_latency
     meet: float = 13  # for `syncthreads`, and two more for each warp. instruction_rates
+    issue: float = 1.2  # of a scheduler, for an instruction. instruction_rates
     atomic: float = 3.5  # between atomics on one cache line. atomic_rates
 
 
@@ -57,12 +58,10 @@ class Fitted:
     own: float = 0.81  # for a warp's counted instruction, if it is alone
     own_special: float = 7.15  # for such as `exp2`
     own_shared: float = 8.32  # for an access to shared memory
-    issue: float = 1.88  # of a scheduler, for a counted instruction
-    issue_beside_wgmma: float = 2.32  # the same, in a kernel with wgmma
-    turn: float = 23.9  # instructions, for a loop's counter and test
-    stride: float = 109  # instructions, before a loop whose step is not a constant
-    index: float = 4.06  # instructions, for an index
-    address: float = 1.7  # instructions, for an address in global memory
+    issue_beside_wgmma: float = 2.32  # in place of `issue`, in a kernel with wgmma
+    stride: float = 170  # instructions, before a loop whose step is not a constant
+    index: float = 12  # instructions, for an index
+    address: float = 4  # instructions, for an address in global memory
     mma_rate: float = 2840  # a multiprocessor's operations in a cycle, with `mma.sync`
     # Ordinary loads and stores
     load_cold: float = 906  # more than `l2_latency`, from DRAM while it is busy

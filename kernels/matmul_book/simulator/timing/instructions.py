@@ -105,9 +105,15 @@ def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
     thread.note("load", place, lines, length, array, aligned, barrier, given.get("mask", 0))
     thread.note_load(place, address, inside)
     if thread.mode is Mode.WHOLE:  # L2 fetches a whole piece of a line, however little is asked
-        piece = array, given["across"], given["along"] * fields.lines.dtype.itemsize // fields.promotion
+        piece = (
+            array,
+            given["across"],
+            given["along"] * fields.lines.dtype.itemsize // fields.promotion,
+        )
         earlier = thread.asked.setdefault(piece, thread.waits)
-        thread.launch.promoted[place].append(0 < thread.waits - earlier <= fields.promotion // length)
+        thread.launch.promoted[place].append(
+            0 < thread.waits - earlier <= fields.promotion // length
+        )
 
 
 def _rows(kind: str, nbytes: int | None = None) -> Model:

@@ -45,6 +45,7 @@ class Loop:
     loads_within: bool = False  # in a loop of its own
     looks_up: bool = False  # it reads a small array of integers, which may steer it
     regular: bool = True
+    short: bool | None = None  # so that a sketch runs all its turns
     periods: dict[Mode, int] = field(default_factory=dict)  # after how many turns they repeat
     novel: set[int] = field(default_factory=lambda: {0, 1})  # turns that first reached some line
 
@@ -210,7 +211,9 @@ def _sketched(
 ) -> Iterator[Any]:
     if not _is_unrolled(items, count):
         thread.note("turn", place, 0)
-    if count * loop.effort < _CHEAP / 2:
+    if loop.short is None:  # lanes that differ by a turn must be sketched alike, to be compared
+        loop.short = count * loop.effort < _CHEAP / 2
+    if loop.short and count * loop.effort < 2 * _CHEAP:
         return iter(items)
     chosen = sorted({turn % count for turn in loop.novel if -count <= turn < count})
     if loop.looks_up or not hasattr(items, "__getitem__"):  # a turn may need those before it

@@ -15,6 +15,7 @@ from matmul_book.simulator.timing.thread import Op
 MOST_STEPS = 6000  # that one replay takes
 UNITS = "tensor", "issue", "special", "shared", "port", "l2"  # of a multiprocessor, each a queue
 _SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
+_TURN = 5  # instructions, to step and test a counter of 64 bits, and to branch
 _SLICES = 80  # of L2, each of which does its own atomics
 # If a matrix's pitch is a multiple of only so many bytes, its boxes' lines straddle cache lines.
 # How many times as long they then take at the port, and in L2. Measured: tma_rates.
@@ -123,7 +124,7 @@ class Program:
 
     def _turn(self, op: Op, share: float) -> None:
         self._await_loads(share)
-        self._work(op, self.rates.turn * share, 0, 0, 0)
+        self._work(op, _TURN * share, 0, 0, 0)
 
     def _stride(self, op: Op) -> None:
         """To count the turns of such a loop, Numba divides integers of 64 bits."""
