@@ -60,6 +60,7 @@ parts:
       - file: book/reference/instructions
       - file: book/reference/figures
       - file: book/reference/simulator
+      - file: book/reference/estimate
       - file: book/reference/browser
       - file: book/reference/results
       - file: book/reference/glossary

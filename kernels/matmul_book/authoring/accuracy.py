@@ -10,6 +10,7 @@ import numpy as np
 
 from matmul_book.authoring import workers
 from matmul_book.authoring.fitting import least_squares
+from matmul_book.authoring.studies.launches import lessons
 from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.benchmark import accuracy
 from matmul_book.benchmark.accuracy import Compared
@@ -32,7 +33,8 @@ _SWEEPS = {
 }
 _SETTINGS = "tile_m", "tile_n", "stages", "group", "cluster"
 _ROUNDS = 3
-_PULL = 0.12  # of each constant towards its present value
+_PULL = 0.2  # of each constant towards its present value
+_GAINS = 4  # how much the error of a gain from one of the book's ideas counts
 _COARSE = 0.45  # how much the error of a kernel with no wgmma counts
 
 
@@ -63,26 +65,34 @@ def _dry_run(row: Mapping[str, Any]) -> DryRun:
     return dry_run(checked(trial_of(row).launch)[0])
 
 
-def _times(trials: Any, run: DryRun) -> list[float]:
-    """In microseconds, for each row of the fitted constants' logarithms."""
+def _predicted(trials: Any, run: DryRun) -> list[tuple[float, float]]:
+    """Microseconds, and bytes from DRAM, for each row of the fitted constants' logarithms."""
     found = []
     for values in np.exp(trials).tolist():
         rates = replace(CARDS["H200"], **dict(zip(asdict(Fitted()), values, strict=True)))
-        parts = timing(run, traffic(run, rates), rates)
-        found.append(parts.launch + parts.both)
+        parts = timing(run, moved := traffic(run, rates), rates)
+        found.append((parts.launch + parts.both, moved.read))
     return found
 
 
 def _print_fit() -> None:
+    """To the launches' times, to the gains between the book's versions, and to DRAM's counters."""
     rows, present = of_card("H200").study("fitted_launches"), asdict(Fitted())
+    taught = [{key: x[key] for key in ("kernel", "settings", "shape")} in lessons() for x in rows]
+    taught = [x and row["shape"] == [4096] * 3 for x, row in zip(taught, rows, strict=True)]
+    counted = [x for x in of_card("H200").study("groups") if x["dram_bytes"] > 1e9]
+    orders = [x | {"kernel": "v3", "settings": {"group": x["group"]}} for x in counted]
     measured, first = np.log([x["microseconds"] for x in rows]), np.log([*present.values()])
     with workers.pool() as pool:
-        runs = list(pool.map(_dry_run, rows))
-        weights = np.array([1 if run.has_wgmma else _COARSE for run in runs])
+        runs = list(pool.map(_dry_run, rows + orders))
+        weights = np.array([1 if run.has_wgmma else _COARSE for run in runs[: len(rows)]])
 
         def errors(trials: Any) -> Any:
-            estimated = np.log([*pool.map(partial(_times, trials), runs)]).T
-            return np.hstack([weights * (estimated - measured), _PULL * (trials - first)])
+            times, reads = np.log([*pool.map(partial(_predicted, trials), runs)]).T
+            late = times[:, : len(rows)] - measured
+            more = reads[:, len(rows) :] - np.log([x["dram_bytes"] for x in counted])
+            gains = _GAINS * np.diff(late[:, taught])
+            return np.hstack([weights * late, gains, more, _PULL * (trials - first)])
 
         found = least_squares(errors, first, _ROUNDS, nudge=0.06, outlier=0.08, stride=0.8)
     for name, value in zip(present, found, strict=True):

@@ -88,6 +88,6 @@ def worst() -> list[Compared]:
 def misses_markdown(*_: Any) -> str:
     table = []
     for number, x in enumerate(worst(), 1):
-        launch = [f"{number}. `{x.label}`", "×".join(map(str, x.shape)), x.card]
+        launch = [f"{number}. {x.label}", "×".join(map(str, x.shape)), x.card]
         table.append([*launch, f"{x.measured:,.0f}", f"{x.error:+.0%}", x.limit])
     return markdown(["Kernel", "Shape", "Card", "Measured, µs", "Error", "Estimated limit"], table)

@@ -47,7 +47,7 @@ class Case:
 
     def launches(self) -> list[Launch]:
         """What the call starts on a card the size of an H100. The arrays are never touched."""
-        from matmul_book.gpu.workspace import DryRun
+        from matmul_book.gpu.workspace import NotingWorkspace
 
         m, n, k = self.shape
 
@@ -62,7 +62,7 @@ class Case:
         scales: dict[str, Any] = {name: np.empty(side, np.float32) for name, side in sides.items()}
         problem, _ = Request.of(a, b, bias=bias, **scales, **self.options).with_result()
         wanted = configure(self.version) if isinstance(self.version, str) else self.version
-        space = DryRun(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
+        space = NotingWorkspace(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
         repacking.multiply(space, plan.family_on(self.arch, problem, wanted), problem)
         return space.launches
 

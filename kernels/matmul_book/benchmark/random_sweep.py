@@ -107,9 +107,9 @@ class Attention:
         return f"{batch} of {heads}/{shared} heads, {queries}×{keys}×{depth}{mask} {self.dtype}"
 
     def launches(self) -> list[Any]:
-        from matmul_book.gpu.workspace import DryRun
+        from matmul_book.gpu.workspace import NotingWorkspace
 
-        space = DryRun(backends.gpu_with(HOPPER))
+        space = NotingWorkspace(backends.gpu_with(HOPPER))
         *inputs, out = (np.empty(x, self.dtype) for x in (self.q, self.kv, self.kv, self.q))
         attend(space, None, [*inputs], out, self.causal, 1.0)
         return space.launches

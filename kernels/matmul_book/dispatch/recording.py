@@ -138,7 +138,7 @@ def _without_values(
 
     PyTorch lets its tensors be watched. Other arrays are replaced by views that nothing can run on.
     """
-    from matmul_book.gpu.workspace import DryRun
+    from matmul_book.gpu.workspace import NotingWorkspace
 
     if operands[0].kind == "PyTorch":
         from matmul_book.dispatch.pytorch import OnlyViews
@@ -154,7 +154,7 @@ def _without_values(
         for operand in operands:
             origins.add(views[operand.name].owner.memory, operand.owner)
         found = function(views)
-    zeroing = DryRun(gpu)
+    zeroing = NotingWorkspace(gpu)
     for array in origins.zeroed:
         zeroing.zero(origins.traced_back("", viewed("array", array)))
     return zeroing.launches, [launches.with_views(x, origins.traced_back) for x in found]

@@ -159,5 +159,9 @@ def _microseconds(launches: list[Launch], gpu: Gpu) -> float:
 
     with mirrored(launches, gpu, copy_back=False) as there, driver.using(gpu.ordinal):
         ready = [prepare(launch, gpu) for launch in there]
-        work = [lambda: [x.start(0) for x in ready]]
-        return stopwatch.microseconds(work, lambda: None, gpu, 0)[0]
+
+        def work() -> None:
+            for launch in ready:
+                launch.start(0)
+
+        return stopwatch.microseconds([work], lambda: None, gpu, 0)[0]

@@ -107,7 +107,8 @@ def estimates(*shown: Estimate, names: Sequence[str] | None = None) -> Figure:
         [f"{name}: {x.sentence}" for name, x in pairs] if len(pairs) > 1 else [shown[0].sentence]
     )
     if len(pairs) == 2:
-        facts.insert(0, _compared(*names, shown[0].microseconds / shown[1].microseconds, error))
+        ratio = shown[0].microseconds / shown[1].microseconds
+        facts.insert(0, _compared(names[0], names[1], ratio, error))
     caption = f"An estimate, drawn for one block. {' '.join(facts)}"
     return Figure(canvas, caption, f"{banner} Timeline of {'; '.join(panels)}.")
 

@@ -107,7 +107,7 @@ class Workspace:
 
 
 @dataclass
-class DryRun(Workspace):
+class NotingWorkspace(Workspace):
     """Notes what a call would allocate and launch. It touches no memory, and needs no GPU."""
 
     launches: list[Launch] = field(default_factory=list)

@@ -3,6 +3,9 @@
 A kernel's last argument receives the cycles that each block's loop took, if it has a loop.
 """
 
+# These kernels index with np.uint32, which keeps their own arithmetic out of the times.
+# mypy: disable-error-code="arg-type,index,assignment"
+
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import product
@@ -59,7 +62,7 @@ def _probing(regime: Regime = UNRESTED, calls: int = 1) -> Callable[[Probes], St
 
 
 @cuda.jit
-def _idle(g_cycles: GlobalArray) -> None:
+def _idle(g_cycles: Any) -> None:
     if cuda.threadIdx.x > len(g_cycles):
         g_cycles[0] = 0
 

@@ -136,7 +136,7 @@ def _can_run(row: Mapping[str, Any]) -> bool:
     return True
 
 
-def _lessons() -> Rows:
+def lessons() -> Rows:
     """The book's own versions, and pairs of launches that differ by one of its ideas."""
     prompt, narrow = {"without": "late release"}, {"tile_m": 64, "tile_n": 256}
     small = {"tile_m": 64, "tile_n": 128, "stages": 6}
@@ -190,5 +190,5 @@ def _timing(rows: Callable[[], Rows]) -> Study:
     return Study(runs, measure)
 
 
-fitted_launches = _timing(lambda: draw(0) + draw(1) + _lessons())
+fitted_launches = _timing(lambda: draw(0) + draw(1) + lessons())
 held_out_launches = _timing(lambda: draw(2, _DRAWS + _UNSEEN))

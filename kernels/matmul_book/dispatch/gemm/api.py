@@ -151,9 +151,9 @@ def precompile(
         return 0
     from matmul_book.gpu.compiler.compile import compile_all
     from matmul_book.gpu.launch import load
-    from matmul_book.gpu.workspace import DryRun
+    from matmul_book.gpu.workspace import NotingWorkspace
 
-    space = DryRun(gpu)
+    space = NotingWorkspace(gpu)
     problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
     for family in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
         repacking.multiply(space, family, problem)

@@ -26,7 +26,7 @@ from matmul_book.layouts.strides import Strided, reach, restrided
 
 if TYPE_CHECKING:
     from matmul_book.gpu.replay import Replay, Shape
-    from matmul_book.gpu.workspace import DryRun
+    from matmul_book.gpu.workspace import NotingWorkspace
 
 _ANY_LENGTH = 2**19 + 21  # the stand-in for M, which is longer than any that it stands for
 _WIDEST = 2**18  # columns: TMA can still step from one split's sums to the next
@@ -102,7 +102,7 @@ class _Layer:
     def __init__(
         self, problem: Problem, views: list[DeviceArray], long: list[bool], gpu: Gpu
     ) -> None:
-        from matmul_book.gpu.workspace import DryRun
+        from matmul_book.gpu.workspace import NotingWorkspace
 
         self._n, self._out_dtype = problem.shape[1], problem.out.dtype
         self._convert = partial(factors, problem.epilogue_dtype)
@@ -111,7 +111,7 @@ class _Layer:
             (*reach(x[(0,) * (len(x.shape) - 1)]), x.strides[-2]) if is_long else (*reach(x), 0)
             for x, is_long in zip(views, long, strict=True)
         ]
-        problem, self._space = repacking.folded(problem.merged()), DryRun(gpu)
+        problem, self._space = repacking.folded(problem.merged()), NotingWorkspace(gpu)
         stand_ins = {view.owner: self._space.stand_in(view) for view in views}
 
         def stretched(name: str, array: Any) -> Strided:
@@ -148,11 +148,11 @@ class _Layer:
 
     @cached_property
     def _work(self) -> Work | None:
-        if not self._problem or [x.kernel for x in self._dry_run(None).launches] != [hopper.kernel]:
+        if not self._problem or [x.kernel for x in self._noted(None).launches] != [hopper.kernel]:
             return None
         return Work.of(self._problem, self._space.multiprocessors)
 
-    def _dry_run(self, choice: Choice | None) -> "DryRun":
+    def _noted(self, choice: Choice | None) -> "NotingWorkspace":
         assert self._problem
         space = replace(self._space, launches=[], arrays=self._space.arrays.copy())
         repacking.multiply(space, plan.family_on(space.arch, self._problem, choice), self._problem)
@@ -163,7 +163,7 @@ class _Layer:
         from matmul_book.gpu.replay import Replay, Tape
 
         assert self._problem
-        space, given = self._dry_run(choice), self._space.arrays
+        space, given = self._noted(choice), self._space.arrays
         tape = Tape(space.arrays[len(given) :], [load(x, space.gpu) for x in space.launches])
         numbers = self._problem.alpha, self._problem.beta
         return Replay.of(tape, given, numbers, _sizes(_ANY_LENGTH, self._n))

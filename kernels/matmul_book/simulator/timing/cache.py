@@ -54,7 +54,7 @@ def misses(
                 between = nbytes * wave
             elif order - then < min(wave, blocks):
                 between *= drift
-                merged = rates.merging / (1 + (order - then) / rates.merging_distance)
+                merged = rates.merging / (1 + max(1, order - then) / rates.merging_distance)
             miss = 1 - 1 / (1 + (between / rates.l2_capacity) ** 2.5)
             miss += (1 - miss) * max(0, 1 - known / (nbytes or 1))
             fetched = order if miss > 0.5 else fetched

@@ -29,48 +29,49 @@ class Measured:
 
 @dataclass(frozen=True)
 class Fitted:
-    """`python -m matmul_book accuracy --fit` prints these, from the study `fitted_launches`."""
+    """`python -m matmul_book accuracy --fit` prints these, from `fitted_launches` and `groups`."""
 
     # The whole card
-    throttle: float = 0.118  # the share of the clock that is lost at full power
-    load_power: float = 0.0907  # L2's power at its full rate, as a share of the tensor cores'
-    sharpness: float = 2.46  # of the bend where DRAM takes over as the limit
+    throttle: float = 0.111  # the share of the clock that is lost at full power
+    load_power: float = 0.103  # L2's power at its full rate, as a share of the tensor cores'
+    sharpness: float = 2.41  # of the bend where DRAM takes over as the limit
     # L2
-    l2_capacity: float = 2.26e7  # a panel is as likely gone as not, after so many other bytes
-    waves_to_drift: float = 22.9  # until blocks are as far apart in time as in their numbers
-    waves_in_step: float = 14.3  # until half the blocks no longer wait for a panel together
-    merging: float = 0.91  # the share of two neighbours' loads of a panel that are served as one
-    merging_distance: float = 2.83  # between blocks' numbers, at which that share is halved
+    l2_capacity: float = 3.2e7  # a panel is as likely gone as not, after so many other bytes
+    waves_to_drift: float = 16  # until blocks are as far apart in time as in their numbers
+    waves_in_step: float = 16.1  # until half the blocks no longer wait for a panel together
+    # L2 serves as one a share `merging / (1 + d / merging_distance)` of the loads of blocks d apart
+    merging: float = 0.85
+    merging_distance: float = 3.5
     # TMA
-    first_start: float = 2350  # for a launch to fetch its tensor maps, and open DRAM's first pages
-    tma_start: float = 238  # for a block to set up its barriers
-    tma_issue: float = 70.8  # for a thread to start a box
-    tma_latency: float = 180  # after its last line has left L2
-    tma_cold: float = 765  # more, if it comes from DRAM
+    first_start: float = 2440  # for a launch to fetch its tensor maps, and open DRAM's first pages
+    tma_start: float = 219  # for a block to set up its barriers
+    tma_issue: float = 72  # for a thread to start a box
+    tma_latency: float = 190  # after its last line has left L2
+    tma_cold: float = 760  # more, if it comes from DRAM
     slowest_line: float = 0.327  # a box waits for its last line: this power of the cold share
-    promotion: float = 0.433  # of that wait is saved if the box before brought its lines into L2
-    narrow_line: float = 46  # bytes more that a line of under 128 costs L2
-    zeros: float = 955  # for the whole card, to fill what lies outside a matrix
-    landing: float = 0.796  # that a line takes from wgmma, as it is written to shared memory
-    remote: float = 237  # for a signal to reach another block of the cluster
-    wgmma_queue: float = 666  # of products can be started before a thread has to wait
+    promotion: float = 0.43  # of that wait is saved if the box before brought its lines into L2
+    narrow_line: float = 45.4  # bytes more that a line of under 128 costs L2
+    zeros: float = 978  # for the whole card, to fill what lies outside a matrix
+    landing: float = 0.865  # that a line takes from wgmma, as it is written to shared memory
+    remote: float = 212  # for a signal to reach another block of the cluster
+    wgmma_queue: float = 667  # of products can be started before a thread has to wait
     # Threads
-    own: float = 0.81  # for a warp's counted instruction, if it is alone
-    own_special: float = 7.15  # for such as `exp2`
-    own_shared: float = 8.32  # for an access to shared memory
+    own: float = 0.8  # for a warp's counted instruction, if it is alone
+    own_special: float = 7.16  # for such as `exp2`
+    own_shared: float = 8.57  # for an access to shared memory
     issue_beside_wgmma: float = 2.32  # in place of `issue`, in a kernel with wgmma
-    stride: float = 170  # instructions, before a loop whose step is not a constant
-    index: float = 12  # instructions, for an index
-    address: float = 4  # instructions, for an address in global memory
-    mma_rate: float = 2840  # a multiprocessor's operations in a cycle, with `mma.sync`
+    stride: float = 191  # instructions, before a loop whose step is not a constant
+    index: float = 8.61  # instructions, for an index
+    address: float = 4.36  # instructions, for an address in global memory
+    mma_rate: float = 2920  # a multiprocessor's operations in a cycle, with `mma.sync`
     # Ordinary loads and stores
-    load_cold: float = 906  # more than `l2_latency`, from DRAM while it is busy
-    load_port: float = 46.3  # into one multiprocessor
-    l1_line: float = 0.711  # for each cache line that a warp's load touches
-    store_line: float = 2.66  # and its store
-    partial_sector: float = 0.972  # sectors more, for one that is only partly written
-    store_drain: float = 184  # from a block's last store to its end
-    copies_early: float = 0.171  # `cp.async` starts this share of a burst's work before its end
+    load_cold: float = 894  # more than `l2_latency`, from DRAM while it is busy
+    load_port: float = 48  # into one multiprocessor
+    l1_line: float = 0.707  # for each cache line that a warp's load touches
+    store_line: float = 2.56  # and its store
+    partial_sector: float = 0.983  # sectors more, for one that is only partly written
+    store_drain: float = 132  # from a block's last store to its end
+    copies_early: float = 0.166  # `cp.async` starts this share of a burst's work before its end
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Rates(Measured, Fitted):
 
 
 CARDS = {"H200": Rates()}
-CARDS["H100"] = replace(CARDS["H200"], name="H100", dram=3100)  # its study `bandwidths`
+CARDS["H100"] = replace(CARDS["H200"], name="H100", dram=3140)  # in the ratio of their `ceilings`
 
 
 def rates_of(card: str) -> Rates:

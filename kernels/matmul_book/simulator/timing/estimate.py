@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from matmul_book.simulator.timing.programs import Program, Surroundings
 from matmul_book.simulator.timing.replay import Replay, Stuck
 from matmul_book.simulator.timing.traffic import Traffic, traffic
 
-USUAL_ERRORS = {"wgmma": 0.06, "coarse": 0.25}
+USUAL_ERRORS = {"wgmma": 0.07, "coarse": 0.25}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -96,7 +96,7 @@ def estimate_launches(launches: Sequence[Launch], card: str, registers: int | No
     if len(each) == 1:
         return longest
     names = "microseconds", "flop", "dram_read", "dram_bytes"
-    totals = {name: sum(getattr(x, name) for x in each) for name in names}
+    totals: dict[str, Any] = {name: sum(getattr(x, name) for x in each) for name in names}
     shares: dict[str, float] = defaultdict(float)
     for one in each:
         for cause, share in one.shares.items():

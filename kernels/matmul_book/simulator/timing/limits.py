@@ -1,6 +1,7 @@
 """Where the time goes: as shares, as a sentence about the greatest loss, and as a timeline."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from matmul_book.simulator.source import Line
 from matmul_book.simulator.timing.dry_run import DryRun, counted
 from matmul_book.simulator.timing.replay import Replay
 
-Tracks = dict[str, list[tuple[str, int | str, float, float]]]
-Causes = Counter[tuple[str, Line | None]]  # shares of a busy multiprocessor's time
+Bar = tuple[str, int | str, float, float]  # its kind, label, start and end
+Tracks = Mapping[str, Sequence[Bar]]
+Causes = dict[tuple[str, Line | None], float]  # shares of a busy multiprocessor's time
 
 _OF_UNITS = {"tensor": "tensor cores", "issue": "arithmetic", "special": "arithmetic"}
 _OF_UNITS |= {"shared": "shared memory", "port": "L2", "l2": "L2"}
@@ -43,7 +45,7 @@ def epilogue_lines(run: DryRun) -> set[Line | None]:
 
 
 def causes(run: DryRun, replay: Replay) -> Causes:
-    found: Causes = Counter()
+    found: Causes = defaultdict(float)
     demands = replay.demands
     if replay.busy:  # whenever the tensor cores are idle, ask what a consumer is doing
         times = np.ravel(replay.busy)
@@ -61,20 +63,18 @@ def causes(run: DryRun, replay: Replay) -> Causes:
         place = max((x for x in demands if x[0] == "tensor"), key=demands.__getitem__)[1]
         found["tensor cores", run.lines[place]] = float(np.interp(end, times, worked)) / end
     else:  # the busiest unit; and for the rest of the time, what the threads wait for
-        units = Counter[str]()
+        units = defaultdict[str, float](float)
         for (unit, _), cycles in demands.items():
             units[unit] += cycles * (unit in _OF_UNITS)
-        for busiest, _ in units.most_common(1):
-            for (unit, place), cycles in demands.items():
-                if unit == busiest and unit in _OF_UNITS:
-                    found[_OF_UNITS[unit], run.lines[place]] += (
-                        cycles * replay.count / replay.cycles
-                    )
+        busiest = max(units, key=units.__getitem__, default=None)
+        for (unit, place), cycles in demands.items():
+            if unit == busiest and unit in _OF_UNITS:
+                found[_OF_UNITS[unit], run.lines[place]] += cycles * replay.count / replay.cycles
         spans = max(replay.spans, key=lambda x: sum(b - a for k, _, a, b in x if k != "wait"))
-        rest = max(0, 1 - found.total()) / (spans[-1][3] if spans else 1)
+        rest = max(0, 1 - sum(found.values())) / (spans[-1][3] if spans else 1)
         for kind, place, start, end in spans:
             found[_OF_SPANS.get(kind, "arithmetic"), run.lines[place]] += rest * (end - start)
-    found["launch", None] = max(0, 1 - found.total())
+    found["launch", None] = max(0, 1 - sum(found.values()))
     return found
 
 
@@ -83,10 +83,11 @@ def shares_of(
 ) -> dict[str, float]:
     """Of the whole time. `on_chip` and `dram` are what each would take alone, in microseconds."""
     kept = both - dram if dram > on_chip else on_chip
-    times = Counter({"launch": launch, "DRAM": both - kept, "last wave": kept * idle})
+    times = defaultdict(float, {"launch": launch, "DRAM": both - kept, "last wave": kept * idle})
     for (cause, _), share in found.items():
-        times[cause] += share / found.total() * kept * (1 - idle)  # type: ignore[assignment]
-    return {x: float(time / (launch + both)) for x, time in times.most_common() if time > 0}
+        times[cause] += share / sum(found.values()) * kept * (1 - idle)
+    longest_first = sorted(times.items(), key=lambda x: -x[1])
+    return {x: float(time / (launch + both)) for x, time in longest_first if time > 0}
 
 
 def verdict(
@@ -118,7 +119,9 @@ def tracks(run: DryRun, replay: Replay) -> Tracks:
     if not replay.busy:
         ends += [x[4 * _MOST_DRAWN][3] for x in replay.spans if len(x) > 8 * _MOST_DRAWN]
     end, epilogue = min([replay.first_end, *ends]), epilogue_lines(run)
-    found: Tracks = {"TMA": [("load", i, *span) for i, span in enumerate(replay.loads)]}
+    found: dict[str, list[Bar]] = {
+        "TMA": [("load", i, *span) for i, span in enumerate(replay.loads)]
+    }
     kinds = {"loads": "wait" if replay.loads else "load", "commit": "compute"}
     for role, spans, products in zip(run.roles, replay.spans, replay.products, strict=True):
         warp = role.thread // WARP

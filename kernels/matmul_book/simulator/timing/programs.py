@@ -239,7 +239,7 @@ class Program:
             self._step("load", op[1], barrier, mask, cold, *costs)
 
     def _store(self, op: Op, lines: int, length: int, array: int, aligned: int) -> None:
-        nbytes = self.role.use(op).threads * lines * max(length, LINE_BYTES // 2)
+        nbytes = self.role.use(op).threads * lines * max(length, LINE_BYTES / 2)
         nbytes *= STRADDLING.get(aligned, (1, 1))[1]
         self._step("store", op[1], nbytes / self.rates.store_port, nbytes / self.around.writes)
 

@@ -144,7 +144,7 @@ class LoneThread(Thread):
     # What it notes.
 
     def place(self) -> int:
-        frame, key = sys._getframe(1), []
+        frame, key = sys._getframe(1), list[int]()
         while frame and frame.f_code is not _START:
             key += id(frame.f_code), frame.f_lasti
             frame = frame.f_back  # type: ignore[assignment]
@@ -251,7 +251,8 @@ class LoneThread(Thread):
         kept, count = launch.kept[function], len(self.ops)
         if kept and (found := kept.get(_key(args, kwargs))):
             result, more = found
-            self.plain, self.special, self.shuffles, self.flop = map(sum, zip(before, more))  # noqa: B905
+            totals = (x + y for x, y in zip(before, more, strict=True))
+            self.plain, self.special, self.shuffles, self.flop = totals
             self.worked += 1
         else:
             result = super().call(function, args, kwargs)
@@ -310,9 +311,9 @@ class LoneThread(Thread):
             if self.mode is Mode.PROLOGUE and self.meetings == len(self.launch.tables):
                 raise Enough
             self.wrote = {}
-        for votes in self.block.votes.values():  # of a barrier that counts
+        for votes in self.launch.block.votes.values():  # of a barrier that counts
             votes *= threads
-        self.block.votes.clear()
+        self.launch.block.votes.clear()
 
     def meet_cluster(self, relaxed: bool) -> None:
         self.note("meet", self.place(), None, self.launch.threads * self.launch.cluster, True)

@@ -1,6 +1,6 @@
 """What a whole launch does: its operations, and the bytes that it moves to and from DRAM."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +33,9 @@ def traffic(run: DryRun, rates: Rates) -> Traffic:
     written = sum(min(x, run.array_bytes[i]) for (what, i), x in whole.items() if what == "stored")
     asked, panels, seen = sum(loaded.values()), run.panels, 1.0
     if run.blocks > run.wave:
-        each = Counter[int]()
+        each = defaultdict[int, float](float)
         for panel in panels:
-            each[panel.block] += panel.nbytes  # type: ignore[assignment]
+            each[panel.block] += panel.nbytes
         own = sum(x for (what, _), x in ends[0].items() if what == "loaded") / run.cluster
         if (scale := own / (max(each.values(), default=0) or 1)) > 2:  # it has a `while` loop
             panels = [x._replace(nbytes=x.nbytes * scale) for x in panels]
@@ -53,9 +53,9 @@ def traffic(run: DryRun, rates: Rates) -> Traffic:
     return Traffic(flop, asked, read, written, found)
 
 
-def _totals(run: DryRun, sample: Sample) -> Counter[tuple[str, int]]:
+def _totals(run: DryRun, sample: Sample) -> dict[tuple[str, int], float]:
     """One cluster's operations, and the bytes of each array that it loads and stores."""
-    found: Counter[tuple[str, int]] = Counter()
+    found = defaultdict[tuple[str, int], float](float)
     for block in sample.blocks:
         for role, ops in zip(run.roles, block, strict=True):
             for op, times in counted(ops):
