@@ -7,6 +7,7 @@ import pytest
 from matmul_book import figures
 from matmul_book.authoring import counters
 from matmul_book.authoring.studies import STUDIES
+from matmul_book.authoring.studies.causes import report_rows
 from matmul_book.benchmark import results
 from matmul_book.errors import Unavailable
 
@@ -37,3 +38,31 @@ def test_with_no_ncu_the_profile_says_that_it_was_not_measured(monkeypatch, caps
     found = replace(results.load(), studies={"profile": STUDIES["profile"].measure([])})
     assert "ncu) was not found" in capsys.readouterr().out
     assert figures.profile(found).alt == "Not measured."
+
+
+def test_a_report_keeps_its_tables_and_the_mainloops_waits():
+    details = """    Section: Occupancy
+    ------------ ----------- ------------
+    Metric Name  Metric Unit Metric Value
+    ------------ ----------- ------------
+    Some Share             %        12.50
+    Some Count                      1,024
+    ------------ ----------- ------------
+
+    OPT   Advice.
+"""
+    source = """"Kernel Name","kernel_entry",
+"Source","# Samples","Instructions Executed"
+"  BAR.SYNC 0x0","500","1"
+"  SYNCS.TRYWAIT P1","0","32"
+"@!P1  BRA 0x7f00","499","32"
+"  IADD3 R1","1","32"
+"  HGMMA R24","0","32"
+"""
+    assert [[*row.values()] for row in report_rows(details, source)] == [
+        ["Occupancy", "Some Share", "%", "12.50"],
+        ["Occupancy", "Some Count", "", "1,024"],
+        ["Source", "SYNCS.TRYWAIT P1", 0],
+        ["Source", "@!P1 BRA ...", 0.499],
+        ["Source", "HGMMA R24", 0],
+    ]

@@ -84,6 +84,18 @@ def test_v1_fills_no_unit_and_a_second_block_hides_its_waits():
     assert min(speed, key=speed.get) == "128×128×128, kept alone"
 
 
+def test_v1s_report_reads_as_its_chapter_says():
+    rows = FOUND.study("v1_report")
+    value = {x["metric"]: float(x["value"].replace(",", "")) for x in rows if "metric" in x}
+    assert max(value["Compute (SM) Throughput"], value["Memory Throughput"]) < 50
+    assert value["Warp Cycles Per Issued Instruction"] > 24  # "dozens"
+    assert value["Block Limit Registers"] == value["Block Limit Shared Mem"] == 1
+    test, loads, *products, wait, barrier, loop = (x for x in rows if "sass" in x)
+    names = [x["sass"].split()[x["sass"][0] == "@"][:3] for x in (test, loads, wait, barrier, loop)]
+    assert names == ["SYN", "BRA", "WAR", "BAR", "BRA"]
+    assert loads["samples"] > wait["samples"] + sum(x["samples"] for x in products)
+
+
 def test_double_buffering_and_the_producer_make_v2s_gain():
     speed = list(speeds("v2_steps", "name").values())
     gains = [after / before for before, after in pairwise(speed)]
@@ -111,7 +123,8 @@ def test_the_tensor_cores_get_busier_and_the_epilogues_sectors_are_as_worked_out
 def test_float32_from_terms_is_faster_and_more_accurate():
     (row,) = (x for x in FOUND.study("bf16x6") if tuple(x["shape"]) == CUBE)
     assert row["tflops"]["gemm"] > row["tflops"]["cuBLAS"]
-    assert row["errors"]["gemm"]["normal"] < row["errors"]["cuBLAS"]["normal"]
+    for errors in (x["errors"] for x in FOUND.study("bf16x6")):
+        assert all(errors["gemm"][kind] < error for kind, error in errors["cuBLAS"].items())
 
 
 def test_the_twins_story():

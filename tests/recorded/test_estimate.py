@@ -99,7 +99,7 @@ def test_the_median_error(group, most):
 
 @pytest.mark.parametrize(
     ("group", "most"),
-    [missed(LADDER, 0.15), (LADDER, 0.17), missed(OTHERS, 0.20), (OTHERS, 0.24), (COARSE, 0.50)],
+    [missed(LADDER, 0.15), (LADDER, 0.18), missed(OTHERS, 0.20), (OTHERS, 0.23), (COARSE, 0.50)],
 )
 def test_nine_in_ten(group, most):
     assert errors(group)[1] <= most

@@ -1,6 +1,7 @@
 """Why V0 to V4 have the speeds that they have: one change at a time, and the card's counters."""
 
-from itertools import pairwise
+import re
+from itertools import groupby, pairwise
 
 from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.figures import palette as ink
@@ -9,7 +10,7 @@ from matmul_book.figures.figure import Figure, counted
 from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import bars, in_words
 
-__all__ = ["busy_units", "resident_blocks", "v2_steps"]
+__all__ = ["busy_units", "nsight_details", "nsight_source", "resident_blocks", "v2_steps"]
 
 _UNITS = {
     "tensor_cores": "tensor cores",
@@ -17,6 +18,12 @@ _UNITS = {
     "l1": "L1 and shared",
     "l2": "L2",
     "dram": "DRAM",
+}
+_DETAILS = {"Duration", "Compute (SM) Throughput", "Memory Throughput", "Achieved Occupancy"}
+_DETAILS |= {
+    "Warp Cycles Per Issued Instruction",
+    "Block Limit Registers",
+    "Block Limit Shared Mem",
 }
 
 
@@ -57,6 +64,39 @@ def busy_units(*versions: str, shape: Shape = (4096, 4096, 4096), results: Sourc
         for name in versions
     )
     return figure(both_layouts(draw), caption, f"Bar chart. {alt}")
+
+
+def nsight_details(results: Source = None) -> Figure:
+    """A few rows from the Details page of Nsight Compute's report on V1."""
+    found, figure = study(results, "v1_report")
+    rows = [x for x in found if x.get("metric") in _DETAILS]
+
+    def draw(canvas: Canvas) -> None:
+        y, right = 0.0, min(canvas.right, 420)
+        for section, some in groupby(rows, lambda x: x["section"]):
+            canvas.text(MARGIN, y := y + 24, section, 13, bold=True)
+            for row in some:
+                canvas.text(MARGIN + 12, y := y + 20, row["metric"], 12)
+                canvas.text(right - 44, y, row["value"], 12, "end")
+                canvas.text(right - 38, y, row["unit"], 12, fill=ink.MUTED)
+        canvas.width, canvas.height = round(right + MARGIN), y + 16
+
+    alt = "; ".join(f"{x['metric']}: {x['value']} {x['unit']}" for x in rows)
+    return figure(both_layouts(draw), "From the Details page, for V1 at 4096³.", f"Table. {alt}")
+
+
+def nsight_source(results: Source = None) -> Figure:
+    """From the same report's Source page: where in V1's mainloop its warps are found."""
+    found, figure = study(results, "v1_report")
+    lines = [x for x in found if "sass" in x]
+    rows = []
+    for name, some in groupby(lines, lambda x: re.match(r"(@\S+ )?\S+", x["sass"])[0]):  # type: ignore[index]
+        shares = [x["samples"] for x in some]
+        label = f"{name}, {len(shares)} times" if len(shares) > 1 else name
+        colour = ink.MULTIPLY if "HGMMA" in name else ink.GREY
+        rows.append((label, sum(shares), colour, f"{sum(shares):.0%}"))
+    caption = "From the Source page: V1's mainloop in order, with each line's share of all samples."
+    return figure(bars(rows), caption, f"Bar chart. {in_words(rows)}")
 
 
 def resident_blocks(results: Source = None) -> Figure:

@@ -1,5 +1,7 @@
 """Why V0 to V4 have the speeds that they have: one change at a time, and the card's counters."""
 
+import csv
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -162,3 +164,39 @@ def ladder_counters(cases: list[Case]) -> Rows:
         | {name: int(kernel[metric]) for name, metric in _COUNTS.items()}
         for call, (kernel,) in zip(calls, found, strict=True)
     ]
+
+
+_SECTIONS = "SpeedOfLight", "Occupancy", "WarpStateStats", "SourceCounters"
+_LEAST_SAMPLES = 0.005  # as a share of all
+
+
+def report_rows(details: str, source: str) -> Rows:
+    """A report's tables, without its advice; and the mainloop's SASS where warps were most found.
+
+    A sample lands on the instruction after a wait, so the waits themselves are kept too.
+    """
+    rows: Rows = []
+    for section, table in re.findall(r"(?s)Section: ([^\n]*)\n.*?-\n.*?-\n(.*?)\n *-", details):
+        for cells in (re.split(r"  +", line.strip()) for line in table.splitlines()):
+            unit = "".join(cells[1:-1])
+            rows.append({"section": section, "metric": cells[0], "unit": unit, "value": cells[-1]})
+    lines = list(csv.DictReader(source.splitlines()[1:]))
+    samples = [int(line["# Samples"]) for line in lines]
+    steps = next(line["Instructions Executed"] for line in lines if "HGMMA" in line["Source"])
+    for line, count in zip(lines, samples, strict=True):
+        sass, share = " ".join(line["Source"].split()), count / sum(samples)
+        in_mainloop = line["Instructions Executed"] == steps
+        if in_mainloop and (share >= _LEAST_SAMPLES or re.match("SYNCS|HGMMA|BAR", sass)):
+            sass = re.sub(r"BRA 0x\w+", "BRA ...", sass)
+            rows.append({"section": "Source", "sass": sass, "samples": round(share, 4)})
+    return rows
+
+
+@study(lambda: [Case("v1", _CUBE)])
+def v1_report(_: Any) -> Rows:
+    """Nsight Compute's report on V1."""
+    try:
+        return report_rows(*counters.pages(counters.Call("v1", _CUBE), _SECTIONS))
+    except Unavailable as error:
+        print(f"V1's report is left out: {error}")
+        return []

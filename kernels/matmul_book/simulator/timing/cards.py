@@ -32,46 +32,46 @@ class Fitted:
     """`python -m matmul_book accuracy --fit` prints these, from `fitted_launches` and `groups`."""
 
     # The whole card
-    throttle: float = 0.0955  # the share of the clock that is lost at full power
-    load_power: float = 0.102  # L2's power at its full rate, as a share of the tensor cores'
-    sharpness: float = 2.19  # of the bend where DRAM takes over as the limit
+    throttle: float = 0.0939  # the share of the clock that is lost at full power
+    load_power: float = 0.1  # L2's power at its full rate, as a share of the tensor cores'
+    sharpness: float = 2.14  # of the bend where DRAM takes over as the limit
     # L2
-    l2_capacity: float = 3.85e7  # a panel is as likely gone as not, after so many other bytes
-    waves_to_drift: float = 14.2  # until blocks are as far apart in time as in their numbers
-    waves_in_step: float = 15.4  # until half the blocks no longer wait for a panel together
+    l2_capacity: float = 3.91e7  # a panel is as likely gone as not, after so many other bytes
+    waves_to_drift: float = 14  # until blocks are as far apart in time as in their numbers
+    waves_in_step: float = 14.9  # until half the blocks no longer wait for a panel together
     # L2 serves as one a share `merging / (1 + d / merging_distance)` of the loads of blocks d apart
-    merging: float = 0.897
-    merging_distance: float = 2.97
+    merging: float = 0.941
+    merging_distance: float = 2.54
     # TMA
-    first_start: float = 2340  # for a launch to fetch its tensor maps, and open DRAM's first pages
-    tma_start: float = 213  # for a block to set up its barriers
-    tma_issue: float = 59.3  # for a thread to start a box
-    tma_latency: float = 145  # after its last line has left L2
-    tma_cold: float = 814  # more, if it comes from DRAM
-    slowest_line: float = 0.317  # a box waits for its last line: this power of the cold share
-    promotion: float = 0.422  # of that wait is saved if the box before brought its lines into L2
-    narrow_line: float = 46.8  # bytes more that a line of under 128 costs L2
-    zeros: float = 993  # for the whole card, to fill what lies outside a matrix
-    landing: float = 0.786  # that a line takes from wgmma, as it is written to shared memory
-    remote: float = 220  # for a signal to reach another block of the cluster
-    wgmma_queue: float = 681  # of products can be started before a thread has to wait
+    first_start: float = 2140  # for a launch to fetch its tensor maps, and open DRAM's first pages
+    tma_start: float = 216  # for a block to set up its barriers
+    tma_issue: float = 53.1  # for a thread to start a box
+    tma_latency: float = 94.1  # after its last line has left L2
+    tma_cold: float = 875  # more, if it comes from DRAM
+    slowest_line: float = 0.307  # a box waits for its last line: this power of the cold share
+    promotion: float = 0.415  # of that wait is saved if the box before brought its lines into L2
+    narrow_line: float = 47.7  # bytes more that a line of under 128 costs L2
+    zeros: float = 996  # for the whole card, to fill what lies outside a matrix
+    landing: float = 0.778  # that a line takes from wgmma, as it is written to shared memory
+    remote: float = 223  # for a signal to reach another block of the cluster
+    wgmma_queue: float = 676  # of products can be started before a thread has to wait
     # Threads
-    own: float = 0.752  # for a warp's counted instruction, if it is alone
+    own: float = 0.733  # for a warp's counted instruction, if it is alone
     own_special: float = 7.16  # for such as `exp2`
-    own_shared: float = 8.39  # for an access to shared memory
-    issue_beside_wgmma: float = 2.35  # in place of `issue`, in a kernel with wgmma
-    stride: float = 189  # instructions, before a loop whose step is not a constant
-    index: float = 8.74  # instructions, for an index
-    address: float = 3.96  # instructions, for an address in global memory
-    mma_rate: float = 2910  # a multiprocessor's operations in a cycle, with `mma.sync`
+    own_shared: float = 8.57  # for an access to shared memory
+    issue_beside_wgmma: float = 2.29  # in place of `issue`, in a kernel with wgmma
+    stride: float = 190  # instructions, before a loop whose step is not a constant
+    index: float = 8.44  # instructions, for an index
+    address: float = 3.99  # instructions, for an address in global memory
+    mma_rate: float = 2870  # a multiprocessor's operations in a cycle, with `mma.sync`
     # Ordinary loads and stores
-    load_cold: float = 863  # more than `l2_latency`, from DRAM while it is busy
-    load_port: float = 40.4  # into one multiprocessor
-    l1_line: float = 0.704  # for each cache line that a warp's load touches
-    store_line: float = 2.56  # and its store
+    load_cold: float = 834  # more than `l2_latency`, from DRAM while it is busy
+    load_port: float = 36.9  # into one multiprocessor
+    l1_line: float = 0.699  # for each cache line that a warp's load touches
+    store_line: float = 2.58  # and its store
     partial_sector: float = 0.969  # sectors more, for one that is only partly written
-    store_drain: float = 120  # from a block's last store to its end
-    copies_early: float = 0.163  # `cp.async` starts this share of a burst's work before its end
+    store_drain: float = 110  # from a block's last store to its end
+    copies_early: float = 0.16  # `cp.async` starts this share of a burst's work before its end
 
 
 @dataclass(frozen=True)
