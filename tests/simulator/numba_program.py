@@ -46,6 +46,8 @@ def check_launches_with_a_stream_and_shared_bytes():
         reverse[1, 8, 32](x)
     with pytest.raises(ValueError, match="at most 49,152 shared bytes"):
         reverse[1, 8, 0, 65536](x)
+    with pytest.raises(ValueError, match="at most 49,152 shared bytes"):
+        cuda.jit(lambda: cuda.shared.array(1, float32))[1, 1, 0, 49152]()
     with pytest.raises(ValueError, match="no launch configuration"):
         reverse(x)
 

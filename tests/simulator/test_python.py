@@ -171,6 +171,15 @@ def test_it_is_refused_by_name_and_line(body):
     assert re.search(words, message)
 
 
+@pytest.mark.parametrize("value", ["text", None, range(3), np.dtype("f4"), 1j, (1, None), len])
+@pytest.mark.parametrize(
+    "use", [mb.simulate, pytest.param(mb.compile_report, marks=pytest.mark.compiler)]
+)
+def test_the_simulator_and_the_compiler_refuse_the_same_arguments(use, value):
+    with pytest.raises(TypeError, match=r"kernel cannot take.*pass NumPy arrays"):
+        use(mb.Launch(cuda.jit(lambda x: None), 1, 1, (value,)))
+
+
 def test_a_kernel_takes_no_list_and_returns_nothing():
     with pytest.raises(TypeError, match="x is a list"):
         mb.simulate(mb.Launch(cuda.jit(plain), 1, 1, ([1],)))

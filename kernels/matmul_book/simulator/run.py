@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import islice
+from types import BuiltinFunctionType, UnionType
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,10 @@ from matmul_book.simulator.machine.cluster import Cluster
 from matmul_book.simulator.machine.global_memory import GlobalMemory
 from matmul_book.simulator.trace import Trace
 
+_NEVER = list | dict | set | np.void  # as a kernel's argument
+_ONLY_NUMBAS = str | bytes | range | complex | np.complexfloating | np.dtype | BuiltinFunctionType
+_ONLY_NUMBAS |= None  # these pass in `kernel[grid, block](...)`, and not in a `Launch`
+
 MAX_THREADS = 2**22
 QUIET_SECONDS = 5.0  # a run that lasts longer shows a progress bar
 LONG_SECONDS = 120.0  # and one that is set to last this long says so
@@ -50,10 +55,11 @@ def run_blocks(
     checks: bool = True,
     trace: Trace | None = None,
     only: Container[int] | None = None,
+    by_numba: bool = False,
 ) -> None:
     """With no `arch`, it is a Hopper or a Blackwell: whichever the kernel's instructions need.
 
-    With `only`, it runs just the clusters of those numbers.
+    With `only`, it runs just the clusters of those numbers. `by_numba` is as in `Grid`.
     """
     if (noted := _noted.get()) is not None:
         noted.append(launch)
@@ -74,7 +80,10 @@ def run_blocks(
     rng = random.Random(whole_number("seed", seed, least=0))
     function = launch.kernel.py_func
     names = function.__code__.co_varnames
-    args = tuple(argument(name, value) for name, value in zip(names, launch.args, strict=False))
+    named = list(zip(names, launch.args, strict=False))
+    for name, value in named:
+        _require_passable(name, value, _NEVER if by_numba else _NEVER | _ONLY_NUMBAS)
+    args = tuple(argument(name, value) for name, value in named)
     grid_dim, block_dim = Dim3(*launch.grid_xyz), Dim3(*launch.block_xyz)
     kernel, args = bind_kernel(launch.kernel, args)
     progress = _Progress(launch, may_warn=only is None)
@@ -93,6 +102,7 @@ def run_blocks(
         memory,
         {},
         targets,
+        by_numba,
     )
     with np.errstate(all="ignore"), closing(progress), _collecting_by_hand():
         _run_clusters(grid, launch.cluster, progress, only)
@@ -219,11 +229,17 @@ def _arrays_in(names: Sequence[str], args: tuple[Any, ...]) -> list[tuple[str, S
     return found
 
 
-def argument(name: str, value: Any, array: Change = ArgumentArray) -> Any:
-    """What a kernel gets for one of its launch's arguments."""
-    if isinstance(value, list | dict | set | np.void):
+def _require_passable(name: str, value: Any, refused: UnionType) -> None:
+    for i, item in enumerate(value if type(value) is tuple else ()):
+        _require_passable(f"{name}[{i}]", item, refused)
+    if isinstance(value, refused):
         raise TypeError(
             f"{name} is a {type(value).__name__}, which a kernel cannot take: pass NumPy arrays, "
             "numbers, parts, tuples or frozen dataclasses"
         )
+
+
+def argument(name: str, value: Any, array: Change = ArgumentArray) -> Any:
+    """What a kernel gets for one of its launch's arguments."""
+    _require_passable(name, value, _NEVER)
     return map_arrays(name, value, array)

@@ -8,6 +8,7 @@ import numpy as np
 
 from matmul_book.errors import BadAccess
 from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.hardware import STATIC_SHARED_BYTES
 from matmul_book.layouts.strides import address_of
 from matmul_book.ptx.dynamic_shared import NO_BYTES, WITH_PARTS
 from matmul_book.ptx.machine import Array
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _POINTER_BYTES = 8
 # The most bytes that a kernel may declare in each kind of memory, and where more can go.
 _LIMITS = {
-    "shared": (48 * 1024, "dynamic shared memory and shared_tiles can take more"),
+    "shared": (STATIC_SHARED_BYTES, "dynamic shared memory and shared_tiles can take more"),
     "local": (512 * 1024, "pass a larger array as an argument, with a row for each thread"),
     "constant": (64 * 1024, "pass a larger array as an argument"),
 }
@@ -58,6 +59,13 @@ def _require_fits(memory: str, nbytes: int) -> None:
         refuse(ValueError, problem, fix)
 
 
+def require_numbas_launch_fits(nbytes: int) -> None:
+    """It never asks the driver for more, so static and dynamic shared memory have one limit."""
+    if nbytes > STATIC_SHARED_BYTES:
+        problem = f"Numba's launch has at most {STATIC_SHARED_BYTES:,} shared bytes, not {nbytes:,}"
+        refuse(ValueError, problem, "use fewer, or mb.Launch(..., shared_bytes=n)")
+
+
 def local_array(shape: Any, dtype: Any, alignment: int | None = None) -> LocalArray:
     shape, dtype = _checked("cuda.local.array", shape, dtype, alignment)
     _require_fits("local", math.prod(shape) * dtype.itemsize)
@@ -75,6 +83,8 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Shared
         buffer = thread.buffer(nbytes, 1, alignment or dtype.alignment, dtype)
         buffer.shape, writers = shape, arrays.setdefault(buffer, {})
         _require_fits("shared", sum(len(x.bytes) for x in arrays if isinstance(x, Buffer)))
+        if thread.block.grid.by_numba:
+            require_numbas_launch_fits(thread.block.shared.nbytes)
         data = buffer.bytes.view(dtype).reshape(shape)
         if len(site) > 1 and thread.block.checks:
             arrays[site] = _OfOneCall(buffer, data, site, writers)

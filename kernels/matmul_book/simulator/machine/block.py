@@ -75,6 +75,7 @@ class Grid(NamedTuple):
     memory: GlobalMemory
     released: Released
     targets: list[Architecture]  # those that have every instruction issued so far
+    by_numba: bool = False  # it was started as `kernel[grid, block](...)`
 
     @property
     def agents(self) -> int:

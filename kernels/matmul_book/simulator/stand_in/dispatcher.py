@@ -9,10 +9,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
-from matmul_book.layouts.hardware import MAX_BLOCK_THREADS, STATIC_SHARED_BYTES
+from matmul_book.layouts.hardware import MAX_BLOCK_THREADS
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.diagnosis import refuse
 from matmul_book.simulator.language.binding import Compiled
+from matmul_book.simulator.language.declared_arrays import require_numbas_launch_fits
 from matmul_book.simulator.run import run_blocks
 from matmul_book.simulator.stand_in.arrays import for_kernel
 from matmul_book.simulator.stand_in.device import require_stream
@@ -116,9 +117,7 @@ def _launch(kernel: Any, grid: Any, block: Any, stream: Any, shared: int, *given
     if not Dispatcher.can_launch:
         raise RuntimeError(f"{kernel.__name__}[grid, block](...) {NEEDS_SIMULATOR}")
     require_stream(stream)
-    if whole_number("the shared bytes", shared, least=0) > STATIC_SHARED_BYTES:
-        problem = f"Numba's launch has at most {STATIC_SHARED_BYTES:,} shared bytes, not {shared:,}"
-        refuse(ValueError, problem, "use fewer, or mb.Launch(..., shared_bytes=n)")
+    require_numbas_launch_fits(whole_number("the shared bytes", shared, least=0))
     afterwards: list[Callable[[], Any]] = []
     args = for_kernel(given, afterwards)
     defaults = kernel.py_func.__defaults__ or ()
@@ -135,7 +134,7 @@ def _launch(kernel: Any, grid: Any, block: Any, stream: Any, shared: int, *given
         refuse(ValueError, f"{name} is a device function", "call it from a kernel")
     if launch.threads > (most := np.ravel(options.get("launch_bounds") or MAX_BLOCK_THREADS)[0]):
         refuse(ValueError, f"{name}'s launch_bounds allow {most} threads", "use smaller blocks")
-    run_blocks(launch)
+    run_blocks(launch, by_numba=True)
     versions[types] = launch.kernel  # only now, since a missing global may yet be defined
     for copy_back in afterwards:
         copy_back()

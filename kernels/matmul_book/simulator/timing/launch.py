@@ -45,6 +45,7 @@ class _Block:
             grid_dim=Dim3(*launch.grid_xyz),
             block_dim=Dim3(*launch.block_xyz),
             shared_bytes=launch.shared_bytes,
+            by_numba=False,
         )
         self.cluster = SimpleNamespace(blocks=[self] * launch.cluster)
         self.shared = SharedMemory(self)  # type: ignore[arg-type]
