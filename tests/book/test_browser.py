@@ -281,7 +281,8 @@ def test_the_playground_estimates_a_run_beside_the_one_before(everything):
         version = mb.configure("v2", tile_m=64, tile_n=64, stages=stages)
         launch = version.launch(*np.zeros((3, 512, 512), np.float16))
         times.insert(0, float(f"{mb.estimate(launch, card='H200').microseconds:.3g}"))
-    assert [float(x.split()[0]) for x in estimate.locator("dd b").all_inner_texts()] == times
+    shown = [float(x.split()[0]) for x in estimate.locator("dd b").all_inner_texts()]
+    assert shown == pytest.approx(times, rel=0.01)  # the arrays lie at other addresses
     expect(estimate.locator("figcaption")).to_contain_text(re.compile("Before: .*Now: "))
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,6 @@ def test_with_a_gpu_it_is(monkeypatch):
 
 
 def test_numbas_own_simulator_is_named(monkeypatch):
-    monkeypatch.setattr(cuda.jit, "__module__", "numba.cuda.simulator.api")
+    monkeypatch.setitem(sys.modules, "numba.cuda.simulator_init", None)
     with pytest.raises(mb.Unavailable, match=r"NUMBA_ENABLE_CUDASIM.*unset"):
         probe._require_numba_cuda()

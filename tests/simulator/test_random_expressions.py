@@ -1,7 +1,7 @@
 """Random programs, simulated and compiled. Numba's CPU target stands in for a card.
 
 Both targets share their rules for these operations. test_number_types.py and the hardware probes
-cover those on which they differ, such as float16 and `math.floor`.
+cover those on which they differ, such as float16, `math.floor`, and `%` of a huge float.
 """
 
 import math
@@ -27,10 +27,11 @@ INTEGER_FORMS = (
     *("(not {x})", "int(small({x}))", "round(small({x}) * 0.5)", "np.int16(small({x}))"),
 )
 ANY_FORMS = (
-    *(f"({{x}} {sign} {{x}})" for sign in ("+", "-", "*", "/", "//", "%", "+", "*", "and", "or")),
+    *(f"({{x}} {sign} {{x}})" for sign in ("+", "-", "*", "/", "+", "*", "and", "or")),
+    *("(small({x}) // {f})", "(small({x}) % {f})"),
     *(f"np.{name}({{x}})" for name in FLOATS),
     *("({x} if {x} else {x})", "({x} ** 3)", "(-{x})", "abs({x} * 1)", "math.sqrt({x})"),
-    *("min(small({x}), small({x}))", "max(small({x}), {f})", "divmod({x}, {f})[1]", "{i}"),
+    *("min(small({x}), small({x}))", "max(small({x}), {f})", "divmod(small({x}), {f})[1]", "{i}"),
 )
 STATEMENTS = (
     "v = {x}",
@@ -86,7 +87,7 @@ def compare(seed):
     rng = random.Random(seed)
     statements = [rng.choice(STATEMENTS).format_map(Expressions(rng, 2)) for _ in range(RESULTS)]
     body = "".join(  # the remainder shows the low bits that a float64 loses
-        f"{text}\nout[row, {i}, 0] = v\nout[row, {i}, 1] = v % 1021\n"
+        f"{text}\nout[row, {i}, 0] = v\nout[row, {i}, 1] = v % 2048\n"
         for i, text in enumerate(statements)
     )
     source = PROGRAM.format(

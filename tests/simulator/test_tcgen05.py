@@ -53,8 +53,8 @@ MISTAKES = {
     ),
     "accumulator released before it is read": (
         "b5",
-        "start_stores(g_c, row, col, t_acc[which], s_c)\n            sums.release(turn)",
-        "sums.release(turn)\n            start_stores(g_c, row, col, t_acc[which], s_c)",
+        "start_stores(g_c, row, col, t_acc[which], s_c)\n            sums.release(nth)",
+        "sums.release(nth)\n            start_stores(g_c, row, col, t_acc[which], s_c)",
         "Race~a product overwrites t_acc",
     ),
     "stage reused too soon": (
