@@ -42,8 +42,8 @@ STATEMENTS = (
 )
 PROGRAM = """
 @device
-def small(x):
-    if -100 < x < 100:
+def small(row, x):
+    if -100 - row < x < 100:
         return x * 1
     return 0
 
@@ -90,6 +90,8 @@ def compare(seed):
         f"{text}\nout[row, {i}, 0] = v\nout[row, {i}, 1] = v % 2048\n"
         for i, text in enumerate(statements)
     )
+    # The book's compiler works out a device function of constants, and the CPU target does not.
+    body = body.replace("small(", "small(row, ")
     source = PROGRAM.format(
         arrays=", ".join(f"{name}_s" for name in INTEGERS + FLOATS),
         body="".join(" " * 8 + line for line in body.splitlines(keepends=True)),
