@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import islice
-from types import BuiltinFunctionType, UnionType
+from types import BuiltinFunctionType, NoneType
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,9 @@ from matmul_book.simulator.machine.cluster import Cluster
 from matmul_book.simulator.machine.global_memory import GlobalMemory
 from matmul_book.simulator.trace import Trace
 
-_NEVER = list | dict | set | np.void  # as a kernel's argument
-_ONLY_NUMBAS = str | bytes | range | complex | np.complexfloating | np.dtype | BuiltinFunctionType
-_ONLY_NUMBAS |= None  # these pass in `kernel[grid, block](...)`, and not in a `Launch`
+_NEVER = list, dict, set, np.void  # as a kernel's argument
+# These pass in `kernel[grid, block](...)`, and not in a `Launch`.
+_NUMBAS = str, bytes, range, complex, np.complexfloating, np.dtype, BuiltinFunctionType, NoneType
 
 MAX_THREADS = 2**22
 QUIET_SECONDS = 5.0  # a run that lasts longer shows a progress bar
@@ -82,7 +82,7 @@ def run_blocks(
     names = function.__code__.co_varnames
     named = list(zip(names, launch.args, strict=False))
     for name, value in named:
-        _require_passable(name, value, _NEVER if by_numba else _NEVER | _ONLY_NUMBAS)
+        _require_passable(name, value, _NEVER if by_numba else _NEVER + _NUMBAS)
     args = tuple(argument(name, value) for name, value in named)
     grid_dim, block_dim = Dim3(*launch.grid_xyz), Dim3(*launch.block_xyz)
     kernel, args = bind_kernel(launch.kernel, args)
@@ -229,7 +229,7 @@ def _arrays_in(names: Sequence[str], args: tuple[Any, ...]) -> list[tuple[str, S
     return found
 
 
-def _require_passable(name: str, value: Any, refused: UnionType) -> None:
+def _require_passable(name: str, value: Any, refused: tuple[type, ...]) -> None:
     for i, item in enumerate(value if type(value) is tuple else ()):
         _require_passable(f"{name}[{i}]", item, refused)
     if isinstance(value, refused):
