@@ -7,8 +7,8 @@ from typing import Any
 from docutils import nodes
 from pygments.formatters.html import HtmlFormatter
 
-_PHONE_CHARACTERS = 42  # across a table at 390 px
-_PADDING_CHARACTERS = 2  # in each column
+_PHONE_CHARACTERS = 44  # across a table at 390 px
+_PADDING_CHARACTERS = 3  # in each column
 _PROSE_CHARACTERS = 18  # a column of sentences needs at least this many
 
 
