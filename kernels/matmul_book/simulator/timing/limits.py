@@ -36,9 +36,9 @@ _SENTENCES = {
 
 def epilogue_lines(run: DryRun) -> set[Line | None]:
     """In a kernel with wgmma, the lines that send results away."""
-    ops = [op for each in run.samples[0][1][0] for op, _ in counted(each)]
-    if not any(op[0] == "wgmma" for op in ops):
+    if not run.has_wgmma:
         return set()
+    ops = [op for each in run.samples[0].blocks[0] for op, _ in counted(each)]
     stores = "write", "atomic", "store", "matrix store", "finish stores"
     others = {run.lines[op[1]] for op in ops if op[0] in ("wgmma", "load")}
     return {run.lines[op[1]] for op in ops if op[0] in stores} - others

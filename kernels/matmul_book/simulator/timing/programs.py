@@ -19,7 +19,7 @@ _TURN = 5  # instructions, to step and test a counter of 64 bits, and to branch
 _SLICES = 80  # of L2, each of which does its own atomics
 # If a matrix's pitch is a multiple of only so many bytes, its boxes' lines straddle cache lines.
 # How many times as long they then take at the port, and in L2. Measured: tma_rates.
-STRADDLING = {16: (2.9, 1.43), 32: (1.8, 1.02), 64: (1.5, 1.0)}
+_STRADDLING = {16: (2.9, 1.43), 32: (1.8, 1.02), 64: (1.5, 1.0)}
 
 Step = tuple[Any, ...]
 
@@ -223,10 +223,10 @@ class Program:
         inside, reaching = self.run.boxes.get(op[1], (nbytes, 1))
         _, cold, merged = self.around.misses.get(array, Misses())
         cold = cold**rates.slowest_line * (1 - rates.promotion * self.run.promoted.get(op[1], 0))
-        port, l2 = STRADDLING.get(aligned, (1, 1))
+        port, l2 = _STRADDLING.get(aligned, (1, 1))
         port = lines + (port - 1) * inside / LINE_BYTES
         l2 *= inside * (1 + (length < LINE_BYTES) * rates.narrow_line / length) / self.around.reads
-        l2 *= 1 if aligned in STRADDLING else 1 - merged
+        l2 *= 1 if aligned in _STRADDLING else 1 - merged
         zeros = (reaching * nbytes - inside) * self.around.busy / rates.zeros
         costs = boxes, boxes * nbytes, boxes * port, boxes * l2, boxes * zeros
         self.demands["port", op[1]] += costs[2] * self._times
@@ -240,7 +240,7 @@ class Program:
 
     def _store(self, op: Op, lines: int, length: int, array: int, aligned: int) -> None:
         nbytes = self.role.use(op).threads * lines * max(length, LINE_BYTES / 2)
-        nbytes *= STRADDLING.get(aligned, (1, 1))[1]
+        nbytes *= _STRADDLING.get(aligned, (1, 1))[1]
         self._step("store", op[1], nbytes / self.rates.store_port, nbytes / self.around.writes)
 
     def _commit_stores(self, op: Op) -> None:
