@@ -1,6 +1,7 @@
 """Gives a family of kernels arrays that it can address: the caller's if possible, or copies."""
 
 from dataclasses import replace
+from functools import partial
 
 from matmul_book.dispatch.gemm.plan import Family
 from matmul_book.dispatch.gemm.shapes import MAX_SIDE
@@ -23,23 +24,26 @@ from matmul_book.layouts.strides import (
 
 
 def multiply(space: Workspace, family: Family, problem: Problem) -> None:
-    def writable(out: Strided) -> bool:
-        fits = family.any_strides or tma_can_write(stacked(out)[0])
-        return fits and _is_within_reach(space, out)
-
     def readable(name: str, array: Strided) -> Strided:
-        unread = name == "out" or (name in ("a", "b") and not problem.shape[2])
-        return array if unread else _readable(space, family, name, array, problem.takes_any_order)
+        if name == "out" or _suits(space, family, problem, name, array):
+            return array
+        return _readable(space, name, array, problem.takes_any_order or family.any_strides)
 
     problem = folded(problem.merged()) if family.takes_batches else problem.merged()
+    writable = partial(_suits, space, family, problem, "out")
     if not writable(problem.out) and writable(problem.out.mT):
         problem = problem.transposed()
+    main = {"a": problem.a, "b": problem.b, "out": problem.out}
+    if family.rival and all(_is_within_reach(space, x) for x in main.values()):
+        copied = [x for name, x in main.items() if not _suits(space, family, problem, name, x)]
+        family = (family.rival(space, problem, copied) if copied else None) or family
     problem = problem.with_arrays(readable)
     out, (_, n, _) = problem.out, problem.shape
-    if writable(out) and not any(_clash(out, *item) for item in problem.arrays.items()):
+    clashes = any(_clash(out, *item) for item in problem.arrays.items())
+    if _suits(space, family, problem, "out", out) and not clashes:
         family.launch(space, problem)
         return
-    width = n if family.any_strides else padded(out.shape, out.dtype)[-1]
+    width = n if family.any_strides or family.any_pitch else padded(out.shape, out.dtype)[-1]
     scratch = space.empty(roomy(out.shape, out.dtype), out.dtype)
     family.launch(space, replace(problem, out=scratch[..., :width]))
     space.copy(out, scratch[..., :n])
@@ -76,21 +80,31 @@ def _is_within_reach(space: Workspace, array: Strided) -> bool:
     return space.holds(array) and stacked(array)[0].shape[0] <= MAX_INDEX
 
 
-def _readable(
-    space: Workspace, family: Family, name: str, array: Strided, any_order: bool
-) -> Strided:
-    """`array`, or a copy of it that the kernels can read."""
-    stack, order, distinct = stacked(array)[0], None, without_repeats(array)
-    if name not in ("a", "b"):
+def _suits(space: Workspace, family: Family, problem: Problem, name: str, array: Strided) -> bool:
+    """Whether the family's kernels can use this array of the problem's where it lies."""
+    stack = stacked(array)[0]
+    if name in ("a", "b") and not problem.shape[2]:
+        return True  # it is never read
+    if name not in ("a", "b", "out"):
         fits = is_aligned(stack)
-        distinct = distinct[..., *(slice(None if s else 1) for s in array.strides[-2:])]
-    elif family.any_strides or any_order:
-        fits = family.any_strides or tma_order(stack) is not None
-    else:  # the tensor cores transpose only 16-bit numbers, so these lines must run along K
-        order = "C" if name == "a" else "F"
+    elif family.any_strides or family.any_pitch:
+        fits = True
+    elif name == "out":
+        fits = tma_can_write(stack)
+    elif problem.takes_any_order:
+        fits = tma_order(stack) is not None
+    else:  # wgmma transposes only 16-bit numbers, so these lines must run along K
         fits = not tma_obstacle(stack if name == "a" else stack.mT)
-    if fits and _is_within_reach(space, array):
-        return array
+    return fits and _is_within_reach(space, array)
+
+
+def _readable(space: Workspace, name: str, array: Strided, any_order: bool) -> Strided:
+    """A copy that the kernels can read."""
+    order, distinct = None, without_repeats(array)
+    if name not in ("a", "b"):
+        distinct = distinct[..., *(slice(None if s else 1) for s in array.strides[-2:])]
+    elif not any_order:
+        order = "C" if name == "a" else "F"
     return broadcast(repack(space, distinct, order), array.shape)
 
 

@@ -1,6 +1,7 @@
 """`gemm` without wgmma: P3, for any type that the card has, with batches and a fused epilogue.
 
-A Hopper runs it too, for the two types that wgmma lacks: float64, and float32 in full.
+A Hopper runs it too, for the two types that wgmma lacks: float64, and float32 in full. Since its
+threads do the copying, it also takes arrays that TMA cannot address, if a repack would cost more.
 """
 
 from dataclasses import dataclass, replace
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from matmul_book.general.problem import Problem
+from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
 from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
-from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.strides import Strided, is_aligned, tma_can_write, widest_piece
 from matmul_book.layouts.warp_plan import warp_mma_for
 from matmul_book.parts import (
     CopyRing,
@@ -33,7 +35,7 @@ from matmul_book.parts import (
 )
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
-from matmul_book.parts.warp_epilogues import finish_and_store
+from matmul_book.parts.warp_epilogues import Unaligned, finish_and_store
 from matmul_book.parts.warp_product import warp_fma
 from matmul_book.ptx.backend import target
 from matmul_book.ptx.threads import wait_for_previous_kernel
@@ -51,6 +53,10 @@ class TypedTiling(GroupedCopyTiling):
     @property
     def itemsize(self) -> int:
         return self.element_bytes
+
+    def suits(self, pieces: list[int]) -> bool:
+        """16-bit pieces wait in a register each, for which the large tiles have no room."""
+        return 2 not in pieces or self.warps.registers <= 32
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,16 @@ def needs(dtype: DType, tf32: bool) -> Architecture:
     return SM_75 if _is_plain(dtype, tf32, SM_75) else warp_mma_for(dtype, dtype, SM_75).needs
 
 
+def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
+    """Whether it can read A and B and write the result where they lie, with lines of any length."""
+    a, b, out = [stacked(x)[0] for x in (problem.a, problem.b, problem.out)]
+    each = zip((a, b, out), problem.stored_orders + "C", strict=True)
+    lines = [x if order == "C" else x.mT for x, order in each]
+    no_gaps = all(x.shape[-1] == 1 or x.strides[-1] == x.dtype.itemsize for x in lines)
+    fits = no_gaps and all(map(is_aligned, lines))
+    return fits and arch.includes(SM_80) and a.dtype.itemsize > 1
+
+
 def _is_plain(dtype: DType, tf32: bool, arch: Architecture) -> bool:
     return (dtype == FLOAT32 and not tf32) or (dtype == FLOAT64 and not arch.includes(SM_80))
 
@@ -181,16 +197,28 @@ def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, 
 
 def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
-    (cfg, splits), orders = pick, problem.orders
-    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders[0])
-    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders[1])
+    (cfg, splits), out = pick, problem.out
+    g_out = (Batched if tma_can_write(stacked(out)[0]) else Unaligned).of(out)
+    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0])
+    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1])
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
-    args = g_a, g_b, Batched.of(problem.out), problem.fusion(), *order, cfg
+    args = g_a, g_b, g_out, problem.fusion(), *order, cfg
     blocks = problem.count * splits * rows * cols
     return Launch(kernel, blocks, cfg.threads, args, overlap=arch.has_wgmma)
 
 
 def _tiled(array: Strided, tile: tuple[int, int], order: str) -> Batched:
     batched = Batched.of(array)
-    return Batched(TiledMatrix(batched.matrices, tile, order=order), batched.layers)
+    return Batched(TiledMatrix(batched.matrices, tile, order=order, any_pitch=True), batched.layers)
+
+
+def orders(problem: Problem) -> str:
+    """Those in which A and B are read. Only 8-bit numbers must run along K."""
+    return problem.orders if problem.a.dtype.itemsize == 1 else problem.stored_orders
+
+
+def pieces(problem: Problem) -> list[int]:
+    """The bytes that a thread copies at a time, of A and of B."""
+    each = zip((problem.a, problem.b), orders(problem), strict=True)
+    return [widest_piece(stacked(x if order == "C" else x.mT)[0]) for x, order in each]

@@ -10,7 +10,7 @@ import numpy as np
 from matmul_book.layouts.arithmetic import MAX_INDEX
 from matmul_book.layouts.batches import merged, stacked
 from matmul_book.layouts.dtypes import BYTES, FLOAT32, FLOAT64, INT32, DType, accumulator_dtype
-from matmul_book.layouts.strides import Strided, tma_order
+from matmul_book.layouts.strides import Strided, nearest_order, tma_order
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion, Scales
 from matmul_book.ptx.user_function import UserFunction
@@ -33,7 +33,8 @@ class Problem:
 
     A kernel gets it after `dispatch.repacking`. Then lines and layers start on multiples of 16
     bytes, and those of the operands run along K unless `takes_any_order`. `out` is row-major, and
-    may be wider than B, so that its rows are a whole number of 16 bytes.
+    may be wider than B, so that its rows are a whole number of 16 bytes. Only the portable
+    kernel can do without all that.
     """
 
     a: Strided
@@ -63,9 +64,12 @@ class Problem:
 
     @property
     def orders(self) -> str:
-        """A's and B's: "C" for row-major, "F" for column-major."""
-        a, b = (tma_order(stacked(x)[0]) for x in (self.a, self.b))
-        return f"{a}{b}" if self.takes_any_order else "CF"
+        """A's and B's, as TMA is to read them: "C" for row-major, "F" for column-major."""
+        return self.stored_orders if self.takes_any_order else "CF"
+
+    @property
+    def stored_orders(self) -> str:
+        return "".join(tma_order(stacked(x)[0]) or nearest_order(x) for x in (self.a, self.b))
 
     @property
     def tf32(self) -> bool:

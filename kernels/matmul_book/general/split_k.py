@@ -16,7 +16,7 @@ from matmul_book.general.problem import Problem
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import BYTES, FLOAT64, DType, accumulator_dtype
 from matmul_book.layouts.hardware import MAX_GRID, WARP
-from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.strides import Strided, padded
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.ptx.arithmetic import to_float32
@@ -147,7 +147,7 @@ def launches(
     if splits == 1:
         yield product(problem)
         return
-    sides, sums = problem.out.shape[-2:], problem.sums_dtype
+    sides, sums = padded(problem.out.shape[-2:], problem.sums_dtype), problem.sums_dtype
     partial = empty((problem.count * splits, *sides), accumulator_dtype(problem.a.dtype))
     yield (first := product(Problem(problem.a, problem.b, partial, precision=problem.precision)))
     while partial.shape[0] > problem.count * MOST_SPLITS:

@@ -14,7 +14,10 @@ from numba import cuda
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import MAX_GRID, WARP
 from matmul_book.layouts.strides import Strided, address_of, is_aligned, restrided, span
+from matmul_book.ptx import backend
 from matmul_book.ptx.launch import Kernel, Launch
+from matmul_book.ptx.part import part
+from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 _THREADS = 128
 _WORD = 8  # bytes
@@ -24,6 +27,14 @@ _TILE_ROWS = _THREADS // WARP
 _TILE_TURNS = WARP // _TILE_ROWS
 _TILE_PITCH = WARP + 1  # so that a column lies in all the banks
 _index = np.uint64  # Numba tests a signed index, in case it counts from the end
+
+
+@part
+def _begin() -> None:
+    """On a Hopper, a copy starts while the kernel before it ends, and so does the one after."""
+    if backend.target().has_wgmma:
+        let_next_kernel_start()
+        wait_for_previous_kernel()
 
 
 @cuda.jit(device=True)
@@ -37,6 +48,7 @@ def _next(layer: int, line: int, lines: int) -> tuple[int, int]:
 
 @cuda.jit
 def _fill(target: Any, bits: int) -> None:
+    _begin()
     (x, line, layer), (layers, lines, length) = cuda.grid(3), target.shape
     while layer < layers and line < lines:
         i = x
@@ -48,6 +60,7 @@ def _fill(target: Any, bits: int) -> None:
 
 @cuda.jit
 def _copy_elements(target: Any, source: Any) -> None:
+    _begin()
     (x, line, layer), (layers, lines, length) = cuda.grid(3), target.shape
     while layer < layers and line < lines:
         i = x
@@ -65,6 +78,7 @@ def _copy_lines(
 
     The words are the same memory, and each array starts `at` bytes after its first word.
     """
+    _begin()
     (x, line, layer), (layers, lines, length) = cuda.grid(3), target.shape
     threads, words = cuda.blockDim.x, cuda.local.array(_IN_FLIGHT, np.uint64)
     while layer < layers and line < lines:
@@ -105,6 +119,7 @@ class _Packing:
 @cuda.jit
 def _transpose(target: Any, source: Any, pack: _Packing) -> None:
     """Lines become columns. A tile turns in shared memory, and each packed square in registers."""
+    _begin()
     x, y = cuda.threadIdx.x, cuda.threadIdx.y
     layers, across, along = source.shape[0], source.shape[2], target.shape[2]
     tile = cuda.shared.array((pack.count, WARP, _TILE_PITCH), source.dtype)

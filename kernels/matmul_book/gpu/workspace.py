@@ -82,7 +82,7 @@ class Workspace:
     def set_bytes(self, target: Strided, byte: int) -> None:
         (stacks,) = merged([broadcast(target, (1, 1, *target.shape))])
         for index in np.ndindex(stacks.shape[:-3]):
-            self.run(fill_launch(stacks[index], byte))
+            self._repack(fill_launch(stacks[index], byte))
 
     def copy(self, target: Any, source: Any) -> None:
         if not self.holds(target):
@@ -93,7 +93,10 @@ class Workspace:
         else:
             target, source = merged([target, source])
             for index in np.ndindex(target.shape[:-3]):
-                self.run(copy_launch(target[index], source[index]))
+                self._repack(copy_launch(target[index], source[index]))
+
+    def _repack(self, launch: Launch) -> None:
+        self.run(replace(launch, overlap=self.arch.has_wgmma))
 
     def fill(self, whole: Strided, source: Strided) -> None:
         if self.holds(source):

@@ -182,6 +182,16 @@ def tma_obstacle(matrix: Strided) -> str | None:
     return None
 
 
+def widest_piece(matrix: Strided) -> int:
+    """The most bytes that a thread can copy at a time along its rows: 16, 4, or one element."""
+    if not tma_obstacle(matrix):
+        return CHUNK
+    size = matrix.dtype.itemsize
+    places = address_of(matrix), *matrix.strides[:-1], matrix.shape[-1] * size
+    in_words = matrix.strides[-1] == size and all(place % 4 == 0 for place in places)
+    return max(size, 4 * in_words)
+
+
 def tma_can_write(matrix: Strided) -> bool:
     """Its stores clip in units of 16 bytes, so a row must also end on one."""
     return padded(matrix.shape, matrix.dtype) == matrix.shape and not tma_obstacle(matrix)

@@ -116,13 +116,15 @@ def displacement(layout: TileLayout, row: int, col: int) -> tuple[int, int]:
 
 
 @cache
-def copy_passes(layout: TileLayout, threads: int) -> tuple[int, range]:
+def copy_passes(layout: TileLayout, threads: int, piece: int = CHUNK) -> tuple[int, range]:
     """How a block shares out a tile's chunks: how many a line has, and each pass's first line.
 
-    In each pass, thread t takes chunk `t % width` of the line `t // width` further on.
+    In each pass, thread t takes chunk `t % width` of the line `t // width` further on. With pieces
+    smaller than a chunk, the width is a warp at most, and a line may take several passes.
     """
     length, lines = layout.along_across(*layout.shape)
-    width = length * layout.dtype.itemsize // CHUNK
+    width = length * layout.dtype.itemsize // piece
+    width = width if piece == CHUNK else min(width, WARP)
     powers = all(n.bit_count() == 1 for n in (width, lines, threads))
     if not powers or not width <= threads <= width * lines:
         raise ValueError(

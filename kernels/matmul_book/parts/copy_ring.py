@@ -28,7 +28,7 @@ class CopyRing(Part):
         self.g_a, self.g_b, self.row, self.col, self.cfg = g_a, g_b, row, col, cfg
         self.s_a = shared_tiles(g_a, cfg.stages)
         self.s_b = shared_tiles(g_b, cfg.stages)
-        self.r_next = () if target().includes(SM_80) else self._fetch(0)
+        self.r_next = self._fetch(0)
 
     def tiles(self, step: int) -> tuple[Tile, Tile]:
         """A step's tile of A and its tile of B."""
@@ -38,24 +38,43 @@ class CopyRing(Part):
     def fill(self, step: int) -> "CopyRing":
         """Start copying a step's tiles, as one group. Take the steps in order, and keep the result.
 
-        Without `cp.async`, the tiles are in registers already: it stores them, and loads the next.
+        What `cp.async` cannot copy is in registers already: it stores that, and loads the next.
         """
-        s_a, s_b = self.tiles(step)
+        tiles, r_next = self.tiles(step), self.r_next
         if target().includes(SM_80):
-            k = self._start_of(step)
-            start_copy(s_a, self.g_a, self.row, k, self.cfg.threads)
-            start_copy(s_b, self.g_b, k, self.col, self.cfg.threads)
+            for tile, (g_x, *corner) in zip(tiles, self._corners(step), strict=True):
+                if not _by_registers(g_x):
+                    start_copy(tile, g_x, *corner, self.cfg.threads)
             commit_copies()
-            return self
-        for tile, chunks in zip((s_a, s_b), self.r_next, strict=True):
-            deposit(tile, chunks, self.cfg.threads)
-        return changed(self, r_next=self._fetch(step + 1))
+            if any(r_next):  # registers hold one step, so their tiles run only that far ahead
+                lag = self.cfg.pending
+                r_next = self._pass_on(step - lag) if step >= lag else r_next
+        else:
+            r_next = self._pass_on(step)
+        return changed(self, r_next=r_next)
+
+    def _pass_on(self, step: int) -> tuple[Fetched, ...]:
+        each = zip(self.tiles(step), self.r_next, (self.g_a, self.g_b), strict=True)
+        for tile, pieces, g_x in each:
+            if pieces:
+                deposit(tile, pieces, self.cfg.threads, g_x.piece.itemsize)
+        return self._fetch(step + 1)
 
     def _fetch(self, step: int) -> tuple[Fetched, ...]:
-        k, threads = self._start_of(step), self.cfg.threads
-        return fetch(self.g_a, self.row, k, threads), fetch(self.g_b, k, self.col, threads)
+        return tuple(
+            fetch(g_x, *corner, self.cfg.threads) if _by_registers(g_x) else ()
+            for g_x, *corner in self._corners(step)
+        )
+
+    def _corners(self, step: int) -> tuple[tuple[TiledMatrix, int, int], ...]:
+        k = self._start_of(step)
+        return (self.g_a, self.row, k), (self.g_b, k, self.col)
 
     def _start_of(self, step: int) -> int:
         """Any step past the end of K reads nothing. Taking the first of them avoids overflow."""
         steps = self.cfg.steps(self.g_a.shape[1])
         return select(step < steps, step, steps) * self.cfg.tile_k
+
+
+def _by_registers(g_x: TiledMatrix) -> bool:
+    return not target().includes(SM_80) or g_x.piece.itemsize == 2

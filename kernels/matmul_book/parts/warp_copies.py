@@ -1,7 +1,9 @@
 """Tiles copied by all of a block's threads, 16 bytes at a time: what a GPU without TMA does."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
+
+import numpy as np
 
 from matmul_book.layouts.hardware import SM_80
 from matmul_book.layouts.strides import (
@@ -12,6 +14,7 @@ from matmul_book.layouts.strides import (
     nearest_order,
     tma_obstacle,
     tma_order,
+    widest_piece,
 )
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
@@ -22,12 +25,14 @@ from matmul_book.ptx.backend import target
 from matmul_book.ptx.cp_async import (
     cp_async,
     cp_async_commit,
+    cp_async_piece,
     cp_async_wait,
     cp_async_whole,
+    load_16_bits,
     load_whole,
     load_zero_filled,
 )
-from matmul_book.ptx.memory import store_shared_chunk
+from matmul_book.ptx.memory import store_shared_16_bits, store_shared_chunk
 from matmul_book.ptx.part import Part, changed, part, require
 from matmul_book.ptx.threads import thread_index
 
@@ -35,7 +40,7 @@ __tracebackhide__ = True
 
 _RAGGED, _WHOLE = "ragged", "whole"  # whether a matrix's lines end in the middle of a chunk
 
-Fetched = tuple[tuple[int, ...], ...]  # four words for each chunk
+Fetched = tuple[Any, ...]  # four words for each chunk, or one for each 16-bit piece
 
 
 class TiledMatrix(Part):
@@ -43,6 +48,9 @@ class TiledMatrix(Part):
 
     It is to the threads' copies what a `TensorMap` is to TMA's, and takes the same arguments.
     `order` says whether its lines are rows ("C") or columns ("F"), if either would do.
+
+    With `any_pitch`, lines need not start on multiples of 16 bytes. If they do not, the threads
+    copy smaller pieces, which is slower, and takes sm_80 and elements of 16 bits or more.
     """
 
     def __init__(
@@ -51,18 +59,21 @@ class TiledMatrix(Part):
         tile: tuple[int, int],
         swizzle: int | None = None,
         order: str | None = None,
+        any_pitch: bool = False,
     ) -> None:
         matrix = matrix_or_stack(matrix)
         order = order or tma_order(matrix) or nearest_order(matrix)
-        if why := tma_obstacle(matrix if order == "C" else matrix.mT):
+        lines = matrix if order == "C" else matrix.mT
+        if (why := tma_obstacle(lines)) and not (any_pitch and matrix.dtype.itemsize > 1):
             raise ValueError(
                 f"this matrix cannot be copied {CHUNK} bytes at a time: {why}. {HOW_TO_PAD}"
             )
         self.array = cast(GlobalArray, matrix)  # which is how a kernel will see it
         self.shape, self.outer = tuple(matrix.shape[-2:]), ()
         self.layout = TileLayout.of(tile, matrix.dtype, order, swizzle)
-        length = self.layout.along_across(*self.shape)[0]
-        self.ends = _RAGGED if length * matrix.dtype.itemsize % CHUNK else _WHOLE
+        self.piece = np.dtype(f"V{widest_piece(lines)}")  # as a type, it is fixed when compiled
+        cut_short = lines.shape[-1] * matrix.dtype.itemsize % self.piece.itemsize
+        self.ends = _RAGGED if cut_short else _WHOLE
 
     def layer(self, index: int) -> "TiledMatrix":
         """One matrix of a stack."""
@@ -77,15 +88,19 @@ def copy_tile(tile: Tile, source: TiledMatrix, row: int, col: int, threads: int)
     the matrix's contiguous side.
     """
     _require_match(tile, source)
-    deposit(tile, fetch(source, row, col, threads), threads)
+    deposit(tile, fetch(source, row, col, threads), threads, source.piece.itemsize)
 
 
 @part
 def start_copy(tile: Tile, source: TiledMatrix, row: int, col: int, threads: int) -> None:
     """`copy_tile` by `cp.async`: it takes no registers, and the threads go on without waiting."""
     _require_match(tile, source)
-    start = cp_async if source.ends == _RAGGED else cp_async_whole
-    pairs = zip(_targets(tile, threads), _sources(source, row, col, threads), strict=True)
+    start, piece = cp_async if source.ends == _RAGGED else cp_async_whole, source.piece.itemsize
+    if piece < 4:
+        raise ValueError("cp.async moves 4 bytes or more, and these lines allow 2: use copy_tile")
+    if piece < CHUNK:
+        start = partial(cp_async_piece, size=piece)
+    pairs = zip(_targets(tile, threads, piece), _sources(source, row, col, threads), strict=True)
     for address, chunk in pairs:
         start(address, *chunk)
 
@@ -107,14 +122,18 @@ def wait_for_copies(pending: int) -> None:
 def fetch(source: TiledMatrix, row: int, col: int, threads: int) -> Fetched:
     """The first half of `copy_tile`: this thread's chunks, in registers."""
     load = load_zero_filled if source.ends == _RAGGED else load_whole
+    if source.piece.itemsize not in (2, CHUNK):
+        raise ValueError(f"pieces of {source.piece.itemsize} bytes go by cp.async: use start_copy")
+    if source.piece.itemsize == 2:
+        load = load_16_bits
     return tuple(load(*chunk) for chunk in _sources(source, row, col, threads))
 
 
 @part
-def deposit(tile: Tile, chunks: Fetched, threads: int) -> None:
+def deposit(tile: Tile, chunks: Fetched, threads: int, piece: int = CHUNK) -> None:
     """The second half."""
-    for address, words in zip(_targets(tile, threads), chunks, strict=True):
-        store_shared_chunk(address, words)
+    for address, words in zip(_targets(tile, threads, piece), chunks, strict=True):
+        (store_shared_chunk if piece == CHUNK else store_shared_16_bits)(address, words)
 
 
 def _require_match(tile: Tile, source: TiledMatrix) -> None:
@@ -124,40 +143,47 @@ def _require_match(tile: Tile, source: TiledMatrix) -> None:
         raise ValueError("the tile is not laid out for this matrix: make it with shared_tile")
 
 
-def _my_first_chunk(layout: TileLayout, threads: int) -> tuple[int, int]:
-    """(position along a line, line). Neighbours take neighbouring chunks, as memory likes."""
-    line, chunk = divmod(thread_index(), copy_passes(layout, threads)[0])
-    return chunk * (CHUNK // layout.dtype.itemsize), line
+def _my_first_piece(layout: TileLayout, threads: int, piece: int) -> tuple[int, int]:
+    """(position along a line, line). Neighbours take neighbouring pieces, as memory likes."""
+    line, index = divmod(thread_index(), copy_passes(layout, threads, piece)[0])
+    return index * (piece // layout.dtype.itemsize), line
 
 
 @cache
-def _moves(layout: TileLayout, threads: int) -> list[tuple[int, int]]:
-    firsts = copy_passes(layout, threads)[1]
-    return [displacement(layout, *layout.along_across(0, line)) for line in firsts]
+def _passes(layout: TileLayout, threads: int, piece: int) -> list[tuple[int, int]]:
+    """The same for each of a thread's pieces, counted from its first."""
+    width, firsts = copy_passes(layout, threads, piece)
+    alongs = range(0, layout.along_across(*layout.shape)[0], width * piece // layout.dtype.itemsize)
+    return [(along, line) for line in firsts for along in alongs]
 
 
-def _targets(tile: Tile, threads: int) -> list[int]:
-    """Where each of this thread's chunks goes."""
+@cache
+def _moves(layout: TileLayout, threads: int, piece: int) -> list[tuple[int, int]]:
+    return [displacement(layout, *layout.along_across(*x)) for x in _passes(layout, threads, piece)]
+
+
+def _targets(tile: Tile, threads: int, piece: int) -> list[int]:
+    """Where each of this thread's pieces goes."""
     layout = tile.layout
-    first = layout.offset(*layout.along_across(*_my_first_chunk(layout, threads)))
-    return [tile.address + (first ^ flip) + add for flip, add in _moves(layout, threads)]
+    first = layout.offset(*layout.along_across(*_my_first_piece(layout, threads, piece)))
+    return [tile.address + (first ^ flip) + add for flip, add in _moves(layout, threads, piece)]
 
 
 def _sources(source: TiledMatrix, row: int, col: int, threads: int) -> list[tuple[Any, ...]]:
     """Where each comes from, and how much of it is inside the matrix."""
-    layout, itemsize = source.layout, source.layout.dtype.itemsize
-    turn, most = layout.along_across, CHUNK // itemsize
+    layout, itemsize, piece = source.layout, source.layout.dtype.itemsize, source.piece.itemsize
+    turn, most, passes = layout.along_across, CHUNK // itemsize, _passes(layout, threads, piece)
     (along, across), (length, lines) = turn(row, col), turn(*source.shape)
-    my_place, my_line = _my_first_chunk(layout, threads)
+    my_place, my_line = _my_first_piece(layout, threads, piece)
     along, across = along + my_place, across + my_line
     left = length - along
-    room = (lines - across) * (left > 0)
+    rooms = {on: (lines - across) * (left > on) for on, line in passes if not line}
     nbytes = itemsize * select(left < most, left, most) if source.ends == _RAGGED else None
-    wide = widen(across)  # in 64 bits, the compiler gets each pointer by adding to the last
+    wide = widen(along), widen(across)  # in 64 bits, the compiler adds to the last pointer
     return [
         (
-            source.array.address_of(*source.outer, *turn(along, wide + line)),
-            *((line, room) if nbytes is None else (select(line < room, nbytes, 0),)),
+            source.array.address_of(*source.outer, *turn(wide[0] + on, wide[1] + line)),
+            *((line, rooms[on]) if nbytes is None else (select(line < rooms[on], nbytes, 0),)),
         )
-        for line in copy_passes(layout, threads)[1]
+        for on, line in passes
     ]

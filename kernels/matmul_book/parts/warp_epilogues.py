@@ -17,10 +17,14 @@ from matmul_book.parts.tiles import Tiles
 from matmul_book.parts.warp_product import WarpAccumulator
 from matmul_book.parts.warp_tiling import STAGED_ROWS
 from matmul_book.ptx.arithmetic import pack
-from matmul_book.ptx.global_memory import store_global_words
+from matmul_book.ptx.global_memory import store_element, store_global_words
 from matmul_book.ptx.memory import load_shared_chunk, store, store_global, store_shared, sync_warp
 from matmul_book.ptx.part import part
 from matmul_book.ptx.threads import thread_index
+
+
+class Unaligned(Batched):
+    """A result whose rows are not whole, aligned chunks, and so are written a number at a time."""
 
 
 @part
@@ -111,7 +115,8 @@ def finish_and_store(
     (my_row, my_col), downs = r_acc.position(0), range(0, warps.warp_m, BAND)
     rows, bands = [row + my_row + down for down in downs], [r_acc.band(down) for down in downs]
     cols = [col + my_col + warps.position(0, i)[1] for i in range(len(bands[0]))]
-    if array.dtype in HALVES:
+    in_chunks = not isinstance(g_out, Unaligned)
+    if in_chunks and array.dtype in HALVES:
         for start in range(0, warps.warp_m, STAGED_ROWS):
             some = slice(start // BAND, (start + STAGED_ROWS) // BAND)
             values = fusion.apply(batch_index, rows[some], cols, bands[some])
@@ -120,5 +125,9 @@ def finish_and_store(
         for i in range(0, len(cols), 2):
             pairs = fusion.apply(batch_index, rows, cols[i : i + 2], [x[i : i + 2] for x in bands])
             for r, pair in zip(rows, pairs, strict=True):
-                if (r < array.shape[1]) & (cols[i] < array.shape[2]):
+                if not in_chunks:
+                    for c, x in zip(cols[i : i + 2], pair, strict=True):
+                        if (r < array.shape[1]) & (c < array.shape[2]):
+                            store_element(array.address_of(layer, r, c), x, array.dtype)
+                elif (r < array.shape[1]) & (cols[i] < array.shape[2]):
                     store("global", array.dtype, 2)(array.address_of(layer, r, cols[i]), pair)

@@ -1,12 +1,12 @@
 """The product of two whole tiles by a block's warps, each on its own rectangle of C."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from matmul_book.layouts.dtypes import FLOAT64, accumulator_dtype
+from matmul_book.layouts.dtypes import FLOAT64, INT32, accumulator_dtype
 from matmul_book.layouts.hardware import LINE_BYTES, WARP
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
@@ -117,9 +117,8 @@ def load_slice(warps: WarpGrid, s_a: Tile, s_b: Tile, index: int) -> Slice:
     """This lane's fragments of k-block number `index` of each tile."""
     warp, lane = divmod(thread_index(), WARP)
     top, left = warps.corner(warp)
-    load = _doubles if s_a.layout.dtype == FLOAT64 else _matrices
-    a = load(s_a, "a", top, warps.warp_m, lane, index)
-    b = load(s_b, "b", left, warps.warp_n, lane, index)
+    a = _loader(s_a.layout, "a")(s_a, "a", top, warps.warp_m, lane, index)
+    b = _loader(s_b.layout, "b")(s_b, "b", left, warps.warp_n, lane, index)
     return Slice(warp_mma_for(s_a.layout.dtype, s_b.layout.dtype, target()), a, b)
 
 
@@ -146,7 +145,7 @@ def _verified_slices(warps: WarpGrid, a: TileLayout, b: TileLayout, unit: int, p
             f"tiles of {m}×{k} and {depth}×{n} do not make the accumulator's "
             f"{warps.tile_m}×{warps.tile_n}"
         )
-    if not plain and a.dtype.itemsize not in (2, 8) and (a.order, b.order) != ("C", "F"):
+    if not plain and a.dtype.itemsize == 1 and (a.order, b.order) != ("C", "F"):
         raise ValueError(f"ldmatrix transposes only 16-bit numbers: {a.dtype} must run along K")
     if k * a.dtype.itemsize % unit or any(side.bit_count() != 1 for side in (m, n, k)):
         raise ValueError(
@@ -171,6 +170,12 @@ def _moves(
     return [displacement(layout, *_place(role, outer, k)) for outer in outers for k in ks]
 
 
+def _loader(layout: TileLayout, role: str) -> Callable[..., Any]:
+    if layout.dtype == FLOAT64:
+        return _doubles
+    return _matrices if layout.dtype.itemsize == 2 or _runs_along_k(layout, role) else _words
+
+
 def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
     """One `ldmatrix` loads two bands. Its matrices come in the order that `mma.sync` wants."""
     layout, depth = tile.layout, CHUNK // tile.layout.dtype.itemsize
@@ -185,6 +190,14 @@ def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: i
         w, x, y, z = load(tile.address + (first ^ flip) + add)
         registers += (w, y, x, z) if role == "a" else (w, x, y, z)
     return tuple(registers)
+
+
+def _words(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
+    """What `ldmatrix` would give, if it could transpose 32-bit numbers."""
+    first = tile.layout.offset(*_place(role, corner + lane // 4, lane % 4))
+    moves = _moves(tile.layout, role, range(0, side, BAND), (8 * index, 8 * index + 4))
+    load = load_shared_numbers(INT32, 1)
+    return tuple(x for flip, add in moves for x in load(tile.address + (first ^ flip) + add))
 
 
 def _doubles(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:

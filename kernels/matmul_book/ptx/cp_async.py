@@ -38,6 +38,19 @@ def cp_async_whole(thread: Thread, address: B32, source: B64, used: int, room: B
     thread.async_copies.start(address, _zero_filled(thread, source, CHUNK * (used < room)))
 
 
+@instruction(
+    "{ .reg .pred p; setp.le.s32 p, $room, $used; "
+    "cp.async.ca.shared.global.L2::128B [$address], [$source], $size, p; }",
+    needs=SM_80,
+)
+def cp_async_piece(
+    thread: Thread, address: B32, source: B64, used: int, room: B32, size: int
+) -> None:
+    """`cp_async_whole` of 4 or 8 bytes, whose addresses need only be multiples of that."""
+    piece = thread.read_global(source, size) if used < room else np.zeros(size, np.uint8)
+    thread.async_copies.start(address, piece)
+
+
 @instruction("cp.async.commit_group;", needs=SM_80)
 def cp_async_commit(thread: Thread) -> None:
     """Close a group round this thread's copies since the last commit. It may be empty."""
@@ -79,3 +92,13 @@ def load_zero_filled(thread: Thread, source: B64, nbytes: B32) -> Chunk:
 def load_whole(thread: Thread, source: B64, used: int, room: B32) -> Chunk:
     """The same 16 bytes as `cp_async_whole` would copy, but into registers."""
     return tuple(_zero_filled(thread, source, CHUNK * (used < room)).view(np.int32).tolist())
+
+
+@instruction(
+    "{ .reg .pred p; setp.gt.s32 p, $room, $used; mov.b32 $result, 0; "
+    "@p ld.global.L2::128B.u16 $result, [$source]; }",
+    needs=SM_80,
+)
+def load_16_bits(thread: Thread, source: B64, used: int, room: B32) -> B32:
+    """`load_whole` of 2 bytes, which are too few for `cp.async`."""
+    return int(thread.read_global(source, 2).view(np.uint16)[0]) if used < room else 0

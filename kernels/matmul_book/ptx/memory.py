@@ -105,6 +105,12 @@ def store_shared_chunk(address: int, words: tuple[int, ...]) -> None:
     store("shared", WORD, 4)(address, words)
 
 
+@instruction("st.shared.u16 [$address], $word;")
+def store_shared_16_bits(thread: Thread, address: B32, word: B32) -> None:
+    """Write the low half of a word to shared memory."""
+    thread.write_shared(address, np.array([word]).astype(np.uint16))
+
+
 @mark
 def store_global(address: Any, word: int) -> None:
     """Write 4 bytes of global memory."""

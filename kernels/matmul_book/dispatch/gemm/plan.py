@@ -13,6 +13,7 @@ from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
 from matmul_book.general import bf16x6, hopper, portable, portable_cost, split_k
 from matmul_book.general.choosing import MENU, choose
+from matmul_book.general.cost import predict
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work
@@ -21,6 +22,7 @@ from matmul_book.ladder.versions import AttentionVersion, Version
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import BFLOAT16, FLOAT32
 from matmul_book.layouts.hardware import HOPPER, LINE_BYTES, MAX_GRID, SM_80, Architecture
+from matmul_book.layouts.strides import Strided
 from matmul_book.ptx.launch import Launch
 from matmul_book.simulator.run import is_noting
 from matmul_book.simulator.workspace import Workspace as HostWorkspace
@@ -55,6 +57,9 @@ class Family:
     kind: str  # a key of _COSTS
     launch: Callable[[Workspace, Problem], None]
     takes_batches: bool = True  # in one launch
+    any_pitch: bool = False  # whether its lines may start anywhere, and run in either direction
+    # Given the arrays that would have to be repacked, it may name a family that needs no copies.
+    rival: "Callable[[Workspace, Problem, list[Strided]], Family | None] | None" = None
 
     @property
     def any_strides(self) -> bool:
@@ -105,9 +110,30 @@ def family_on(
         return Family("wgmma", _only_the_epilogue)
     if problem.precision == "bf16x6" and problem.shape[2] >= bf16x6.SHORTEST_K:
         return Family("bf16x6", partial(_in_terms, simulated))
+    rival = None if simulated or wanted else _without_copies
     if arch.has_wgmma and not problem.is_full_width:
-        return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None))
-    return Family("portable gemm", partial(_portable, None, simulated))
+        return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None), rival=rival)
+    return Family("portable gemm", partial(_portable, None, simulated), rival=rival)
+
+
+def _without_copies(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
+    """The portable kernel on the arrays as they are, if that is quicker than repacking them."""
+    if not portable.takes_any_pitch(problem, space.arch):
+        return None
+    card = space.arch, space.multiprocessors
+    pick = portable_cost.choose(problem, *card)
+    if space.arch.has_wgmma and not problem.is_full_width and not _is_many_and_small(problem):
+        work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
+        after = 1e9 * predict(work, choose(work))
+    else:
+        after = portable_cost.once_repacked(problem, *card)
+    copying = sum(map(portable_cost.repack, copied))
+    quicker = portable_cost.nanoseconds(problem, *card, pick) < copying + after
+    return _in_place(pick) if quicker else None
+
+
+def _in_place(pick: portable.Pick, *_: object) -> Family:
+    return Family("portable gemm", partial(_portable, pick, False), any_pitch=True)
 
 
 def menu(arch: Architecture, problem: Problem) -> list[Family]:
@@ -118,11 +144,15 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
     if family.kind == "bf16x6":
         return [replace(family, launch=partial(_in_terms, False, splits=x)) for x in (1, 2)]
     tuned = [family_on(arch, problem, x) for x in MENU] if family.kind == "wgmma" else []
-    if tuned and not _is_many_and_small(problem):
-        return tuned
     tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
-    picks = (portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2))
-    return tuned + [replace(family, launch=partial(_portable, pick, False)) for pick in picks]
+    picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
+    families = tuned
+    if not tuned or _is_many_and_small(problem):
+        families += [Family(family.kind, partial(_portable, pick, False)) for pick in picks]
+    if portable.takes_any_pitch(problem, arch):  # these run only if an array would be repacked
+        suited = (x for x in picks if x.cfg.suits(portable.pieces(problem)))
+        families += [replace(families[0], rival=partial(_in_place, pick)) for pick in suited]
+    return families
 
 
 def _is_many_and_small(problem: Problem) -> bool:

@@ -3,7 +3,6 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.machine import Array
 from matmul_book.simulator.machine.ordering import COPY, NEVER, Access, VectorClock
 from matmul_book.simulator.machine.shared import Buffer
@@ -26,7 +25,7 @@ class _Batch:
             self.log("load done")
         while self.chunks:
             buffer, offset, data = self.chunks.pop()
-            buffer.bytes[offset : offset + CHUNK] = data
+            buffer.bytes[offset : offset + len(data)] = data
 
     def log(self, kind: str) -> None:
         """One thread speaks for the block, or a trace would be nothing but copies."""
@@ -41,19 +40,19 @@ class AsyncCopies:
         self._groups: deque[list[_Batch]] = deque()
 
     def start(self, address: int, data: Array) -> None:
-        thread, block, site = self.thread, self.block, here()
-        buffer = block.shared.find(thread.name, address, address + CHUNK, CHUNK)
+        thread, block, site, size = self.thread, self.block, here(), len(data)
+        buffer = block.shared.find(thread.name, address, address + size, size)
         offset, batch = address - buffer.start, self._open.get(site)
         if batch is None:
             batch = self._open[site] = _Batch(thread, thread.clock, site, buffer.name_at(address))
             batch.log("load")
             block.unfinished[self] = batch.access, batch.name
         if buffer.history:
-            for index in buffer.history.entries(offset, CHUNK):
+            for index in buffer.history.entries(offset, size):
                 buffer.history.write_one(index, batch.access, thread.clock)
         if block.trace:
-            block.count(shared_written=CHUNK)
-            block.trace.note_shared(site, block.number, thread.index, (address, CHUNK))
+            block.count(shared_written=size)
+            block.trace.note_shared(site, block.number, thread.index, (address, size))
         if not batch.chunks:
             block.later(batch.land)
         batch.chunks.append((buffer, offset, data))

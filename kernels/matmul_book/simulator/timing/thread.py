@@ -15,7 +15,6 @@ import numpy as np
 from matmul_book.errors import CannotEstimate
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.hardware import WARP
-from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.ptx.instruction import Instruction
 from matmul_book.ptx.machine import Array
 from matmul_book.ptx.part import Part
@@ -100,7 +99,7 @@ class _Copies:
         self.thread, self.name = thread, name
 
     def start(self, address: int, data: Array) -> None:
-        self.thread.note_shared("copy", address, CHUNK)
+        self.thread.note_shared("copy", address, len(data))
 
     def commit(self) -> None:
         self.thread.note(f"commit {self.name}", self.thread.place())
