@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
+import sass
 from general.test_choosing import planned
 from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
@@ -48,10 +49,10 @@ def launches_of(pick, a, b, out, **options):
 def check(tiling, splits, shape, case, backend):
     (m, n, k), (dtype, options, orders, gaps, pieces) = shape, case
     (a, _), (b, _) = map(among_nans, ((m, k), (k, n)), [dtype] * 2, orders, gaps)
-    (out, memory), bias = among_nans((m, n), dtype, "C", 1), np.arange(n).astype(dtype)
+    (out, memory), bias = among_nans((m, n), dtype, "C", gaps[0] or 1), np.arange(n).astype(dtype)
     problem, launches = launches_of(portable.Pick(tiling, splits), a, b, out, bias=bias, **options)
     assert portable.takes_any_pitch(problem, HOPPER)
-    assert portable.pieces(problem) == pieces
+    assert [*portable.pieces(problem)] == pieces
     if backend == "gpu":
         from matmul_book.gpu import launch, probe, workspace
 
@@ -75,14 +76,14 @@ def tilings(dtype, options, pieces):
 def test_nothing_outside_the_arrays_is_used(dtype, options, orders, gaps, pieces, backend):
     tiling, k = tilings(dtype, options, pieces)[-1], 523 // np.dtype(dtype).itemsize  # five steps
     splits = 1 + (orders == "CC")
-    check(tiling, splits, (18, 5, k), (dtype, options, orders, gaps, pieces), backend)
+    check(tiling, splits, (18, 6, k), (dtype, options, orders, gaps, pieces), backend)
 
 
 @pytest.mark.gpu
 @each_case
 def test_each_tiling_on_the_card(dtype, options, orders, gaps, pieces):
     for i, tiling in enumerate(tilings(dtype, options, pieces)):
-        check(tiling, 1 + i % 2 * 2, (150, 269, 777), (dtype, options, orders, gaps, pieces), "gpu")
+        check(tiling, 1 + i % 2 * 2, (150, 270, 777), (dtype, options, orders, gaps, pieces), "gpu")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_each_tiling_on_the_card(dtype, options, orders, gaps, pieces):
     [
         ((28, 1486, 5498), "f2", "CF", {}),
         ((3, 301, 103), "f2", "CC", {}),
-        ((4, 4096, 4096), "f4", "CC", TF32),
+        ((4, 4096, 4097), "f4", "CF", TF32),
         ((30, 9097, 1289), "f8", "CF", {}),
     ],
 )
@@ -103,3 +104,26 @@ def test_a_thin_product_is_not_repacked(shape, dtype, orders, options):
 def test_a_large_product_is_repacked_for_the_tuned_kernel():
     launches, scratch = planned((4097, 4097, 4097), "f2")
     assert ([x.kernel for x in launches], len(scratch)) == ([hopper.kernel], 3)
+
+
+@on_both
+@pytest.mark.parametrize("orders", ["CC", "FF", "FC"])
+def test_the_threads_transpose_tf32_for_wgmma(orders, backend):
+    a, b = (
+        among_nans(x, "f4", y, 0)[0] for x, y in zip(((72, 100), (100, 88)), orders, strict=True)
+    )
+    assert_same(mb.gemm(a, b, **TF32, backend=backend), a @ b)
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_tf32_in_one_order_is_never_copied(orders):
+    launches, scratch = planned((4096, 4096, 4096), "f4", orders, **TF32)
+    assert ([x.kernel for x in launches], scratch) == ([hopper.kernel], [])
+
+
+@pytest.mark.compiler
+def test_those_threads_never_overwrite_a_running_products_registers():
+    launch = planned((512, 4096, 4096), "f4", "CC", **TF32)[0][0]
+    report = mb.compile_report(launch)
+    assert (report.spill_bytes, report.warnings) == (0, ())
+    assert not sass.hazards(report.cubin)

@@ -11,6 +11,12 @@ from support import assert_same, on_both
 BF16X6 = {"precision": "bf16x6"}
 
 
+@pytest.fixture(autouse=True)
+def short_sums(monkeypatch):
+    """They are quicker to simulate."""
+    monkeypatch.setattr(bf16x6, "SHORTEST_K", 256)
+
+
 def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 

@@ -30,7 +30,8 @@ def test_scaled_bytes_are_split_before_they_can_overflow(seed, monkeypatch):
 
 @pytest.mark.parametrize(("dtype", "longest"), [("f4", 2**12), ("f2", 2**17)])
 @pytest.mark.parametrize("shape", [(1, 8, 2**25), (8, 8, 10**6), (64, 64, 2**20)], ids=str)
-def test_a_long_sum_of_floats_is_split(shape, dtype, longest):
+def test_a_long_sum_of_floats_is_split(shape, dtype, longest, monkeypatch):
+    simulate_as("sm_86" if dtype == "f4" else "sm_90a", monkeypatch)  # a Hopper sums it in float64
     assert shape[2] <= longest * splits_of(shape, dtype)
 
 
@@ -39,7 +40,8 @@ def test_floats_keep_to_the_workspace():
     assert 0 < sum(x.nbytes for x in scratch) <= split_k.WORKSPACE_BYTES
 
 
-def test_plain_float32_is_split_even_where_the_result_is_large():
+def test_plain_float32_is_split_even_where_the_result_is_large(monkeypatch):
+    simulate_as("sm_86", monkeypatch)
     assert 10**5 / splits_of((2048, 2048, 10**5), "f4") < 5000
 
 
@@ -53,6 +55,7 @@ def test_white_pixels_sum_past_int32():
 
 @pytest.mark.parametrize(("dtype", "k"), [("f2", 4 * 256), ("f4", 4 * 32)])
 def test_more_splits_than_one_launch_adds_up(dtype, k, monkeypatch):
+    simulate_as("sm_86" if dtype == "f4" else "sm_90a", monkeypatch)
     for name in "_PLAIN_TERMS", "_TENSOR_TERMS":
         monkeypatch.setattr(problem, name, k // 4)
     for name in "MOST_SPLITS", "_FOLD":

@@ -7,7 +7,7 @@ import matmul_book as mb
 from general.test_choosing import planned
 from matmul_book.general import portable, portable_cost
 from matmul_book.gpu.probe import ARCH_VARIABLE
-from matmul_book.layouts.hardware import Architecture
+from matmul_book.layouts.hardware import HOPPER, Architecture
 from matmul_book.simulator.workspace import Workspace
 from support import assert_same, on_both
 
@@ -23,7 +23,7 @@ CASES = [
     ("sm_86", np.uint8, np.int8, {}, "m16n8k32.row.col.s32.u8.s8"),
     ("sm_89", E4M3, E5M2, {}, "m16n8k32.row.col.f32.e4m3.e5m2"),
     ("sm_90a", np.float64, np.float64, {}, "m16n8k8.row.col.f64"),
-    ("sm_90a", np.float32, np.float32, {}, "fma.rn.f32"),
+    ("sm_90a", np.float32, np.float32, {}, "cvt.f64.f32"),
 ]
 each_case = pytest.mark.parametrize(("arch", "first", "second", "options", "text"), CASES)
 
@@ -106,14 +106,33 @@ def test_which_cards_have_a_type(dtype, tf32, first):
     assert having == cards[cards.index(first) :]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_wide_types_meet_no_bank_conflict(dtype, monkeypatch):
-    traces = []
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("arch", "dtype"), [("sm_86", "f4"), ("sm_90a", "f4"), ("sm_90a", "f8")])
+def test_the_wide_types_meet_no_bank_conflict(arch, dtype, order, monkeypatch):
+    traces, cfg = [], portable.tilings(np.dtype(dtype), False, Architecture.named(arch))[-5]
+    simulate_as(arch, monkeypatch)
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
     monkeypatch.setattr(Workspace, "run", lambda _, launch: traces.append(mb.simulate(launch)))
     a = whole((8, 16), dtype)
-    assert_same(mb.gemm(a, a.T, backend="simulator"), a @ a.T)
-    assert len(traces[0].banks()) >= 3
+    assert_same(mb.gemm(a, a.T.copy(order), backend="simulator"), a @ a.T)
+    assert len(traces[0].banks()) >= 2
     assert not any(use.conflicts for use in traces[0].banks().values())
+
+
+@on_both
+def test_a_hopper_rounds_a_sum_of_float32_only_once(backend, monkeypatch):
+    cfg = portable.tilings(np.dtype("f4"), False, HOPPER)[-1]
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
+    a, b = np.random.default_rng(0).normal(size=(2, 8, 300)).astype("f4")
+    a[0, 0], a[1] = np.inf, a[1] * 2.0**-140
+    want = (a.astype(float) @ b.T).astype("f4")
+    np.testing.assert_array_equal(mb.gemm(a, b.T, backend=backend), want)
+
+
+@pytest.mark.parametrize("card", ["H100 80GB HBM3", "H200", "GH200 480GB", "H20", "H20-3e", "H800"])
+def test_a_hopper_with_little_float64_keeps_to_float32(card):
+    cfg = portable.tilings(np.dtype("f4"), False, Architecture.of_card(90, f"NVIDIA {card}"))[0]
+    assert isinstance(cfg, portable.PlainTiling) == (card in ("H20", "H20-3e", "H800"))
 
 
 @pytest.mark.parametrize("orders", ["CC", "FF"])

@@ -157,6 +157,26 @@ def test_a_long_chain_does_not_overflow_the_stack():
     assert not reach.is_current()
 
 
+def test_an_activations_key_does_not_depend_on_what_is_imported(monkeypatch):
+    activation = UserFunction.of(lambda x: x.real)
+    before = Reach(activation).digest
+    monkeypatch.setitem(sys.modules, "another", another := ModuleType("another"))
+    another.__file__, another.real = "another.py", defined("", "time.time()")["f"]
+    assert Reach(activation).digest == before
+
+
+def test_sys_modules_leads_only_to_the_readers_own(monkeypatch):
+    modules = {name: ModuleType(name) for name in ("own", "installed")}
+    for name, module in modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+        module.__file__, module.slope = f"{'site-packages/' * (name != 'own')}{name}.py", 1
+    reach = Reach(defined("import sys", "sys.modules['own'].slope")["f"])
+    modules["installed"].slope = 2
+    assert reach.is_current()
+    modules["own"].slope = 2
+    assert not reach.is_current()
+
+
 def test_activations_are_equal_when_their_values_are():
     made = [UserFunction.of(lambda x: slope * x) for slope in (0.25, 0.5, 0.25)]  # noqa: B023
     assert made[0] == made[2] != made[1]

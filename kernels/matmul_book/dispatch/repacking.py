@@ -27,7 +27,7 @@ def multiply(space: Workspace, family: Family, problem: Problem) -> None:
     def readable(name: str, array: Strided) -> Strided:
         if name == "out" or _suits(space, family, problem, name, array):
             return array
-        return _readable(space, name, array, problem.takes_any_order or family.any_strides)
+        return _readable(space, name, array, _order(family, problem, name))
 
     problem = folded(problem.merged()) if family.takes_batches else problem.merged()
     writable = partial(_suits, space, family, problem, "out")
@@ -91,20 +91,25 @@ def _suits(space: Workspace, family: Family, problem: Problem, name: str, array:
         fits = True
     elif name == "out":
         fits = tma_can_write(stack)
-    elif problem.takes_any_order:
+    elif order := _order(family, problem, name):
+        fits = not tma_obstacle(stack if order == "C" else stack.mT)
+    else:
         fits = tma_order(stack) is not None
-    else:  # wgmma transposes only 16-bit numbers, so these lines must run along K
-        fits = not tma_obstacle(stack if name == "a" else stack.mT)
     return fits and _is_within_reach(space, array)
 
 
-def _readable(space: Workspace, name: str, array: Strided, any_order: bool) -> Strided:
+def _order(family: Family, problem: Problem, name: str) -> str | None:
+    """The one in which the kernels must find this array, if it matters."""
+    if name not in ("a", "b") or problem.takes_any_order or family.any_strides:
+        return None
+    return ("CF" if family.along_k else problem.orders)[name == "b"]
+
+
+def _readable(space: Workspace, name: str, array: Strided, order: str | None) -> Strided:
     """A copy that the kernels can read."""
-    order, distinct = None, without_repeats(array)
+    distinct = without_repeats(array)
     if name not in ("a", "b"):
         distinct = distinct[..., *(slice(None if s else 1) for s in array.strides[-2:])]
-    elif not any_order:
-        order = "C" if name == "a" else "F"
     return broadcast(repack(space, distinct, order), array.shape)
 
 

@@ -25,7 +25,8 @@ from matmul_book.parts.tiling import GroupedTiling
 from matmul_book.ptx.arithmetic import fma, pack
 from matmul_book.ptx.packed import float_as_word, unpack
 
-SHORTEST_K = 256  # a shorter sum rounds so seldom that the plain kernel is the more accurate
+SHORTEST_K = 512  # a shorter sum rounds so seldom that float32 itself can be the more accurate
+_SHORTEST_SPLIT = 256
 _TERMS = range(3)  # from the largest to the smallest
 # Tensor cores truncate as they add, so the largest product comes last, and loses least.
 _PAIRS = [(of_a, size - of_a) for size in (2, 1, 0) for of_a in range(size + 1)]
@@ -37,7 +38,7 @@ Empty = Callable[[tuple[int, ...], DType], Strided]
 @dataclass(frozen=True)
 class TermTiling(GroupedTiling):
     tile_n: int = 128
-    tile_k: int = 32
+    stages: int = 2
 
     @property
     def itemsize(self) -> int:
@@ -105,8 +106,13 @@ def kernel(
         parts.grow_registers(cfg.consumer_registers)
         r_acc, row = parts.zero_accumulator(cfg.strip, cfg.tile_n), row + warpgroup * cfg.strip
         r_step = parts.zero_accumulator(cfg.strip, cfg.tile_n)
+        ping_pong = parts.RoundRobin(warpgroup, cfg.consumers)
         for step in range(steps):
-            r_step = _add_six_products(r_step, s_a, s_b, 3 * pipe.wait(step), warpgroup, cfg)
+            first_tile = 3 * pipe.wait(step)
+            ping_pong.wait_for_turn()  # so that one consumer adds while the other multiplies
+            r_step = _start_six_products(r_step, s_a, s_b, first_tile, warpgroup, cfg)
+            ping_pong.end_turn()
+            r_step = parts.warpgroup_wait(r_step)
             pipe.release(step)
             # Kahan's sum: the next step starts from what this addition rounds away.
             r_sum = r_acc + r_step
@@ -120,14 +126,13 @@ def kernel(
 
 
 @part
-def _add_six_products(
+def _start_six_products(
     r_step: Accumulator, s_a: Any, s_b: Any, first: int, warpgroup: int, cfg: TermTiling
 ) -> Accumulator:
-    """It waits for them. The other consumer keeps the tensor cores busy while this one adds."""
     s_strips = [s_a[first + term].strip(warpgroup, cfg.strip) for term in _TERMS]
     for of_a, of_b in _PAIRS:
         r_step = parts.warpgroup_mma(r_step, s_strips[of_a], s_b[first + of_b])
-    return parts.warpgroup_wait(r_step)
+    return r_step
 
 
 @part
@@ -174,7 +179,7 @@ def splits_for(problem: Problem, multiprocessors: int) -> int:
     """More than one if the tiles are too few to fill the card, or the sums too long."""
     (m, n, k), tiles = problem.shape, problem.count * math.prod(TILING.tiles(problem.shape))
     room = split_k.WORKSPACE_BYTES // (4 * problem.count * m * (n + 3))
-    filling = split_k.splits_at_most(min(multiprocessors // tiles, k // SHORTEST_K, room))
+    filling = split_k.splits_at_most(min(multiprocessors // tiles, k // _SHORTEST_SPLIT, room))
     return int(max(filling, split_k.fewest_splits(k, problem.longest_sum, BFLOAT16, room)))
 
 

@@ -58,6 +58,8 @@ def _candidates(kind: Work) -> tuple[list[Choice], TileConfig, _Search]:
     choices, rows = [], []
     for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
         seldom_gains = kernel.splits > 1 or shares in ("aa", "ab") or (kernel.depth > 1 and shares)
+        if not kernel.can_read(kind.dtype, kind.orders):
+            continue
         if by_gpc and seldom_gains:  # each candidate makes planning slower
             continue
         choice = replace(kernel, shares=shares, by_gpc=by_gpc)

@@ -7,7 +7,7 @@ order. The idea is Flash-Decoding's (Dao and others, 2023).
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numba import cuda
 
@@ -24,7 +24,7 @@ from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_ker
 _FEW_QUERIES, _MANY_KEYS = 32, 2048  # of a head
 _TILING = AttentionTiling(tile_m=64, tile_n=64, stages=3)
 _RESIDENT = 2  # blocks that fit on a multiprocessor
-_FEWEST_STEPS = 2  # that make a split worth its block
+_AT_ONCE = 16  # splits that `combine` takes in for one wait
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
 
@@ -122,8 +122,8 @@ def combine(
     g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, cfg: _Combining
 ) -> None:
     """A thread for each element of the result. This is the online softmax again, over splits."""
-    let_next_kernel_start()
     wait_for_previous_kernel()
+    let_next_kernel_start()
     place = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
     _combine(g_splits, g_softmax, g_out, splits, cfg, place)
 
@@ -166,6 +166,14 @@ def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
     return queries <= _FEW_QUERIES or (idle and keys >= max(_MANY_KEYS, 8 * queries))
 
 
+def _splits(tiles: int, steps: int, depth: int, multiprocessors: int) -> int:
+    """Each split lengthens `combine`, so a multiprocessor gets two only where one is too little."""
+    room = multiprocessors // tiles
+    if room < (8 if depth <= 64 else 2):
+        room = _RESIDENT * multiprocessors // tiles
+    return max(1, min(room, steps, max(_AT_ONCE, steps // 2))) if steps > 3 else 1
+
+
 def launches(
     q: Strided,
     k: Strided,
@@ -180,8 +188,9 @@ def launches(
     (rows, depth), heads = q.shape[-2:], math.prod(q.shape[:-2])
     cfg = _TILING.fitted(depth)
     schedule = parts.QuerySchedule(q, False, cfg)
-    room = _RESIDENT * multiprocessors // schedule.tiles
-    splits = max(1, min(room, mask.keys // (_FEWEST_STEPS * cfg.tile_n)))
+    splits = _splits(schedule.tiles, mask.keys // cfg.tile_n, depth, multiprocessors)
+    if depth <= 64 and schedule.tiles <= _RESIDENT * multiprocessors:
+        cfg = replace(cfg, stages=2 * cfg.stages)  # for as many bytes in flight as at 128
 
     def first(target: Strided, g_softmax: tuple[Strided, ...]) -> Launch:
         g_k = Heads(k, (cfg.depth, cfg.tile_n), transposed=True)
@@ -193,5 +202,5 @@ def launches(
         return [first(out, ())]
     g_splits = empty((heads * splits, rows, depth), FLOAT32)
     g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
-    args = g_splits, g_softmax, Batched.of(out), splits, _Combining(4 if splits <= 8 else 16)
+    args = g_splits, g_softmax, Batched.of(out), splits, _Combining(4 if splits <= 8 else _AT_ONCE)
     return [first(g_splits, g_softmax), Launch(combine, (heads, rows), depth, args, overlap=True)]

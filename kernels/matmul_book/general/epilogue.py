@@ -35,6 +35,7 @@ from matmul_book.ptx.tma import commit_stores
 Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
 
 _PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
+_FEW = 16  # columns
 _SPAN = 2 * WARP  # columns whose scales fill two registers of each lane
 
 
@@ -124,7 +125,11 @@ class Epilogue(Part):
         return [self.whole.fields, self.pieces.fields]
 
     def load_scales(self, tile: WorkTile, warpgroup: int) -> StripScales:
-        """Start loading the scales of this warpgroup's strip, if there are any."""
+        """Start loading the scales of this warpgroup's strip, and its bias, if there are any."""
+        if self.fusion.bias is not None:
+            wait_for_previous_kernel()  # or L1 might keep the old values
+            ahead = 2 * thread_in_warpgroup()
+            self.fusion.bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
         if self.scales is None:
             return StripScales(None, None)
         wait_for_previous_kernel()  # it may be writing them
@@ -146,7 +151,7 @@ class Epilogue(Part):
         cfg, top, kept = self.cfg, self._top(tile, staging.warpgroup), []
         strip = Strip(top, tile.col, tile.width, self.layers.of(tile.split))
         finish_stores()  # the last tile's have had a whole mainloop
-        finish = partial(self._finish, tile, strip, r_acc, r_scales)
+        finish = partial(self._finish_wanted, tile, strip, r_acc, r_scales)
         send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
             # A branch costs more than rounding columns that nobody wants, but less than GELU.
@@ -183,6 +188,23 @@ class Epilogue(Part):
         cfg = self.cfg
         zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
         return ((zero,) * cfg.slice_registers(width),) * cfg.bands
+
+    def _finish_wanted(
+        self,
+        tile: WorkTile,
+        strip: Strip,
+        r_acc: Accumulator,
+        r_scales: StripScales,
+        right: int,
+        width: int,
+    ) -> Slices:
+        """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
+        finish = partial(self._finish, tile, strip, r_acc, r_scales, right)
+        fuses = self.fusion.bias is not None or self.fusion.activation is not None
+        if right or width <= _FEW or not (self.cfg.swap and fuses):
+            return finish(width)
+        rest = self._zeros(width - _FEW)[0]
+        return tuple(x + rest for x in finish(_FEW)) if strip.width <= _FEW else finish(width)
 
     def _finish(
         self,

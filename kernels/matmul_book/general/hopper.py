@@ -128,6 +128,8 @@ def launch(problem: Problem, work: Work, choice: Choice) -> Launch:
     cfg = config_of(work, choice)
     if cfg.obstacle:
         raise ValueError(cfg.obstacle)
+    if not choice.can_read(work.dtype, work.orders):
+        raise ValueError(f"tiles of {choice} cannot be read from tf32 in the orders {work.orders}")
     problem = problem.transposed() if choice.swap else problem
     scheduler = TileScheduler(work, choice, partition_of(work, choice), cfg)
     loads = Loads(problem, work, scheduler.stages, cfg, choice.promotion)

@@ -35,10 +35,11 @@ from matmul_book.parts import (
 )
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
-from matmul_book.parts.warp_epilogues import Unaligned, finish_and_store
-from matmul_book.parts.warp_product import warp_fma
+from matmul_book.parts.warp_epilogues import as_result, finish_and_store
+from matmul_book.parts.warp_product import warp_fma, widening_mma
 from matmul_book.ptx.backend import target
-from matmul_book.ptx.threads import wait_for_previous_kernel
+from matmul_book.ptx.mma import narrow_run
+from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
 _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
@@ -54,7 +55,7 @@ class TypedTiling(GroupedCopyTiling):
     def itemsize(self) -> int:
         return self.element_bytes
 
-    def suits(self, pieces: list[int]) -> bool:
+    def suits(self, pieces: tuple[int, ...]) -> bool:
         """16-bit pieces wait in a register each, for which the large tiles have no room."""
         return 2 not in pieces or self.warps.registers <= 32
 
@@ -62,6 +63,11 @@ class TypedTiling(GroupedCopyTiling):
 @dataclass(frozen=True)
 class PlainTiling(TypedTiling):
     """The same, for a product that the tensor cores take no part in."""
+
+
+@dataclass(frozen=True)
+class WideningTiling(TypedTiling):
+    """The same, for float32 that is multiplied as float64: quicker on a Hopper, and more exact."""
 
 
 class Pick(NamedTuple):
@@ -94,16 +100,17 @@ class _SplitRing(CopyRing):
 @part
 def _start(g_a: TiledMatrix, g_b: TiledMatrix, cfg: TypedTiling) -> tuple[WarpAccumulator, Any]:
     """The accumulator, and the k-block to hold back, for the types that leave registers for one."""
-    staggers = not isinstance(cfg, PlainTiling) and g_a.layout.dtype != FLOAT64
+    dtype = FLOAT64 if isinstance(cfg, WideningTiling) else g_a.layout.dtype
+    staggers = not isinstance(cfg, PlainTiling) and dtype != FLOAT64
     r_held = zero_slice(cfg.warps, g_a, g_b) if staggers else ()
-    return zero_warp_accumulator(cfg.warps, g_a.layout.dtype), r_held
+    return zero_warp_accumulator(cfg.warps, dtype), r_held
 
 
 @part
 def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) -> tuple[Any, Any]:
     if r_held:
         return staggered_mma(r_acc, r_held, *ring.tiles(step))
-    multiply = warp_fma if isinstance(ring.cfg, PlainTiling) else warp_mma
+    multiply = {PlainTiling: warp_fma, WideningTiling: widening_mma}.get(type(ring.cfg), warp_mma)
     return multiply(r_acc, *ring.tiles(step)), ()
 
 
@@ -115,7 +122,11 @@ def _begin() -> None:
 
 
 @part
-def _finish(r_acc: WarpAccumulator, r_held: Any) -> WarpAccumulator:
+def _finish(r_acc: WarpAccumulator, r_held: Any, cfg: TypedTiling) -> WarpAccumulator:
+    if target().has_wgmma:  # any sooner, and its blocks would crowd the idle multiprocessors
+        let_next_kernel_start()
+    if isinstance(cfg, WideningTiling):
+        return r_acc.holding(narrow_run(cfg.warps.registers)(r_acc.registers))
     return multiply_slice(r_acc, r_held) if r_held else r_acc
 
 
@@ -149,7 +160,7 @@ def kernel(
         cuda.syncthreads()  # this step has landed, and the last step's stage is free
         r_acc, r_held = _multiply(r_acc, r_held, ring, step)
         ring = ring.fill(step + cfg.ahead)
-    r_acc = _finish(r_acc, r_held)
+    r_acc = _finish(r_acc, r_held, cfg)
     wait_for_copies(0)
     cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
     finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
@@ -174,22 +185,30 @@ def _is_plain(dtype: DType, tf32: bool, arch: Architecture) -> bool:
     return (dtype == FLOAT32 and not tf32) or (dtype == FLOAT64 and not arch.includes(SM_80))
 
 
-@cache
 def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, ...]:
     """Those that fit the card, largest first."""
-    plain, size = _is_plain(dtype, tf32, arch), dtype.itemsize
+    if not _is_plain(dtype, tf32, arch):
+        return _tilings(TypedTiling, dtype, arch)
+    return _tilings(WideningTiling if arch.has_fast_float64 else PlainTiling, dtype, arch)
+
+
+@cache
+def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple[TypedTiling, ...]:
+    plain, size = kind is PlainTiling, dtype.itemsize
 
     def tiling(sides: tuple[int, ...], stages: int, line: int = LINE_BYTES) -> TypedTiling:
-        (tile_m, tile_n, warp_m, warp_n), kind = sides, PlainTiling if plain else TypedTiling
+        tile_m, tile_n, warp_m, warp_n = sides
         cfg = kind(tile_m, tile_n, line // size, warp_m, warp_n, stages, element_bytes=size)
         if min(tile_m, tile_n) >= 64:
             return cfg.shrunk_for(arch)
         return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
 
     small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
-    if dtype == FLOAT64:  # without tensor cores, its few units are the limit whatever the tiles
+    if dtype == FLOAT64 or kind is WideningTiling:  # plain float64 has too few units for big tiles
         return small if plain else (tiling((64, 128, 32, 64), 4), *small)
-    if plain or dtype in FLOAT8S:  # promoting fp8's sums takes registers too
+    if plain:  # with short steps, the loop is short, and more blocks fit
+        return tiling((128, 128, 64, 32), 3), tiling((64, 128, 64, 32), 4, LINE_BYTES // 2), *small
+    if dtype in FLOAT8S:  # promoting their sums takes registers too
         return tiling((128, 128, 64, 32), 3), *small
     large = tiling((128, 256, 64, 64), 3), tiling((128, 128, 64, 64), 4, LINE_BYTES // 2)
     return *large, tiling((64, 128, 32, 64), 4), *small
@@ -197,8 +216,7 @@ def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, 
 
 def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
-    (cfg, splits), out = pick, problem.out
-    g_out = (Batched if tma_can_write(stacked(out)[0]) else Unaligned).of(out)
+    (cfg, splits), g_out = pick, as_result(problem.out)
     g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0])
     g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1])
     rows, cols = cfg.tiles(problem.shape)
@@ -218,7 +236,11 @@ def orders(problem: Problem) -> str:
     return problem.orders if problem.a.dtype.itemsize == 1 else problem.stored_orders
 
 
-def pieces(problem: Problem) -> list[int]:
+def writes_chunks(problem: Problem) -> bool:
+    return tma_can_write(stacked(problem.out)[0])
+
+
+def pieces(problem: Problem) -> tuple[int, ...]:
     """The bytes that a thread copies at a time, of A and of B."""
     each = zip((problem.a, problem.b), orders(problem), strict=True)
-    return [widest_piece(stacked(x if order == "C" else x.mT)[0]) for x, order in each]
+    return tuple(widest_piece(stacked(x if order == "C" else x.mT)[0]) for x, order in each)

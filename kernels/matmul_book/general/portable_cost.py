@@ -1,89 +1,155 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
-Its rates, in nanoseconds, were fitted to timings on an H200. Only their ratios decide anything.
+Its rates, in nanoseconds, were fitted to timings on an H100 and an H200.
 """
 
 import math
-from functools import partial
+from typing import NamedTuple
 
-from matmul_book.general.portable import Pick, PlainTiling, pieces, tilings
+from matmul_book.general import portable
+from matmul_book.general.portable import Pick, PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import without_repeats
-from matmul_book.layouts.dtypes import FLOAT64
-from matmul_book.layouts.hardware import WARP, Architecture
+from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.swizzle import CHUNK
 
-_MULTIPLY = 0.0045  # a multiply-add of float64 or of plain float32, on one multiprocessor
-_TENSOR_MULTIPLY = 0.000225  # any other, for each byte of an element
-_PLAIN_READS = 8.5  # multiply-adds that a warp loses to each number that it reads for `fma`
-_LOAD = 0.0073  # a byte, into a multiprocessor
-_FEW_WARPS = 1.2  # the share more for a step, over the number of warps that can hide its waits
-_LEAST_STEP = 230
-_START = 1100  # from a block's start to its first product, and from its last to its end
-_DRAM = 0.00024  # a byte
-_SECOND_SUM = 2200.0  # a launch that adds up partial sums
-_COPY = 1500.0
-_PARTIAL_SUM = 0.00022  # a byte of them
+# A block's work, on one multiprocessor.
+_PLAIN_MULTIPLY = 0.00238  # a multiply-add without the tensor cores
+_DOUBLE_MULTIPLY = 0.00266  # one of float64 with them
+_TENSOR_MULTIPLY = 0.000151  # any other, for each byte of an element
+_PLAIN_READ = 0.0503  # a number that a warp reads for `fma`
+_READ = 0.000591  # a byte that it reads for `mma.sync`
+_WIDEN = 0.00164  # more, for a float32 that becomes a float64
+_WORD_READ = 0.0068  # more, for a 32-bit number that `ldmatrix` cannot read
+_CHUNK = 0.02  # to copy one
+_PIECE = 0.0399  # to copy a smaller piece
+_WARP_STEP = 3.85  # a warp's barrier and addresses
+_AHEAD = 0.139  # steps' worth of filling the ring and draining it
+_TILE = 0.0373  # an element of the tile, in the epilogue
+_STORE = 0.0053  # a byte of the result
+_UNALIGNED_STORE = 0.0176  # more for an element, if rows are not whole chunks
+_UNALIGNED_ROW = 1.62  # and for each warp's share of such a row
+# Its delays, which other blocks can hide.
+_FULL_WARPS = 3.68  # with fewer warps than this, a block cannot keep the multiprocessor busy
+_STEP = 30.2
+_REGISTER_STEP = 134.0  # more, if the next step waits in registers
+_IN_FLIGHT = 205.0  # for a load, shared among the steps that are on their way
+_START = 36.6
+# Memory.
+_LOAD = 0.00471  # a byte, into a multiprocessor
+_CROOKED = 1.73  # the share more, for lines that start anywhere
+_DRAM = 0.000209  # a byte
+_SHARPNESS = 1.57  # how nearly the slowest of these alone sets the pace
+# Launches.
+_LAUNCH = 1040.0
+_SECOND_SUM = 1520.0  # one that adds up partial sums
+_EACH_SPLIT = 38.0
+_PARTIAL_SUM = 0.000292  # a byte of them
+_COPY = 1410.0  # one that repacks an array
+_COPY_BYTE = 0.000588
 
 
-def choose(
-    problem: Problem, arch: Architecture, multiprocessors: int, repacked: bool = False
-) -> Pick:
-    """The quickest of the `candidates`."""
-    time = partial(nanoseconds, problem, arch, multiprocessors, repacked=repacked)
-    return min(candidates(problem, arch, multiprocessors, repacked), key=time)
+class _Arrays(NamedTuple):
+    """How the kernel finds them. By default, as after a repack."""
+
+    pieces: tuple[int, ...] = CHUNK, CHUNK
+    orders: str = "CF"
+    writes_chunks: bool = True
 
 
-def candidates(
-    problem: Problem, arch: Architecture, multiprocessors: int, repacked: bool = False
-) -> list[Pick]:
-    """Each tiling, with K whole or split to give each multiprocessor up to eight blocks."""
-    (m, n, k), dtype = problem.shape, problem.a.dtype
-    # A plain float32 sum drifts soonest, so it may take up to a quarter of its operands' bytes.
-    allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
-    fewest = fewest_splits(k, problem.longest_sum, dtype, allowed // _sum_bytes(problem))
-    room, picks, copied = WORKSPACE_BYTES // _sum_bytes(problem), [], pieces(problem)
-    for cfg in tilings(dtype, problem.tf32, arch):
-        tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
-        wanted = (min(most, room, x * multiprocessors // tiles) for x in (0, 1, 2, 4, 8))
-        if repacked or cfg.suits(copied):
-            picks += [Pick(cfg, int(max(fewest, splits_at_most(x)))) for x in wanted]
-    return list(dict.fromkeys(picks))
+class Model:
+    """The times of one problem on one card: with its arrays as they lie, or once `repacked`."""
+
+    def __init__(
+        self, problem: Problem, arch: Architecture, multiprocessors: int, repacked: bool = False
+    ) -> None:
+        self.problem, self.arch, self.multiprocessors = problem, arch, multiprocessors
+        as_they_lie = portable.pieces, portable.orders, portable.writes_chunks
+        self.arrays = _Arrays(*(() if repacked else (of(problem) for of in as_they_lie)))
+        sums = problem.count * math.prod(problem.out.shape[-2:])
+        self.sum_bytes = sums * problem.sums_dtype.itemsize  # of one split
+
+    def candidates(self) -> list[Pick]:
+        """Each tiling, with K whole or split to give each multiprocessor up to eight blocks."""
+        problem, (m, n, k), dtype = self.problem, self.problem.shape, self.problem.a.dtype
+        # A plain float32 sum drifts soonest, so it may take up to a quarter of its operands' bytes.
+        allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
+        fewest = fewest_splits(k, problem.longest_sum, dtype, allowed // self.sum_bytes)
+        room, picks = WORKSPACE_BYTES // self.sum_bytes, []
+        for cfg in portable.tilings(dtype, problem.tf32, self.arch):
+            tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
+            wanted = (
+                min(most, room, x * self.multiprocessors // tiles) for x in (0, 1, 2, 3, 4, 8)
+            )
+            least = 1 if isinstance(cfg, WideningTiling) else fewest  # float64 sums do not drift
+            if cfg.suits(self.arrays.pieces):
+                picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
+        return list(dict.fromkeys(picks))
+
+    def nanoseconds(self, pick: Pick) -> float:
+        """The busiest multiprocessor's work, its delays and its loads; and DRAM."""
+        (cfg, splits), (m, n, k), count = pick, self.problem.shape, self.problem.count
+        blocks = ceil_div(count * splits * math.prod(cfg.tiles((m, n, k))), self.multiprocessors)
+        steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
+        store = _STORE * (4 if splits > 1 else self.problem.out.dtype.itemsize)
+        if splits == 1 and not self.arrays.writes_chunks:
+            store += _UNALIGNED_STORE + _UNALIGNED_ROW / cfg.warp_n
+        work = (steps + _AHEAD) * self._step(cfg)
+        work += store * rows * cols + _TILE * cfg.tile_m * cfg.tile_n
+
+        delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
+        alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
+        waves = ceil_div(blocks, self._resident(cfg))
+        loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
+        loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
+        dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
+        times = blocks * work, waves * alone, loads, dram
+        kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
+        if splits > MOST_SPLITS:  # a launch adds them up 16 at a time, and another ends the sum
+            kernel += _SECOND_SUM + _EACH_SPLIT * (16 + splits / 16 - splits)
+        second = _SECOND_SUM + splits * (_EACH_SPLIT + _PARTIAL_SUM * self.sum_bytes)
+        return _LAUNCH + kernel + second * (splits > 1)
+
+    def _step(self, cfg: TypedTiling) -> float:
+        multiply = _DOUBLE_MULTIPLY if _is_double(cfg) else _TENSOR_MULTIPLY * cfg.itemsize
+        read = _READ * cfg.itemsize + _WIDEN * isinstance(cfg, WideningTiling)
+        time = _WARP_STEP * cfg.warps.warps
+        if isinstance(cfg, PlainTiling):
+            multiply, read = _PLAIN_MULTIPLY, _PLAIN_READ
+        sides = (cfg.tile_m, cfg.warp_n, "F"), (cfg.tile_n, cfg.warp_m, "C")
+        for (side, reuse, across_k), piece, order in zip(sides, *self.arrays[:2], strict=True):
+            by_words = cfg.itemsize == 4 and order == across_k and not isinstance(cfg, PlainTiling)
+            time += math.prod(cfg.tile_shape) / reuse * (read + _WORD_READ * by_words)
+            time += (
+                side * cfg.tile_k * cfg.itemsize / piece * (_CHUNK if piece == CHUNK else _PIECE)
+            )
+        return time + multiply * math.prod(cfg.tile_shape)
+
+    def _resident(self, cfg: TypedTiling) -> int:
+        """How many blocks fit a multiprocessor, by a guess at their registers."""
+        sides = zip(cfg.tile_shape, self.arrays.pieces, strict=False)
+        waiting = sum(side for side, piece in sides if piece == 2) * cfg.tile_k // cfg.threads
+        sums = cfg.warps.registers * (1 + _is_double(cfg))
+        registers = min(255, 32 + 2 * waiting + (3 if isinstance(cfg, PlainTiling) else 2) * sums)
+        by_registers = 2**16 // (registers * cfg.threads)
+        by_memory = self.arch.shared_bytes // (cfg.stages * cfg.step_bytes + 1024)
+        return max(1, min(by_registers, by_memory))
+
+    def best(self) -> tuple[float, Pick]:
+        return min(((self.nanoseconds(x), x) for x in self.candidates()), key=lambda x: x[0])
 
 
-def once_repacked(problem: Problem, arch: Architecture, multiprocessors: int) -> float:
-    """The best time, if the arrays were first copied to ones with aligned lines."""
-    pick = choose(problem, arch, multiprocessors, repacked=True)
-    return nanoseconds(problem, arch, multiprocessors, pick, repacked=True)
+def _is_double(cfg: TypedTiling) -> bool:
+    return cfg.itemsize == 8 or isinstance(cfg, WideningTiling)
+
+
+def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick:
+    return Model(problem, arch, multiprocessors).best()[1]
 
 
 def repack(array: Strided) -> float:
-    """The time for such a copy."""
-    return _COPY + 2 * _DRAM * math.prod(without_repeats(array).shape) * array.dtype.itemsize
-
-
-def _sum_bytes(problem: Problem) -> int:
-    """Those of one split's partial sums."""
-    return problem.count * math.prod(problem.out.shape[-2:]) * problem.sums_dtype.itemsize
-
-
-def nanoseconds(
-    problem: Problem, arch: Architecture, multiprocessors: int, pick: Pick, repacked: bool = False
-) -> float:
-    """The busiest multiprocessor sets the pace, unless DRAM does."""
-    (cfg, splits), (m, n, k), size = pick, problem.shape, problem.a.dtype.itemsize
-    blocks = ceil_div(problem.count * splits * math.prod(cfg.tiles(problem.shape)), multiprocessors)
-    resident = min(blocks, max(1, arch.shared_bytes // (cfg.stages * cfg.step_bytes + 1024)))
-    multiply = _MULTIPLY if problem.a.dtype == FLOAT64 else _TENSOR_MULTIPLY * size
-    if isinstance(cfg, PlainTiling):
-        multiply = _MULTIPLY * (1 + _PLAIN_READS * (1 / cfg.warp_m + 1 / cfg.warp_n))
-    step = multiply * math.prod(cfg.tile_shape) + _LOAD * cfg.step_bytes
-    step *= 1 + _FEW_WARPS * WARP / (resident * cfg.threads)
-    waves, steps = ceil_div(blocks, resident), ceil_div(cfg.steps(k), splits)
-    kernel = steps * max(blocks * step, waves * _LEAST_STEP) + waves * _START
-    dram = _DRAM * problem.count * ((m + n) * k + m * n) * size
-    second = _SECOND_SUM * (1 + (splits > MOST_SPLITS))
-    second += _PARTIAL_SUM * splits * _sum_bytes(problem)
-    return (kernel**3 + dram**3) ** (1 / 3) + (second if splits > 1 else 0)
+    """The time to copy an array to one with aligned lines."""
+    return _COPY + _COPY_BYTE * math.prod(without_repeats(array).shape) * array.dtype.itemsize

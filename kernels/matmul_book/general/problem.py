@@ -32,7 +32,7 @@ class Problem:
     that would change nothing is None.
 
     A kernel gets it after `dispatch.repacking`. Then lines and layers start on multiples of 16
-    bytes, and those of the operands run along K unless `takes_any_order`. `out` is row-major, and
+    bytes, and those of the operands run as `orders` says. `out` is row-major, and
     may be wider than B, so that its rows are a whole number of 16 bytes. Only the portable
     kernel can do without all that.
     """
@@ -64,8 +64,14 @@ class Problem:
 
     @property
     def orders(self) -> str:
-        """A's and B's, as TMA is to read them: "C" for row-major, "F" for column-major."""
-        return self.stored_orders if self.takes_any_order else "CF"
+        """A's and B's, as TMA is to read them: "C" for row-major, "F" for column-major.
+
+        Lines of 8-bit numbers must run along K. So must those of tf32, in one operand at least.
+        """
+        if not self.tf32:
+            return self.stored_orders if self.takes_any_order else "CF"
+        a_across, b_across = (tma_order(stacked(x)[0]) == "F" for x in (self.a, self.b.mT))
+        return "CC" if b_across else "FF" if a_across else "CF"
 
     @property
     def stored_orders(self) -> str:

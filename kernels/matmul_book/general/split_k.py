@@ -19,6 +19,7 @@ from matmul_book.layouts.hardware import MAX_GRID, WARP
 from matmul_book.layouts.strides import Strided, padded
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
+from matmul_book.parts.warp_tiling import WarpTiling
 from matmul_book.ptx.arithmetic import to_float32
 from matmul_book.ptx.global_memory import load_element, load_four, store_element
 from matmul_book.ptx.launch import Launch
@@ -51,6 +52,8 @@ class _Settings:
     overlap: bool
     terms: DType | None  # of the partial sums; None for K = 0
     sums: DType
+    # A next product's small blocks, let in early, would crowd the multiprocessors that are idle.
+    crowds: bool
 
     @property
     def each(self) -> int:
@@ -84,8 +87,9 @@ def kernel(
 
 @part
 def _begin(cfg: _Settings) -> None:
-    if cfg.overlap:
+    if cfg.overlap and not cfg.crowds:
         let_next_kernel_start()
+    if cfg.overlap:
         wait_for_previous_kernel()
 
 
@@ -152,18 +156,25 @@ def launches(
     yield (first := product(Problem(problem.a, problem.b, partial, precision=problem.precision)))
     while partial.shape[0] > problem.count * MOST_SPLITS:
         folded = empty((partial.shape[0] // _FOLD, *sides), sums)
-        yield launch(partial, folded, Fusion(sums), sums, first.overlap)
+        yield launch(partial, folded, Fusion(sums), sums, first)
         partial = folded
-    yield launch(partial, problem.out, problem.fusion(), sums, first.overlap)
+    yield launch(partial, problem.out, problem.fusion(), sums, first)
 
 
 def launch(
-    partial: Strided | None, out: Strided, fusion: Fusion, sums: DType, overlap: bool = False
+    partial: Strided | None,
+    out: Strided,
+    fusion: Fusion,
+    sums: DType,
+    product: Launch | None = None,
 ) -> Launch:
-    """`partial` has the same number of layers for each matrix of `out`."""
+    """`partial` has the same number of layers for each matrix of `out`, from the `product`."""
+    overlap, crowds = (
+        (product.overlap, isinstance(product.args[-1], WarpTiling)) if product else (False, False)
+    )
     g_out, count = Batched.of(out), math.prod(out.shape[:-2])
     g_partial, layers = (g_out, 0) if partial is None else (Batched.of(partial), partial.shape[0])
-    cfg = _Settings(overlap, None if partial is None else partial.dtype, sums)
+    cfg = _Settings(overlap, None if partial is None else partial.dtype, sums, crowds)
     args = g_partial, g_out, count, layers // count, fusion, cfg
     blocks = grid(out.shape[-2], out.shape[-1], count, cfg.each)
     return Launch(kernel, blocks, BLOCK, args, overlap=overlap)

@@ -20,6 +20,7 @@ from matmul_book.parts.tiling import WithProducer
 CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
 MOST_STAGES = 16
 TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
+_A_REGISTERS = 16  # a thread's share of a band of A, for one step
 _LOOP_REGISTERS = 24  # those of WORKING_REGISTERS that the mainloop needs
 
 
@@ -98,6 +99,13 @@ class Choice:
                 f"of 16, not {self.splits}"
             )
 
+    def can_read(self, dtype: DType, orders: str) -> bool:
+        """wgmma transposes only 16-bit numbers. Threads can transpose tf32, but only its A."""
+        if dtype.itemsize == 2 or orders == "CF":
+            return True
+        one_band = self.tile_m < 256 and not self.alternate and self.depth == 1
+        return dtype.itemsize == 4 and one_band and orders == ("CC" if self.swap else "FF")
+
     def __str__(self) -> str:
         words = {
             f"{self.tile_m}×{self.tile_n}": True,
@@ -127,6 +135,7 @@ class KernelConfig(WithProducer):
     dtype: DType
     out_dtype: DType
     deferred_slices: int = 0  # how many of `slices`, the first ones, leave during the next tile
+    by_registers: bool = False  # whether the threads transpose the left-hand operand, for tf32
 
     @property
     def tile_k(self) -> int:
@@ -153,7 +162,7 @@ class KernelConfig(WithProducer):
     @property
     def lag(self) -> int:
         """How many products a consumer leaves running while it fetches the next stage."""
-        return 0 if self.promotes else 1
+        return 0 if self.promotes or self.by_registers else 1
 
     @property
     def consumers_per_tile(self) -> int:
@@ -215,13 +224,14 @@ class KernelConfig(WithProducer):
 
     @property
     def _sum_registers(self) -> int:
-        return self.widest // 2 * (self.bands + self.promotes)
+        """With those of A, if it goes by registers."""
+        return self.widest // 2 * (self.bands + self.promotes) + _A_REGISTERS * self.by_registers
 
     @property
     def obstacle(self) -> str | None:
         """Why the hardware cannot run this, if it cannot."""
         needed = self._sum_registers + WORKING_REGISTERS
-        one_band = self.widest // 2 + WORKING_REGISTERS
+        one_band = self.widest // 2 + _A_REGISTERS * self.by_registers + WORKING_REGISTERS
         if needed > self.consumer_registers or one_band > registers_at_launch(self.threads):
             return (
                 f"a {self.tile_m}×{self.widest} tile of {self.dtype} products needs {needed} "

@@ -82,6 +82,7 @@ def config_of(work: Work, choice: Choice) -> KernelConfig:
         work.fused and whole,
         work.reads_c and whole,
         work.scaled and whole,
+        work.dtype.itemsize == 4 and work.orders != "CF",
     )
 
 
@@ -95,13 +96,16 @@ def _config(
     fused: bool,
     reads_c: bool,
     scaled: bool,
+    by_registers: bool,
 ) -> KernelConfig:
     shared = dict(zip(_COMPILED_IN, settings, strict=True))
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
         widest = 192 - 16 * fused * (1 + scaled)
     while True:
-        cfg = KernelConfig(**shared, widest=widest, dtype=dtype, out_dtype=out_dtype)
+        cfg = KernelConfig(
+            **shared, widest=widest, dtype=dtype, out_dtype=out_dtype, by_registers=by_registers
+        )
         if widest == 16 or not (cfg.obstacle or (scaled and not cfg.has_room_for_scales)):
             break
         widest -= 16

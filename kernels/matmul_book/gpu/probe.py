@@ -185,8 +185,8 @@ def _describe(ordinal: int) -> Gpu:
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     return Gpu(
         ordinal,
-        driver.device_name(ordinal),
-        Architecture.of_card(capability),
+        name := driver.device_name(ordinal),
+        Architecture.of_card(capability, name),
         attribute("MULTIPROCESSOR_COUNT"),
         attribute("L2_CACHE_SIZE"),
     )

@@ -33,8 +33,8 @@ _index = np.uint64  # Numba tests a signed index, in case it counts from the end
 def _begin() -> None:
     """On a Hopper, a copy starts while the kernel before it ends, and so does the one after."""
     if backend.target().has_wgmma:
-        let_next_kernel_start()
         wait_for_previous_kernel()
+        let_next_kernel_start()
 
 
 @cuda.jit(device=True)

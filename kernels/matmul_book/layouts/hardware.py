@@ -1,6 +1,7 @@
 """The sizes and limits of NVIDIA GPUs that kernels depend on."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 
 WARP = 32
 WARPGROUP = 128
@@ -42,11 +43,13 @@ class Architecture:
     specific: bool = False
     assembled_for: "Architecture | None" = None
     only: str | None = None
+    cut_down: bool = field(default=False, compare=False, repr=False)  # it has little float64
 
     @classmethod
-    def of_card(cls, capability: int) -> "Architecture":
+    def of_card(cls, capability: int, card: str = "") -> "Architecture":
         """The target that unlocks all that a card has."""
-        return cls(capability, any(capability in chips for chips in _FEATURES.values()))
+        specific = any(capability in chips for chips in _FEATURES.values())
+        return cls(capability, specific, cut_down=bool(re.search(r"\bH(20|800)\b", card)))
 
     @classmethod
     def named(cls, name: str) -> "Architecture":
@@ -85,6 +88,11 @@ class Architecture:
     @property
     def has_tcgen05(self) -> bool:
         return "tcgen05" in self.features
+
+    @property
+    def has_fast_float64(self) -> bool:
+        """Whether its tensor cores multiply float64 as fast as its threads do float32."""
+        return self.has_wgmma and not self.cut_down
 
     @property
     def product(self) -> str:

@@ -7,7 +7,7 @@ from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.strides import Strided
 from matmul_book.parts.raster import Divisor, fast_divmod
 from matmul_book.ptx.arithmetic import select
-from matmul_book.ptx.global_memory import load_element
+from matmul_book.ptx.global_memory import load_element, prefetch
 from matmul_book.ptx.part import Part
 
 Patch = Sequence[Sequence[Any]]
@@ -61,6 +61,13 @@ class Batched(Part):
             for r, row_used in down
         ]
         return [line * (len(cols) // len(across)) for line in loaded] * (len(rows) // len(down))
+
+    def prefetch(self, batch_index: int, row: int, col: int) -> None:
+        """Ask for an element's cache line ahead of a `read`."""
+        array, layer = self.matrices, self.layers.of(batch_index)
+        prefetch(
+            array.address_of(layer, min(row, array.shape[1] - 1), min(col, array.shape[2] - 1))
+        )
 
 
 def _clamped(indices: Sequence[int], size: int) -> list[tuple[int, bool]]:

@@ -1,6 +1,7 @@
 """The ring of stages that a block's threads both fill and drain."""
 
 from matmul_book.layouts.hardware import SM_80
+from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.parts.tiles import Tile, shared_tiles
 from matmul_book.parts.warp_copies import (
     Fetched,
@@ -42,9 +43,10 @@ class CopyRing(Part):
         """
         tiles, r_next = self.tiles(step), self.r_next
         if target().includes(SM_80):
-            for tile, (g_x, *corner) in zip(tiles, self._corners(step), strict=True):
-                if not _by_registers(g_x):
-                    start_copy(tile, g_x, *corner, self.cfg.threads)
+            if self._is_worth_copying(step):
+                for tile, (g_x, row, col) in zip(tiles, self._corners(step), strict=True):
+                    if not _by_registers(g_x):
+                        start_copy(tile, g_x, row, col, self.cfg.threads)
             commit_copies()
             if any(r_next):  # registers hold one step, so their tiles run only that far ahead
                 lag = self.cfg.pending
@@ -55,15 +57,21 @@ class CopyRing(Part):
 
     def _pass_on(self, step: int) -> tuple[Fetched, ...]:
         each = zip(self.tiles(step), self.r_next, (self.g_a, self.g_b), strict=True)
-        for tile, pieces, g_x in each:
-            if pieces:
-                deposit(tile, pieces, self.cfg.threads, g_x.piece.itemsize)
-        return self._fetch(step + 1)
+        if self._is_worth_copying(step):
+            for tile, pieces, g_x in each:
+                if pieces:
+                    deposit(tile, pieces, self.cfg.threads, g_x.piece.itemsize)
+        return self._fetch(step + 1) if self._is_worth_copying(step + 1) else self.r_next
+
+    def _is_worth_copying(self, step: int) -> bool:
+        """No tile past the end of K is multiplied. In whole chunks, it costs less than a branch."""
+        in_chunks = self.g_a.piece.itemsize == self.g_b.piece.itemsize == CHUNK
+        return in_chunks or self._start_of(step) < self.g_a.shape[1]
 
     def _fetch(self, step: int) -> tuple[Fetched, ...]:
         return tuple(
-            fetch(g_x, *corner, self.cfg.threads) if _by_registers(g_x) else ()
-            for g_x, *corner in self._corners(step)
+            fetch(g_x, row, col, self.cfg.threads) if _by_registers(g_x) else ()
+            for g_x, row, col in self._corners(step)
         )
 
     def _corners(self, step: int) -> tuple[tuple[TiledMatrix, int, int], ...]:

@@ -179,10 +179,11 @@ def _sources(source: TiledMatrix, row: int, col: int, threads: int) -> list[tupl
     left = length - along
     rooms = {on: (lines - across) * (left > on) for on, line in passes if not line}
     nbytes = itemsize * select(left < most, left, most) if source.ends == _RAGGED else None
-    wide = widen(along), widen(across)  # in 64 bits, the compiler adds to the last pointer
+    wide = widen(across)  # in 64 bits, the compiler gets each pointer by adding to the last
+    alongs = {on: widen(along) + on if on else along for on in rooms}
     return [
         (
-            source.array.address_of(*source.outer, *turn(wide[0] + on, wide[1] + line)),
+            source.array.address_of(*source.outer, *turn(alongs[on], wide + line)),
             *((line, rooms[on]) if nbytes is None else (select(line < rooms[on], nbytes, 0),)),
         )
         for on, line in passes

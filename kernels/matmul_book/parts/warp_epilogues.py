@@ -4,9 +4,10 @@ from functools import cache
 from itertools import product
 from typing import Any
 
+from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import HALVES, DType
 from matmul_book.layouts.hardware import WARP
-from matmul_book.layouts.strides import GlobalArray
+from matmul_book.layouts.strides import GlobalArray, Strided, tma_can_write, widest_piece
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.layouts.warp_plan import BAND, WarpGrid, displacement
@@ -18,13 +19,31 @@ from matmul_book.parts.warp_product import WarpAccumulator
 from matmul_book.parts.warp_tiling import STAGED_ROWS
 from matmul_book.ptx.arithmetic import pack
 from matmul_book.ptx.global_memory import store_element, store_global_words
-from matmul_book.ptx.memory import load_shared_chunk, store, store_global, store_shared, sync_warp
+from matmul_book.ptx.memory import (
+    load_shared_chunk,
+    load_shared_numbers,
+    store,
+    store_global,
+    store_shared,
+    sync_warp,
+)
 from matmul_book.ptx.part import part
 from matmul_book.ptx.threads import thread_index
 
 
 class Unaligned(Batched):
     """A result whose rows are not whole, aligned chunks, and so are written a number at a time."""
+
+
+class InPairs(Unaligned):
+    """The same, for 16-bit numbers in rows that are whole, aligned words."""
+
+
+def as_result(out: Strided) -> Batched:
+    """A row-major array of any pitch, as `finish_and_store` takes it."""
+    stack = stacked(out)[0]
+    in_pairs = out.dtype in HALVES and widest_piece(stack) > 2 and out.shape[-1] % 2 == 0
+    return (Batched if tma_can_write(stack) else InPairs if in_pairs else Unaligned).of(out)
 
 
 @part
@@ -93,8 +112,8 @@ def store_rows(
 
 
 @cache
-def _staging(cols: int, dtype: DType) -> TileLayout:
-    return TileLayout.of((STAGED_ROWS, cols), dtype)
+def _staging(cols: int, dtype: DType, rows: int = STAGED_ROWS) -> TileLayout:
+    return TileLayout.of((rows, cols), dtype)
 
 
 @part
@@ -115,8 +134,10 @@ def finish_and_store(
     (my_row, my_col), downs = r_acc.position(0), range(0, warps.warp_m, BAND)
     rows, bands = [row + my_row + down for down in downs], [r_acc.band(down) for down in downs]
     cols = [col + my_col + warps.position(0, i)[1] for i in range(len(bands[0]))]
-    in_chunks = not isinstance(g_out, Unaligned)
-    if in_chunks and array.dtype in HALVES:
+    if isinstance(g_out, Unaligned):
+        for down, band in zip(downs, bands, strict=True):
+            _store_numbers(g_out, batch_index, row + down, col, warps, band, fusion, s_spare)
+    elif array.dtype in HALVES:
         for start in range(0, warps.warp_m, STAGED_ROWS):
             some = slice(start // BAND, (start + STAGED_ROWS) // BAND)
             values = fusion.apply(batch_index, rows[some], cols, bands[some])
@@ -125,9 +146,50 @@ def finish_and_store(
         for i in range(0, len(cols), 2):
             pairs = fusion.apply(batch_index, rows, cols[i : i + 2], [x[i : i + 2] for x in bands])
             for r, pair in zip(rows, pairs, strict=True):
-                if not in_chunks:
-                    for c, x in zip(cols[i : i + 2], pair, strict=True):
-                        if (r < array.shape[1]) & (c < array.shape[2]):
-                            store_element(array.address_of(layer, r, c), x, array.dtype)
-                elif (r < array.shape[1]) & (cols[i] < array.shape[2]):
+                if (r < array.shape[1]) & (cols[i] < array.shape[2]):
                     store("global", array.dtype, 2)(array.address_of(layer, r, cols[i]), pair)
+
+
+@part
+def _store_numbers(
+    g_out: Unaligned,
+    batch_index: int,
+    row: int,
+    col: int,
+    warps: WarpGrid,
+    band: Any,
+    fusion: Fusion,
+    s_spare: Tiles,
+) -> None:
+    """A band of sums goes through shared memory, so that neighbouring lanes write side by side."""
+    layout, array = _staging(warps.warp_n, fusion.dtype, BAND), g_out.matrices
+    warp, lane = divmod(thread_index(), WARP)
+    s_mine, (top, left) = s_spare.address + warp * layout.nbytes, warps.corner(warp)
+
+    def place(first: int, down: int, right: int) -> int:
+        flip, add = displacement(layout, down, right)
+        return s_mine + (first ^ flip) + add
+
+    first = layout.offset(*warps.position(lane, 0))
+    for block in range(warps.bands[1]):
+        pair = band[2 * block], band[2 * block + 1]
+        store("shared", layout.dtype, 2)(place(first, 0, BAND * block), pair)
+    sync_warp()  # the rows are whole
+
+    each = 2 if isinstance(g_out, InPairs) else 1
+    width, load = min(warps.warp_n // each, WARP), load_shared_numbers(layout.dtype, each)
+    downs, rights = range(0, BAND, WARP // width), range(0, warps.warp_n, width * each)
+    my_row, my_col = lane // width, lane % width * each
+    first = layout.offset(my_row, my_col)
+    sums = [[x for right in rights for x in load(place(first, down, right))] for down in downs]
+    sync_warp()  # every lane has read them
+    rows, layer = [row + top + my_row + x for x in downs], g_out.layers.of(batch_index)
+    cols = [col + left + my_col + x + i for x in rights for i in range(each)]
+    for r, line in zip(rows, fusion.apply(batch_index, rows, cols, sums), strict=True):
+        for i in range(0, len(cols), each):
+            address = array.address_of(layer, r, cols[i])
+            if (r < array.shape[1]) & (cols[i] < array.shape[2]):
+                if each == 2:
+                    store_global(address, pack(line[i], line[i + 1], array.dtype))
+                else:
+                    store_element(address, line[i], array.dtype)

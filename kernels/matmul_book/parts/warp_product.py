@@ -20,9 +20,10 @@ from matmul_book.layouts.warp_plan import (
 )
 from matmul_book.parts.register_tiles import RegisterTile
 from matmul_book.parts.tiles import Tile, Tiled
+from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.backend import target
 from matmul_book.ptx.memory import load_shared_numbers
-from matmul_book.ptx.mma import fma_run, ldmatrix, ldmatrix_four_transposed, mma_run
+from matmul_book.ptx.mma import fma_run, ldmatrix, ldmatrix_four_transposed, mma_run, widen_run
 from matmul_book.ptx.part import Part, part, require
 from matmul_book.ptx.threads import thread_index
 
@@ -85,6 +86,17 @@ def warp_mma(r_acc: WarpAccumulator, s_a: Tile, s_b: Tile) -> WarpAccumulator:
     """`r_acc + s_a @ s_b` on the tensor cores. Every thread of the block calls it."""
     for index in range(_slices(r_acc, s_a, s_b)):
         r_acc = multiply_slice(r_acc, load_slice(r_acc.warps, s_a, s_b, index))
+    return r_acc
+
+
+@part
+def widening_mma(r_acc: WarpAccumulator, s_a: Tile, s_b: Tile) -> WarpAccumulator:
+    """`warp_mma` of float32 tiles with every bit kept: the fragments and the sums are float64."""
+    mma = warp_mma_for(FLOAT64, FLOAT64, target())
+    for index in range(_slices(r_acc, s_a, s_b)):
+        r_narrow = load_slice(r_acc.warps, s_a, s_b, index)
+        a, b = (widen_run(len(words))(words) for words in (r_narrow.a, r_narrow.b))
+        r_acc = multiply_slice(r_acc, Slice(mma, a, b))
     return r_acc
 
 
@@ -173,7 +185,8 @@ def _moves(
 def _loader(layout: TileLayout, role: str) -> Callable[..., Any]:
     if layout.dtype == FLOAT64:
         return _doubles
-    return _matrices if layout.dtype.itemsize == 2 or _runs_along_k(layout, role) else _words
+    transposes = layout.dtype.itemsize == 4 and not _runs_along_k(layout, role)
+    return transposed_words if transposes else _matrices
 
 
 def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
@@ -192,12 +205,19 @@ def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: i
     return tuple(registers)
 
 
-def _words(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
-    """What `ldmatrix` would give, if it could transpose 32-bit numbers."""
-    first = tile.layout.offset(*_place(role, corner + lane // 4, lane % 4))
-    moves = _moves(tile.layout, role, range(0, side, BAND), (8 * index, 8 * index + 4))
-    load = load_shared_numbers(INT32, 1)
-    return tuple(x for flip, add in moves for x in load(tile.address + (first ^ flip) + add))
+def transposed_words(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
+    """What `ldmatrix` would give, if it could transpose 32-bit numbers: two for each band.
+
+    Odd lanes load theirs the other way round, so that no two meet in a bank.
+    """
+    layout, odd, load = tile.layout, lane % 2, load_shared_numbers(INT32, 1)
+    ks = lane % 4 + 4 * odd, lane % 4 + 4 - 4 * odd
+    firsts = [layout.offset(*_place(role, corner + lane // 4, k)) for k in ks]
+    words: list[Any] = []
+    for flip, add in _moves(layout, role, range(0, side, BAND), (8 * index,)):
+        (x,), (y,) = (load(tile.address + (first ^ flip) + add) for first in firsts)
+        words += select(odd == 1, y, x), select(odd == 1, x, y)
+    return tuple(words)
 
 
 def _doubles(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:

@@ -3,7 +3,7 @@
 A step is a few groups of 128 columns. The consumers take steps in rotation, and add up at the end.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,11 @@ from numba import cuda
 import matmul_book as mb
 from matmul_book import parts
 from matmul_book.layouts.tiles import TileLayout
-from matmul_book.ptx import memory, threads
+from matmul_book.ptx import memory, threads, tma
+from matmul_book.ptx.global_memory import store_element
+from matmul_book.ptx.part import changed
+
+PITCH = 64 + 4  # of the consumers' sums in shared memory: the 4 avoids bank conflicts
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def add_step(r_acc: Any, s_w: Any, s_x: Any) -> Any:
         words = memory.load_shared_chunk(mine) + memory.load_shared_chunk(mine + 2048)
         fours = tuple(unpacked(word, dtype) for word in words)
         r_w = parts.RegisterOperand((fours,), TileLayout.of((64, 128), dtype))
-        r_zero = parts.zero_accumulator(64, 16)
+        r_zero = parts.zero_accumulator(*r_acc.shape)
         r_group = parts.warpgroup_mma_registers(r_zero, r_w, s_x.strip(group, 128))
         scales = parts.RowValues(tuple(s_w.read(33 * group + 32, row) for row in rows))
         r_acc += parts.warpgroup_wait(r_group) * scales
@@ -66,45 +70,80 @@ def add_step(r_acc: Any, s_w: Any, s_x: Any) -> Any:
 
 
 @parts.part
-def hand_in(s_sums: Any, consumer: int, r_acc: Any) -> None:
-    for i, x in enumerate(r_acc.values()):
-        feature, row = r_acc.position(i)
-        address = parts.shared_address(s_sums, 16 * consumer + row, feature)
-        memory.store_shared(address, parts.float_as_word(x))
+def take_steps(consumer: int, g_x: Any, cfg: Ring, step: Any, state: Any) -> Any:
+    """`state = step(number, state)` for each of a consumer's steps. Parts count in 32 bits."""
+    count = ((g_x.shape[0] - 1) // (128 * cfg.groups) - consumer) // cfg.consumers + 1
+
+    def turn(carried: tuple[int, Any]) -> tuple[int, Any]:
+        return carried[0] + cfg.consumers, step(*carried)
+
+    return parts.repeat(count, turn, (consumer, state))[1] if count > 0 else state
+
+
+@parts.part
+def produce(consumer: int, block: int, g_x: Any, g_w: Any, ring: Any, cfg: Ring) -> None:
+    def load(step: int, _: Any) -> Any:
+        stage, full = pipe.acquire(step, g_w.layout.nbytes + 256 * cfg.groups * g_x.shape[1])
+        parts.tma_load(s_w[stage], g_w, 33 * cfg.groups * step, 0, full, block)
+        parts.tma_load(s_x[stage], g_x, 128 * cfg.groups * step, 0, full)
+        return ()
+
+    pipe, s_w, s_x = ring
+    tma.prefetch_tensor_map(g_x.fields)  # a prefetch reads no value, so it need not wait
+    tma.prefetch_layer_box(g_w.fields, 0, 33 * cfg.groups * consumer, block)
+    threads.wait_for_previous_kernel()
+    take_steps(consumer, g_x, cfg, load, ())
+
+
+@parts.part
+def consume(consumer: int, g_x: Any, ring: Any, s_sums: Any, cfg: Ring) -> None:
+    def add(step: int, r_acc: Any) -> Any:
+        stage = pipe.wait(step)
+        r_acc = add_step(r_acc, s_w[stage], s_x[stage])
+        parts.sync_warpgroup()  # each warp has read its weights and scales
+        pipe.release(step)
+        return r_acc
+
+    (pipe, s_w, s_x), rows, row = ring, g_x.layout.shape[1], parts.thread_in_warpgroup() // 8
+    if (g_x.shape[1] <= row) & (row < rows):  # TMA would be slow to fill these rows with zeros
+        for stage in range(0, cfg.stages, cfg.consumers):
+            for k in range(0, 128 * cfg.groups, 64):
+                first = s_x[stage + consumer].address_of(k, 0) + 16 * parts.thread_in_warpgroup()
+                memory.store_shared_chunk(first, (0, 0, 0, 0))
+    memory.fence_proxy_async()
+    parts.sync_warpgroup()
+    r_acc = take_steps(consumer, g_x, cfg, add, parts.zero_accumulator(64, rows))
+    feature, row = r_acc.position(0)
+    first = parts.shared_address(s_sums, 16 * consumer + row, feature)
+    for x, (down, right) in zip(r_acc.values(), r_acc.offsets(), strict=True):
+        memory.store_shared(first + 4 * (PITCH * right + down), parts.float_as_word(x))
+
+
+@parts.part
+def add_up(s_sums: Any, g_y: Any, block: int, cfg: Ring) -> None:
+    """Each of the first 256 threads writes four numbers. The whole launch waits for this."""
+    row, col = divmod(threads.thread_index(), 16)
+    if row < g_y.shape[0]:
+        first = parts.shared_address(s_sums, row, 4 * col)
+        sums = [memory.load_shared_chunk(first + 64 * PITCH * i) for i in range(cfg.consumers)]
+        for i, words in enumerate(zip(*sums, strict=True)):
+            total = 512 * sum(map(parts.word_as_float, words))
+            store_element(g_y.address_of(row, 64 * block + 4 * col + i), total, g_y.dtype)
 
 
 @cuda.jit
 def kernel(g_x: Any, g_w: Any, g_y: Any, cfg: Ring) -> None:
     s_x, s_w = parts.shared_tiles(g_x, cfg.stages), parts.shared_tiles(g_w, cfg.stages)
-    s_sums = cuda.shared.array((16 * cfg.consumers, 64 + 4), np.float32)  # 4 avoids bank conflicts
-    pipe, steps = (
-        parts.Pipeline(cfg.stages, consumers=1),
-        (g_x.shape[0] - 1) // (128 * cfg.groups) + 1,
-    )
+    s_sums = cuda.shared.array((16 * cfg.consumers, PITCH), np.float32, alignment=16)
+    ring = parts.Pipeline(cfg.stages, consumers=1), s_w, s_x
     cuda.syncthreads()
     threads.let_next_kernel_start()
-    block, warpgroup = cuda.blockIdx.x, parts.warpgroup_index()
-    threads.wait_for_previous_kernel()
-
-    if warpgroup < cfg.consumers:
-        r_acc = parts.zero_accumulator(64, 16)
-        for step in range(warpgroup, steps, cfg.consumers):
-            stage = pipe.wait(step)
-            r_acc = add_step(r_acc, s_w[stage], s_x[stage])
-            parts.sync_warpgroup()  # each warp has read its weights and scales
-            pipe.release(step)
-        hand_in(s_sums, warpgroup, r_acc)
+    if (warp := parts.warp_index()) < 4 * cfg.consumers:
+        consume(parts.warpgroup_index(), g_x, ring, s_sums, cfg)
     elif parts.leads_warp():  # steps are so short that each consumer has a producer warp
-        for step in range(cuda.threadIdx.x // 32 - 4 * cfg.consumers, steps, cfg.consumers):
-            stage, full = pipe.acquire(step, g_w.layout.nbytes + g_x.layout.nbytes)
-            parts.tma_load(s_w[stage], g_w, 33 * cfg.groups * step, 0, full, block)
-            parts.tma_load(s_x[stage], g_x, 128 * cfg.groups * step, 0, full)
+        produce(warp - 4 * cfg.consumers, cuda.blockIdx.x, g_x, g_w, ring, cfg)
     cuda.syncthreads()
-    for i in range(cuda.threadIdx.x, 64 * g_y.shape[0], 160 * cfg.consumers):
-        total = np.float32(0)
-        for consumer in range(cfg.consumers):
-            total += s_sums[16 * consumer + i // 64, i % 64]
-        g_y[i // 64, 64 * block + i % 64] = 512 * total
+    add_up(s_sums, g_y, cuda.blockIdx.x, cfg)
 
 
 @mb.operator(writes="y", configs=[Ring(4, 12, 2), Ring(4, 24, 1), Ring(3, 6, 4)])
@@ -112,8 +151,9 @@ def product(x: Any, packed: Any, y: Any, cfg: Ring) -> mb.Launch:
     (m, k), n = x.shape, y.shape[1]
     if m > 16 or m != y.shape[0] or tuple(packed.shape) != (n / 64, 33 * k / 128, 64):
         raise ValueError("x must have at most 16 rows, and x and y must fit the weights")
-    g_x = parts.TensorMap(x.T, tile=(128 * cfg.groups, 16), order="F")
-    g_w = parts.TensorMap(packed, tile=(33 * cfg.groups, 64), swizzle=0)
+    g_x = parts.TensorMap(x.T, tile=(128 * cfg.groups, 8 if m <= 8 else 16), order="F")
+    g_x = changed(g_x, fields=replace(g_x.fields, box=(64, m)))  # load only the rows that exist
+    g_w = parts.TensorMap(packed, tile=(33 * cfg.groups, 64), swizzle=0, promotion=128)
     return mb.Launch(kernel, n // 64, 160 * cfg.consumers, (g_x, g_w, y, cfg), overlap=True)
 
 

@@ -79,6 +79,11 @@ def _four_load(dtype: DType) -> Callable[..., Any]:
     return load_four
 
 
+@instruction("prefetch.global.L1 [$address];")
+def prefetch(thread: Thread, address: B64) -> None:
+    """Start bringing an element's cache line to this multiprocessor. The simulator has no cache."""
+
+
 @part
 def load_element(address: Any, dtype: DType, used: Any = True) -> Any:
     """One number of type `dtype`, widened to float32 if it has 16 bits.

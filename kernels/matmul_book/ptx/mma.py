@@ -159,6 +159,30 @@ def mma_run(mma: WarpMma, rows: int, cols: int) -> Callable[..., Any]:
 
 
 @cache
+def widen_run(count: int) -> Callable[..., Any]:
+    Words, Doubles = (Annotated[Any, Constraint(letter, count=count)] for letter in "rd")
+
+    @instruction(" ".join(f"cvt.f64.f32 $${i}, $${count + i};" for i in range(count)), pure=True)
+    def widen(thread: Thread, words: Words) -> Doubles:  # type: ignore[valid-type]
+        """Each word's float32 as a float64."""
+        return np.array(words, INT32).view(FLOAT32).astype(FLOAT64)
+
+    return widen
+
+
+@cache
+def narrow_run(count: int) -> Callable[..., Any]:
+    Doubles, Floats = (Annotated[Any, Constraint(letter, count=count)] for letter in "df")
+
+    @instruction(" ".join(f"cvt.rn.f32.f64 $${i}, $${count + i};" for i in range(count)), pure=True)
+    def narrow(thread: Thread, doubles: Doubles) -> Floats:  # type: ignore[valid-type]
+        """Each float64, rounded to a float32."""
+        return np.array(doubles, FLOAT64).astype(FLOAT32)
+
+    return narrow
+
+
+@cache
 def fma_run(dtype: DType, rows: int, cols: int, depth: int) -> Callable[..., Any]:
     """Here a thread works alone, on `rows` of A and `cols` of B that are `depth` elements long."""
     A, B = (Annotated[Any, Constraint(LETTERS[dtype], count=depth * n)] for n in (rows, cols))

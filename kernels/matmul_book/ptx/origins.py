@@ -42,6 +42,16 @@ def is_library(x: Defined) -> bool:
     return _is_importable(x) and not is_within(module_of(x), _WITH_KERNELS)
 
 
+def readers_modules() -> dict[str, ModuleType]:
+    """Those imported so far that are the reader's own files, or the main program."""
+    modules = {name: x for name, x in sys.modules.copy().items() if isinstance(x, ModuleType)}
+    return {
+        name: x
+        for name, x in modules.items()
+        if name == "__main__" or (is_readers(x) and "__file__" in vars(x) and not _is_installed(x))
+    }
+
+
 def is_in_sources(x: Defined) -> bool:
     return is_within(module_of(x), SOURCES) and _is_importable(x)
 
@@ -65,9 +75,13 @@ def _is_importable(x: Defined) -> bool:
     return scope is (x.__globals__ if isinstance(x, FunctionType) else vars(x))
 
 
+def _is_installed(module: ModuleType | None) -> bool:
+    path = str(getattr(module, "__dict__", {}).get("__file__"))
+    return "site-packages" in path or "dist-packages" in path
+
+
 @cache
 def _is_installed_without_kernels(module: str) -> bool:
-    scope = getattr(sys.modules.get(module), "__dict__", {})
-    installed = any(x in str(scope.get("__file__")) for x in ("site-packages", "dist-packages"))
+    scope = getattr(found := sys.modules.get(module), "__dict__", {})
     imported = {package_of(x) for x in list(scope.values()) if isinstance(x, Defined)}
-    return installed and module != "__main__" and imported.isdisjoint((OURS, "numba"))
+    return _is_installed(found) and module != "__main__" and imported.isdisjoint((OURS, "numba"))

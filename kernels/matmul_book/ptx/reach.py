@@ -326,6 +326,8 @@ class _Walk:
         return copy
 
     def _items(self, x: Any, via: _Via, copy: Any = None) -> None:
+        if x is sys.modules:  # it leads to every library's insides, and differs between programs
+            x = {} if via.hashed else origins.readers_modules()
         self.facts.append(("items", len(x)))
         if isinstance(x, Set):
             self.visit(tuple(sorted(via.watches.add(frozenset, x, by_value=True), key=repr)), via)

@@ -86,17 +86,25 @@ def wgmma(
     return warpgroup.tensor_cores.start(registers, s_a, s_b, compute, shape.sums, accumulate)
 
 
-def _for_16_bits(text: str, shape: MmaShape, **_: Any) -> str:
-    if shape.dtype not in HALVES:
-        raise TypeError(f"wgmma_from_registers takes float16 or bfloat16, not {shape.dtype}")
-    return text
+def _from_registers(text: str, shape: MmaShape, b_transposed: bool, **_: Any) -> str:
+    if shape.dtype not in (*HALVES, FLOAT32):
+        raise TypeError(f"wgmma_from_registers takes float16, bfloat16 or tf32, not {shape.dtype}")
+    _require_transposable(shape, b_transposed)
+    return text if shape.dtype in HALVES else text.replace(", $b_transposed", "")
+
+
+@cache
+def _positions_in_a(k: int) -> tuple[Array, Array]:
+    """With 32-bit numbers, each takes the place of a pair of 16-bit ones."""
+    row, col = _positions(16)
+    return (row, col) if k == 16 else (row[:, ::2], col[:, ::2] // 2)
 
 
 @instruction(
     "wgmma.mma_async.sync.aligned.$shape {$registers}, {$a}, $b, $accumulate, 1, 1, $b_transposed;",
     needs=HOPPER,
     together=WARPGROUP,
-    variant=_for_16_bits,
+    variant=_from_registers,
 )
 def wgmma_from_registers(
     warpgroup: Group,
@@ -107,13 +115,13 @@ def wgmma_from_registers(
     b_transposed: bool = False,
     accumulate: bool = True,
 ) -> _EachSums:
-    """`wgmma` for 16-bit numbers, with the 64×16 of A in four registers of each thread.
+    """`wgmma` for 16-bit numbers or tf32, with A in four registers of each thread.
 
-    A thread's eight numbers are those that it would hold of an accumulator of that shape.
+    A thread's eight 16-bit numbers are those that it would hold of a 64×16 accumulator.
     """
-    _for_16_bits("", shape)
+    _from_registers("", shape, b_transposed)
     operand, r_a = warpgroup.tensor_cores.take(a), np.empty((WGMMA_M, shape.k), shape.sums)
-    r_a[_positions(shape.k)] = operand.words.view(shape.dtype)
+    r_a[_positions_in_a(shape.k)] = _numbers(operand.words.view(shape.dtype), shape)
     b_at = operand_addresses(b, shape.n, shape.k, shape.dtype.itemsize, not b_transposed)
     s_b = warpgroup.operand(b, b_at, shape.dtype)
     warpgroup.threads[0].count_product(WGMMA_M, shape.n, shape.k, shape.dtype)

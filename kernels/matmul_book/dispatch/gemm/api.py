@@ -95,7 +95,7 @@ def gemm(
             float32.
         precision: "tf32" lets the tensor cores round float32 inputs to 11 significant bits.
             "bf16x6", for a Hopper, has them keep all 24, as three bfloat16 terms. Where K is under
-            256 that would be less accurate than plain float32, which is then used.
+            512 that could be less accurate than the default, which is then used.
         backend: As for `matmul`.
 
     Returns:

@@ -57,6 +57,7 @@ class Family:
     kind: str  # a key of _COSTS
     launch: Callable[[Workspace, Problem], None]
     takes_batches: bool = True  # in one launch
+    along_k: bool = False  # whether tf32's lines must run along K in both operands
     any_pitch: bool = False  # whether its lines may start anywhere, and run in either direction
     # Given the arrays that would have to be repacked, it may name a family that needs no copies.
     rival: "Callable[[Workspace, Problem, list[Strided]], Family | None] | None" = None
@@ -113,7 +114,7 @@ def family_on(
     rival = None if simulated or wanted else _without_copies
     if arch.has_wgmma and not problem.is_full_width:
         return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None), rival=rival)
-    return Family("portable gemm", partial(_portable, None, simulated), rival=rival)
+    return Family("portable gemm", partial(_portable, None, simulated), along_k=True, rival=rival)
 
 
 def _without_copies(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
@@ -121,15 +122,13 @@ def _without_copies(space: Workspace, problem: Problem, copied: list[Strided]) -
     if not portable.takes_any_pitch(problem, space.arch):
         return None
     card = space.arch, space.multiprocessors
-    pick = portable_cost.choose(problem, *card)
+    time, pick = portable_cost.Model(problem, *card).best()
     if space.arch.has_wgmma and not problem.is_full_width and not _is_many_and_small(problem):
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
         after = 1e9 * predict(work, choose(work))
     else:
-        after = portable_cost.once_repacked(problem, *card)
-    copying = sum(map(portable_cost.repack, copied))
-    quicker = portable_cost.nanoseconds(problem, *card, pick) < copying + after
-    return _in_place(pick) if quicker else None
+        after = portable_cost.Model(problem, *card, repacked=True).best()[0]
+    return _in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
 def _in_place(pick: portable.Pick, *_: object) -> Family:
@@ -143,12 +142,14 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
         return [family]
     if family.kind == "bf16x6":
         return [replace(family, launch=partial(_in_terms, False, splits=x)) for x in (1, 2)]
-    tuned = [family_on(arch, problem, x) for x in MENU] if family.kind == "wgmma" else []
+    tuned = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
     tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
     picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
     families = tuned
     if not tuned or _is_many_and_small(problem):
-        families += [Family(family.kind, partial(_portable, pick, False)) for pick in picks]
+        families += [
+            replace(family, launch=partial(_portable, x, False), rival=None) for x in picks
+        ]
     if portable.takes_any_pitch(problem, arch):  # these run only if an array would be repacked
         suited = (x for x in picks if x.cfg.suits(portable.pieces(problem)))
         families += [replace(families[0], rival=partial(_in_place, pick)) for pick in suited]
@@ -221,6 +222,11 @@ def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: P
     splits = int(split_k.splits_at_most(min(choice.splits, steps)))  # none may be empty
     product = partial(hopper.launch, work=work, choice=replace(choice, splits=splits))
     _in_splits(space, problem, splits, product)
+
+
+def _if_it_reads(choice: Choice, space: Workspace, problem: Problem) -> None:
+    if choice.can_read(problem.a.dtype, problem.orders):
+        _tuned(choice, False, space, problem)
 
 
 def _in_terms(few_blocks: bool, space: Workspace, problem: Problem, splits: int = 0) -> None:
