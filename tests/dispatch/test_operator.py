@@ -134,6 +134,15 @@ class TestOnAGpu:
         assert [x.numbers.tolist()] == multiples(8)
         assert results(scale, 2) == multiples(2, 4, 6)
 
+    @pytest.mark.filterwarnings("ignore:.*runs anew")
+    def test_with_arrays_alone_the_function_still_sees_which_are_one(self, gpu):
+        mine = mb.operator(writes="y")(lambda x, y: scaling(x, y, 3 if x is y else 2))
+        for _ in range(3):
+            assert results(mine) == multiples(2, 4, 6)
+            x = There(counting())
+            assert [mine(x, x).numbers.tolist()] == multiples(3)
+            assert [mine(x, x[:]).numbers.tolist()] == multiples(6)
+
     def test_whatever_changes_is_seen(self, gpu, monkeypatch):
         @dataclass(eq=False)
         class Settings:

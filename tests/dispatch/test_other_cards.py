@@ -84,7 +84,7 @@ def test_bit_85_of_a_small_tensors_map_is_cleared_and_stays_so(rows, cleared, mo
     monkeypatch.setattr(driver.TensorMap, "_write", write)
     fields = parts.TensorMap(np.zeros((rows, 64), "f2"), (8, 64)).fields
     encoded = driver.TensorMap.of(fields, 0, blackwell=True)
-    for address in 2048, 4096:
+    for address in 2048, 4096, 2048:
         encoded.point_at(address)
         assert zero_bits() == cleared << 85
 

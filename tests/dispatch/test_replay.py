@@ -1,6 +1,7 @@
 """The host's fast path, with a driver that only notes what it is asked to launch."""
 
 import contextlib
+import ctypes
 import gc
 import itertools
 import re
@@ -187,6 +188,27 @@ def test_address_0_is_refused_after_a_call_just_like_it(call):
     call(9, x, x)
     with pytest.raises(TypeError, match="b has no storage"):
         call(9, x, Fake((64, 64), 0))
+
+
+def test_a_map_asks_the_driver_once_for_an_address_that_recurs(monkeypatch):
+    from matmul_book.gpu import driver
+
+    asked, many = [], range(4096, 4096 + 16 * driver._MOST_ADDRESSES, 16)
+
+    def words(address):
+        return np.arange(address, address + 16, dtype=np.uint64).tobytes()
+
+    def write(tensor_map, address):
+        asked.append(address)
+        ctypes.memmove(tensor_map.address, words(address), 128)
+        return (0,)
+
+    monkeypatch.setattr(driver.TensorMap, "_write", write)
+    tensor_map = driver.TensorMap(0, ())
+    for address in 1024, 2048, 1024, 2048, *many, 1024:
+        tensor_map.point_at(address)
+        assert ctypes.string_at(tensor_map.address, 128) == words(address)
+    assert asked == [1024, 2048, *many, 1024]  # it does not remember without end
 
 
 def test_workspaces_are_freed_before_a_call_that_compiles_returns(really_call, monkeypatch):

@@ -110,6 +110,15 @@ def test_pytorch_is_told_of_a_replays_write(device):
         scale(x.requires_grad_(), y)
 
 
+@pytest.mark.parametrize("shape", [(), (3,), (2, 0, 3)])
+def test_new_tensors_have_their_own_type_and_size_whatever_they_are_made_beside(shape):
+    library, half, single = stand_in.PyTorch(), torch.ones(1).half(), torch.ones(1)
+    make = library.maker(single, shape, np.dtype(np.float32))
+    for like in half, single:
+        assert (make(like).shape, make(like).dtype) == (shape, torch.float32)
+        assert 7 <= library.scratch(like, 7)[1].nbytes <= 8
+
+
 on_either = pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 

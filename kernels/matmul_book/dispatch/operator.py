@@ -77,16 +77,15 @@ class Operator:
 
             traced.operator(self, args, kwargs)
         else:
-            facts: list[object] = [self, *kwargs]
-            arrays: list[Array] = []
-            launches.note_facts((*args, *kwargs.values()), facts, arrays)
-            if len({*map(id, arrays)}) < len(arrays):  # which of them are one and the same
-                facts += map([*map(id, arrays)].index, map(id, arrays))
-            call = replay.describe(arrays, tuple(facts)) if arrays else None
+            # Most calls are on a few different arrays and nothing else, which is quick to describe.
+            usual = args and not kwargs and library_of(args[-1])
+            call = replay.describe(args, self) if usual else None
+            if not call or len({*call.addresses}) < len(args):
+                call = self._describe(args, kwargs)
             if not call or replay.repeat(call) is None:
                 self._perform(call, args, kwargs)
         if len(self._places) > 1:
-            return tuple([args[i] if i < len(args) else kwargs[name] for i, name in self._places])
+            return self._results(args, kwargs)
         i, name = self._places[0]
         return args[i] if i < len(args) else kwargs[name]
 
@@ -102,6 +101,17 @@ class Operator:
         """The name of an array that the function reads from outside itself, if there is one."""
         self._current_reach()
         return self._captured
+
+    def _describe(self, args: tuple[Any, ...], kwargs: Arguments) -> replay.Call | None:
+        facts: list[object] = [self, *kwargs]
+        arrays: list[Array] = []
+        launches.note_facts((*args, *kwargs.values()), facts, arrays)
+        if len({*map(id, arrays)}) < len(arrays):  # which of them are one and the same
+            facts += map([*map(id, arrays)].index, map(id, arrays))
+        return replay.describe(arrays, tuple(facts)) if arrays else None
+
+    def _results(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
+        return tuple([args[i] if i < len(args) else kwargs[name] for i, name in self._places])
 
     def _launches(self, arguments: Arguments) -> list[Launch]:
         made = self.function(**arguments)

@@ -7,7 +7,8 @@ written into the launches, as the arrays' addresses are.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
 from matmul_book.dispatch.operands import Array, Operand
 from matmul_book.dispatch.workspaces import Workspace, poisons, workspace_for
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 _MOST_KEPT = 1024
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     library: Library
     key: tuple[Any, ...]  # the options; then for each array, None, or its signature and alignment
     arrays: list[Any]  # those that were given
@@ -32,7 +34,8 @@ class Call(NamedTuple):
     numbers: Sequence[Any]
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)
+class Plan:
     """How to repeat a call."""
 
     replay: "Replay"
@@ -74,28 +77,27 @@ def describe(
 
 def repeat(call: Call, otherwise: Callable[[Call], Plan | None] | None = None) -> Any:
     """Run a call from its plan, and return the first array written. With no plan, return None."""
-    library, key, arrays, addresses, numbers = call
-    plan = known.get(key) or (otherwise and otherwise(call))
+    plan = known.get(call.key) or (otherwise and otherwise(call))
     if plan is None:
         return None
-    replay, written, make_out, apart, convert, reaches = plan
-    for read in reaches:
+    for read in plan.reaches:
         if not read.is_current():
             return None
-    if convert and numbers:
-        numbers = convert(*numbers)
-    if make_out:
-        out = make_out(arrays[0])
+    library, arrays, addresses, numbers = call.library, call.arrays, call.addresses, call.numbers
+    if numbers and plan.convert:
+        numbers = plan.convert(*numbers)
+    if plan.make_out:
+        out = plan.make_out(arrays[0])
         addresses.append(address := library.pointer(out))
         if not address:  # as under PyTorch's FakeTensorMode
             return None
-    elif apart and _overlaps(apart, addresses):
+    elif plan.apart and _overlaps(plan.apart, addresses):
         return None
     else:
-        out = arrays[written[0] if written else 0]
-        for i in written:
+        out = arrays[plan.written[0] if plan.written else 0]
+        for i in plan.written:
             library.note_write(arrays[i])
-    replay.run(addresses, numbers, library.stream(out), library.scratch, out)
+    plan.replay.run(addresses, numbers, library.stream(out), library.scratch, out)
     return out
 
 

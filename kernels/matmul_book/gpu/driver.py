@@ -15,6 +15,7 @@ from matmul_book.layouts.strides import address_of, row_pitch, span
 from matmul_book.ptx.tensor_map import MapFields
 
 _MAP_BYTES = 128
+_MOST_ADDRESSES = 128  # that a map remembers: a model's layers of one shape share theirs
 _SMALL_TENSOR_BYTES = 128 * 1024
 _ATTRIBUTE_BYTES = 64  # the union that holds a launch attribute's value
 _SWIZZLE_CODES = {0: 0, 32: 1, 64: 2, 128: 3}
@@ -217,6 +218,9 @@ class TensorMap:
         self._memory = ctypes.create_string_buffer(2 * _MAP_BYTES)
         # The driver changes a map in place only if it lies on a multiple of 64 bytes.
         self.address = round_up(ctypes.addressof(self._memory), _MAP_BYTES)
+        start = self.address - ctypes.addressof(self._memory)
+        self._bytes = memoryview(self._memory).cast("B")[start : start + _MAP_BYTES]
+        self._earlier: dict[int, bytes] = {}  # by address
         self._handle: Any = None
 
     @classmethod
@@ -230,11 +234,18 @@ class TensorMap:
         return cls(ordinal, encoding(fields), mended)
 
     def point_at(self, address: int) -> None:
+        """Allocators hand out the same addresses again, and copying is quicker than the driver."""
+        if earlier := self._earlier.get(address):
+            self._bytes[:] = earlier
+            return
         if self._write(address)[0]:
             with using(self.ordinal):  # a new thread has no context yet
                 _ok(self._write(address))
         if self.mended:
             ctypes.c_uint64.from_address(self.address + 8).value &= ~(1 << (85 - 64))
+        if len(self._earlier) == _MOST_ADDRESSES:
+            self._earlier.clear()
+        self._earlier[address] = self._bytes.tobytes()
 
     def _write(self, address: int) -> tuple[Any, ...]:
         if self._handle is not None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from matmul_book.gpu.matrix import DeviceArray, Owner
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.strides import VIEWERS, span
 
@@ -136,7 +137,8 @@ class _PyTorch(Library):
         return address if address > _FARTHEST_OFFSET or array.untyped_storage().data_ptr() else 0
 
     def signature(self, array: Any) -> Hashable:
-        unfit = array.is_neg() or self._has_gradients(array)
+        suspect = array.requires_grad or self._forward._current_level >= 0
+        unfit = array.is_neg() or (suspect and self._has_gradients(array))
         return array.shape, array.stride(), array.dtype, array.get_device(), unfit
 
     def stream(self, array: Any) -> int:
@@ -144,20 +146,26 @@ class _PyTorch(Library):
 
     def maker(self, like: Any, shape: tuple[int, ...], dtype: DType) -> Callable[[Any], Any]:
         theirs = getattr(sys.modules["torch"], dtype.name)
-        return lambda like: like.new_empty(shape, dtype=theirs)
+
+        def make(like: Any) -> Any:
+            if shape and like.dtype is theirs:  # PyTorch reads bare numbers in half the time
+                return like.new_empty(*shape)
+            return like.new_empty(shape, dtype=theirs)
+
+        return make
 
     def restrided(self, array: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
         return array.as_strided(shape, [stride // array.element_size() for stride in strides])
 
     def scratch(self, like: Any, nbytes: int) -> tuple[int, Any]:
-        memory = like.new_empty((nbytes,), dtype=sys.modules["torch"].uint8)
+        memory = like.new_empty(ceil_div(nbytes, like.element_size()))
         if not (address := memory.data_ptr()) and nbytes:
             raise TypeError(f"the call's workspace has no storage: {self._lack_of_storage(memory)}")
         return address, memory
 
     def note_write(self, array: Any) -> None:
         if not array.is_inference():  # so that a backward pass that saved it refuses to run
-            sys.modules["torch"].autograd.graph.increment_version(array)
+            self._torch.autograd.graph.increment_version(array)
 
 
 class _CuPy(Library):

@@ -70,14 +70,15 @@ class Replay:
         self, launches: list[Prepared], holes: list[Holes], arrays: int, scratch: list[int]
     ) -> None:
         self._launches, self._holes, self._arrays, self._scratch = launches, holes, arrays, scratch
-        self._addresses = [-1] * (arrays + len(scratch))  # those that the last run wrote
+        self._nowhere = [-1] * (arrays + len(scratch))
+        self._addresses = self._nowhere  # those that the last run wrote
         self._numbers: Numbers | None = None  # likewise
         self._lock = threading.Lock()  # the parameters are changed in place
-        self._pointers: list[list[tuple[Any, int]]] = [[] for _ in self._addresses]
+        self._pointers: list[tuple[Callable[[int], None], int, int]] = []
         self._scalars: list[tuple[Any, int]] = []
         for launch, (addresses, scalars, _) in zip(launches, holes, strict=True):
             for place, array, offset in addresses:
-                self._pointers[array].append((launch.parameters[place], offset))
+                self._pointers.append((launch.parameters[place].point_at, array, offset))
             for place, which in scalars:
                 self._scalars.append((launch.parameters[place], which))
 
@@ -131,25 +132,26 @@ class Replay:
         scratch: Callable[[Any, int], tuple[int, object]],
         like: object,
     ) -> None:
-        """`scratch(like, nbytes)` gives an address, and what keeps it until this returns."""
-        if self._scratch:
-            kept = [scratch(like, nbytes) for nbytes in self._scratch]
-            addresses += [address for address, _ in kept]
+        """`scratch(like, nbytes)` gives an address, and what keeps it until this returns.
+
+        It takes the list of `addresses` over.
+        """
+        kept = []
+        for nbytes in self._scratch:
+            address, memory = scratch(like, nbytes)
+            addresses.append(address)
+            kept.append(memory)
         with self._lock:
-            if addresses != self._addresses:
-                self._move_to(addresses)
+            if addresses != (before := self._addresses):
+                self._addresses = self._nowhere  # until all the pointers agree
+                for point_at, i, offset in self._pointers:
+                    if addresses[i] != before[i]:
+                        point_at(addresses[i] + offset)
+                self._addresses = addresses
             if numbers is not self._numbers:
                 self._set(numbers)
             for launch in self._launches:
                 launch.start(stream)
-
-    def _move_to(self, addresses: list[int]) -> None:
-        for i, address in enumerate(addresses):
-            if address != self._addresses[i]:
-                self._addresses[i] = -1  # until all its pointers agree
-                for parameter, offset in self._pointers[i]:
-                    parameter.point_at(address + offset)
-                self._addresses[i] = address
 
     def _set(self, numbers: Any) -> None:
         self._numbers = None  # until all the parameters agree

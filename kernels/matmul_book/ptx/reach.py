@@ -13,7 +13,7 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cached_property, lru_cache, partial
-from operator import attrgetter, call, is_
+from operator import attrgetter
 from types import CellType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -95,31 +95,31 @@ class Reach:
 
 
 class _Watches:
-    """Getters, their arguments and what they gave, so that the check has no loop in Python."""
+    """Getters, their arguments and what they gave."""
 
     def __init__(self) -> None:
-        self._by_identity: tuple[list[Any], ...] = [], [], []
-        self._by_value: tuple[list[Any], ...] = [], [], []
+        self._by_identity: list[tuple[Callable[[Any], Any], Any, Any]] = []
+        self._by_value: list[tuple[Callable[[Any], Any], Any, Any]] = []
         self.added: set[tuple[Any, int]] = set()
 
     def add(self, getter: Callable[[Any], Any], argument: Any, by_value: bool = False) -> Any:
         found = getter(argument)
         if (key := (getter, id(argument))) not in self.added:
             self.added.add(key)
-            columns = self._by_value if by_value else self._by_identity
-            for column, item in zip(columns, (getter, argument, found), strict=True):
-                column.append(item)
+            (self._by_value if by_value else self._by_identity).append((getter, argument, found))
         return found
 
     def hold(self) -> bool:
         try:
-            getters, arguments, results = self._by_value  # first, as these have the dicts' keys
-            if getters and list(map(call, getters, arguments)) != results:
-                return False
-            getters, arguments, results = self._by_identity
-            return all(map(is_, map(call, getters, arguments), results))
+            for getter, argument, found in self._by_value:  # first, as these have the dicts' keys
+                if (now := getter(argument)) is not found and now != found:
+                    return False
+            for getter, argument, found in self._by_identity:
+                if getter(argument) is not found:
+                    return False
         except Exception:  # what was there has gone
             return False
+        return True
 
 
 class _Via(NamedTuple):
