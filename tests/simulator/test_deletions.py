@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ ORDERING = re.compile(
 _RESULTS = "r_acc =", "r_scores =", "r_out ="
 VERSIONS = ["v0_tiled", *HOPPER]
 PERSISTENT = ["v5", "v6"]
+parsed = cache(ast.parse)
 
 
 def reachable(sources, blackwell=False):
@@ -30,7 +32,7 @@ def reachable(sources, blackwell=False):
     for module, text in sources.items():
         if module.endswith("parts.tensor_memory") and not blackwell:
             continue  # the staged store mentions it, for the other kind of accumulator
-        for node in ast.parse(text).body:
+        for node in parsed(text).body:
             if isinstance(node, ast.FunctionDef):
                 functions[node.name] = module, node
             elif isinstance(node, ast.ClassDef):
@@ -49,9 +51,9 @@ def reachable(sources, blackwell=False):
 
 def ordering_calls(function):
     for node in ast.walk(function):
-        keeps_nothing = isinstance(node, ast.Expr) or ast.unparse(node).startswith(_RESULTS)
         call = getattr(node, "value", None)
-        if keeps_nothing and isinstance(call, ast.Call) and ORDERING.search(ast.unparse(call.func)):
+        orders = isinstance(call, ast.Call) and ORDERING.search(ast.unparse(call.func))
+        if orders and (isinstance(node, ast.Expr) or ast.unparse(node).startswith(_RESULTS)):
             yield node, ast.unparse(call.func)
 
 

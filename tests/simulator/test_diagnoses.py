@@ -183,9 +183,11 @@ def broken(name):
 def test_caught_on_every_seed(name):
     version, _, words = MISTAKES[name]
     pattern = re.escape(words).replace(r"\~", ".*").replace(r"\|", "|")
+    launch, c, _ = broken(name)
     for seed in range(8):
+        c[:] = 0
         with pytest.raises(mb.KernelError) as caught:
-            mb.simulate(broken(name)[0], seed=seed)
+            mb.simulate(launch, seed=seed)
         message = str(caught.value)
         assert re.search(pattern, " ".join(f"{caught.typename}: {message}".split())), message
         assert re.match(rf"(?s)in block .*threads? \d+.*{version}\w*\.py:\d+ .*\nFix: ", message)

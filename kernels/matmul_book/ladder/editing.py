@@ -9,14 +9,17 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
+from functools import lru_cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from matmul_book import parts
 from matmul_book.ladder.versions import Version, configure
 
 _serial = itertools.count(1)
+_MOST_TEXTS = 256  # an edit leaves all but one as they were, so what is made of each is kept
+_parsed = lru_cache(maxsize=_MOST_TEXTS)(ast.parse)
 
 
 def edit(version: str | Version, old: str, new: str) -> Version:
@@ -51,7 +54,7 @@ def edit(version: str | Version, old: str, new: str) -> Version:
 
 def _unused(own: str, sources: dict[str, str]) -> dict[str, set[int]]:
     """For each module, the lines of the functions and classes that the version never mentions."""
-    trees = {name: ast.parse(text) for name, text in sources.items()}
+    trees = {name: _parsed(text) for name, text in sources.items()}
     left = [
         (name, node)
         for name, tree in trees.items()
@@ -80,7 +83,7 @@ def _by_distance(own: str, sources: dict[str, str]) -> Iterator[set[str]]:
 
 
 def _imports(text: str) -> Iterator[str]:
-    for node in ast.parse(text).body:
+    for node in _parsed(text).body:
         if isinstance(node, ast.ImportFrom) and node.module == parts.__name__:
             for alias in node.names:
                 yield getattr(getattr(parts, alias.name, None), "__module__", "")
@@ -102,18 +105,16 @@ def sources_with_parts(*modules: ModuleType) -> dict[str, str]:
 
 def loader(sources: dict[str, str]) -> Callable[[str], ModuleType]:
     """Makes modules from these texts, by name. They import only one another's copies."""
-    folder = Path(__file__).parent.with_name(
-        f"edit-{next(_serial)}"
-    )  # it exists in linecache alone
     copies: dict[str, ModuleType] = {}
 
     def load(name: str) -> ModuleType:
         if name not in copies:
-            text, path = sources[name], str(folder / f"{name.rpartition('.')[2]}.py")
+            code = _compiled(name, text := sources[name])
+            path = code.co_filename
             linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
             module = copies[name] = ModuleType(name)
             vars(module).update(__file__=path, __builtins__=scope, __sources__=sources)
-            exec(compile(text, path, "exec"), vars(module))
+            exec(code, vars(module))
         return copies[name]
 
     def import_copy(name: str, *args: Any, **kwargs: Any) -> ModuleType:
@@ -121,6 +122,13 @@ def loader(sources: dict[str, str]) -> Callable[[str], ModuleType]:
 
     scope = vars(builtins) | {"__import__": import_copy}
     return load
+
+
+@lru_cache(maxsize=_MOST_TEXTS)
+def _compiled(name: str, text: str) -> CodeType:
+    """Each text has a folder of its own, which exists in linecache alone."""
+    folder = Path(__file__).parent.with_name(f"edit-{next(_serial)}")
+    return compile(text, folder / f"{name.rpartition('.')[2]}.py", "exec")
 
 
 def with_sources(version: Version, sources: dict[str, str]) -> Version:
