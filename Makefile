@@ -22,11 +22,12 @@ KERNELS := .venv/kernel-cache
 PYTEST := $(BIN)/pytest -q --kernel-cache $(KERNELS)
 
 # No compiler, browser or notebook, and a sample of each long sweep: see conftest.py.
-# The test of doctor runs every version.
+# The test of doctor runs every version, and nbval takes over a second to import.
 NOT_QUICK := tests/book tests/commands/test_record.py tests/figures/test_in_a_browser.py
 quick: ruff
-	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal -m "not (gpu or compiler or slow)" \
-		--sample $(NOT_QUICK:%=--ignore=%) -k "not doctor" tests
+	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal -p no:nbval --sample \
+		-m "not (gpu or compiler or slow or not_quick)" -k "not doctor" \
+		$(NOT_QUICK:%=--ignore=%) tests
 
 # With CARDS=all, the chapters' kernels are also compiled for every supported card.
 # With SLOW=1, the tests marked slow run too. mypy and PyTorch's tests take a core each.

@@ -17,10 +17,12 @@ from matmul_book.gpu.probe import require_compiler
 from matmul_book.layouts.hardware import CARDS, HOPPER
 
 NEEDS = {"gpu": lambda: backends.gpu_with(HOPPER), "compiler": require_compiler}
-# These tests simulate whole kernels in many cases, so `--sample` runs only some of each one's.
+# These tests simulate or draw in many cases, so `--sample` runs only some of each one's.
 SWEEPS = re.compile(
     r"tests/(checking|dispatch|exercises|general|gpu|hardware|ladder)/"
     r"|tests/simulator/test_(deletions|diagnoses|advice_hardware|clusters|tcgen05)"
+    r"|tests/simulator/test_(dry_run|warp_diagnoses)|tests/recorded/test_estimate"
+    r"|tests/figures/.*_legible"
 )
 STRIDE = 11  # a prime, so that it does not keep step with any short list of parameters
 

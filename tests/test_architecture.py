@@ -97,12 +97,14 @@ def test_few_modules_lie_loose_at_the_top():
     assert len(list(PACKAGE.glob("*.py"))) <= 8
 
 
+@pytest.mark.not_quick
 def test_the_command_line_loads_only_the_command_that_runs():
     script = "import sys, matmul_book.__main__; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert inside("matmul_book", loaded) & {"authoring", "commands", "__main__"} == {"__main__"}
 
 
+@pytest.mark.not_quick
 def test_only_nn_needs_pytorch():
     script = (
         "import sys, matmul_book; print('torch' in sys.modules); sys.modules['torch'] = None; "

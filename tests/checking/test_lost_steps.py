@@ -137,6 +137,7 @@ def test_a_lost_step_shows_through_a_cards_rounding(card, draw):
         mb.check(tensor_core(lacking, b, **model), a, b, precision=precision)
 
 
+@pytest.mark.not_quick
 def test_batches_vectors_and_results_larger_than_the_sample():
     a, b = operands("normal", E4M3, 300, 140, 8192)
     for x, y in (a.reshape(2, 1, 150, -1), b), (a, b[:, 0]), (a[0], np.stack([b, b])):
@@ -147,6 +148,7 @@ def test_batches_vectors_and_results_larger_than_the_sample():
             mb.check((lacking @ y.astype(float)).astype(F32), x, y)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(("dtype", "draw", "times"), [(E4M3, "normal", 1), (F16, "positive", -1)])
 def test_a_step_lost_in_one_small_block_in_the_middle_of_a_batch(dtype, draw, times):
     a, b = operands(draw, dtype, 3 * 48, 64, 32768)

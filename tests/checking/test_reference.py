@@ -35,6 +35,7 @@ def test_two_steps_of_the_type_are_too_many(dtype):
         mb.check(c, a, b)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("data", ["normal", "constant", "cancelling"])
 def test_any_honest_float32_sum_passes(data):
     _, a, b = problem(np.float32, 20000)

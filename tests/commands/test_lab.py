@@ -50,6 +50,7 @@ def test_the_digests_are_those_of_the_chapters():
     assert json.loads(lab.DIGESTS.read_bytes()) == now, "run python -m matmul_book outputs FILE"
 
 
+@pytest.mark.not_quick
 def test_it_opens_the_first_chapter_from_the_books_folder(chapters, tmp_path, monkeypatch):
     from jupyterlab.labapp import LabApp
 

@@ -44,6 +44,7 @@ def test_seeded_shapes(name, seed):
     attend(q, k, v, little(name), causal=seed % 3 > 0, scale=rng.uniform(0.05, 0.5))
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(("name", "depth"), list(product(RUNGS, (64, 128))))
 def test_the_usual_tiles(name, depth):
     attend(*normal((200, depth), (260, depth), (260, depth)), name, causal=name == "a2")
@@ -89,6 +90,7 @@ def test_large_scores_stay_finite(backend, dtype):
     attend(*(x.astype(dtype) for x in (q, k, v)), "a2", backend)
 
 
+@pytest.mark.not_quick
 def test_transposed_views_and_shared_heads_are_not_copied(monkeypatch):
     monkeypatch.delattr(Workspace, "empty")
     shapes = (2, 9, 4, 64), (1, 20, 2, 64), (2, 20, 2, 64), (2, 9, 4, 64)
@@ -97,6 +99,7 @@ def test_transposed_views_and_shared_heads_are_not_copied(monkeypatch):
     check_attention(out, q, k, v)
 
 
+@pytest.mark.not_quick
 def test_what_tma_cannot_address_is_copied_and_out_may_be_an_input():
     q, k, v = normal((70, 64), (40, 65), (64, 40))
     k, v = k[::-1, 1:], v.T
@@ -136,6 +139,7 @@ def test_seeded_calls_on_the_card(seed):
     seeded_call(seed, (30, 700)[seed // 6], 5000, "gpu")
 
 
+@pytest.mark.not_quick
 @on_both
 def test_more_splits_than_are_combined_at_once_give_the_same_bits_each_time(backend):
     q, k, v = normal((2, 1, 8), (1, 2200, 8), (1, 2200, 8))
@@ -172,6 +176,7 @@ def test_empty_arrays():
     assert not mb.attention(q, nothing, nothing, out=q, backend="simulator").any()
 
 
+@pytest.mark.not_quick
 def test_a2_skips_tiles_that_are_wholly_masked():
     def loads(name):
         version = mb.configure(name, tile_m=128)

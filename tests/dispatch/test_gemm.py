@@ -114,6 +114,7 @@ CHOICES = [
 ]
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("choice", CHOICES, ids=str)
 @pytest.mark.parametrize(
@@ -132,6 +133,7 @@ def test_each_setting_of_the_tuned_kernel(choice, dtype, orders, backend, monkey
     assert_same(got, (2 * f64(a) @ f64(b) + bias).astype(got.dtype))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("shares", CLUSTERS)
 @pytest.mark.parametrize("alternate", [False, pytest.param(True, marks=SLOW)])
@@ -152,6 +154,7 @@ def test_the_models_picks_for_products_that_lap_the_ring(shape, orders, backend)
     assert_same(mb.matmul(a, b, backend=backend), exact(a, b))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("shares", ["", "a", "b", "ab"])
 @pytest.mark.parametrize("width", [48, 128, 144, 256])
@@ -161,6 +164,7 @@ def test_each_copy_of_the_producers_loop(width, shares, backend):
     assert_same(got, exact(a, b))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(
     ("choice", "rows"),
@@ -173,6 +177,7 @@ def test_a_short_a_is_not_filled_out_with_zeros(choice, rows, backend, launches)
     assert all(rows <= launch.args[2].stages.loaded[0] < rows + 8 for launch in launches)
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(
     ("choice", "k", "dtype", "deferred"),
@@ -202,6 +207,7 @@ def test_double_steps_end_anywhere(k, backend):
     assert_same(mb.matmul(a, b, version=Choice(64, 48, depth=2), backend=backend), exact(a, b))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(("borrow", "stages"), [(True, 5), (False, 4)])
 def test_a_block_with_one_tile_borrows_the_staging_buffers(borrow, stages, backend, launches):
@@ -220,6 +226,7 @@ def test_blocks_numbered_by_gpc_compute_every_tile(shares, cols, backend):
     assert_same(got, exact(a, b))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("swap", [False, True])
 def test_tiles_of_two_widths_update_c_in_place(swap, backend):
@@ -297,6 +304,7 @@ def test_integer_epilogue_is_exact_past_float32(backend):
     assert_same(got, np.maximum(c - 3 * 16 * 127**2 + 1, 0))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
 @pytest.mark.parametrize("alias", ["c", "c.T", "a", "bias"])
@@ -346,6 +354,7 @@ def test_numpys_rules_for_batches_and_vectors(first, second, version, backend):
     assert mb.check(got, a, b).worst <= 1
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("dtype", ["f2", "f8"])
 def test_a_permuted_and_reversed_batch_takes_one_launch_and_no_copy(dtype, launches, monkeypatch):
     monkeypatch.setattr(Workspace, "empty", None)
@@ -466,6 +475,7 @@ def test_empty_sides(backend):
     assert mb.gemm(*operands(0, 9, 7), backend=backend).shape == (0, 9)
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
 def test_beta_zero_ignores_the_nans_in_c(dtype, backend):

@@ -51,6 +51,7 @@ def test_degenerate_shapes(version, shape, backend):
     assert_same(out, exact(a, b))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
 @pytest.mark.parametrize(

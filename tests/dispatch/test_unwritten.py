@@ -60,6 +60,7 @@ def test_who_pays(version, dtype, left, monkeypatch):
     np.testing.assert_array_equal(out, left)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("place", PLACES)
 def test_attention(place):
     lazy = mb.edit(

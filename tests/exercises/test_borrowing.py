@@ -62,6 +62,7 @@ def test_nor_one_that_is_configured_edited_or_wrapped(answer):
     assert "own kernel, from v4_tma_epilogue.py" in exercises.check("consumer", answer).reason
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("name", ["faster-v1", "faster-ring", "faster-order", "faster-epilogue"])
 def test_nor_a_function_that_launches_one(name):
     found = exercises.check(name, lambda a, b, c: mb.configure("v4", tile_n=64).launch(a, b, c))

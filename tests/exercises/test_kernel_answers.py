@@ -459,6 +459,7 @@ def test_a_verdict_says_when_nothing_was_compiled(request):
     assert edited("honest-speed").note == ""
 
 
+@pytest.mark.not_quick
 def test_plain_loops_are_no_answer_to_an_exercise_on_tensor_cores():
     @cuda.jit
     def kernel(g_a, g_b, g_c):
@@ -488,6 +489,7 @@ def test_a_verdict_leaves_the_wrapping_to_the_page():
     assert "\n" not in repr(exercises.check("count-strips", 32))
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(
     ("name", "words", "old", "new"),
     [

@@ -40,11 +40,13 @@ def may_borrow(monkeypatch):
     monkeypatch.setattr(projects, "require_own_kernel", lambda _: None)
 
 
+@pytest.mark.not_quick
 def test_a_result_left_unwritten(may_borrow):
     with pytest.raises(Wrong, match="Did the kernel write it"):
         projects.rms_norm(lambda x, r, w, total, y: rms_norm.launch.launches(x, r, w, y.copy(), y))
 
 
+@pytest.mark.not_quick
 def test_doing_less_at_the_large_size(may_borrow):
     def few_rows(*args):
         return replace(rms_norm.launch.launches(*args)[0], grid=min(len(args[0]), 100))

@@ -35,6 +35,7 @@ def no_gpu(monkeypatch):
     monkeypatch.setattr(speed.backends, "gpu_with", gpu_with)
 
 
+@pytest.mark.not_quick
 def test_the_estimate_decides_and_the_verdict_says_so(no_gpu, monkeypatch):
     found = mb.estimate(V4, shape=SHAPE)
     assert judge(V4.launch, 0.99 * found.tflops).speed.tflops == pytest.approx(found.tflops)

@@ -210,6 +210,7 @@ def test_two_estimates_are_compared_only_as_far_as_their_error_allows():
         figures.estimates(one, "v4")
 
 
+@pytest.mark.not_quick
 def test_only_the_png_needs_matplotlib():
     script = (
         "import sys; from matmul_book import figures; figure = figures.bank_explorer(16)\n"

@@ -70,6 +70,7 @@ def tilings(dtype, options, pieces):
     return [cfg for cfg in found if cfg.suits(pieces)]
 
 
+@pytest.mark.not_quick
 @on_both
 @each_case
 def test_nothing_outside_the_arrays_is_used(dtype, options, orders, gaps, pieces, backend):

@@ -24,6 +24,7 @@ def in_float32(a, b):
     return total
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(
     ("orders", "kind"), [("CC", np.positive), ("CF", abs), ("FC", lambda x: x**9)]
@@ -43,6 +44,7 @@ def test_all_24_bits_are_kept(backend):
     assert_same(mb.gemm(ones.T, a.T, **BF16X6, backend=backend), a[:, 100:108].T)
 
 
+@pytest.mark.not_quick
 @on_both
 def test_the_ends_of_the_range_come_out_as_in_float32(backend):
     a, b, limits = normal(7, 256), normal(256, 6), np.finfo(np.float32)
@@ -57,6 +59,7 @@ def test_the_ends_of_the_range_come_out_as_in_float32(backend):
     np.testing.assert_allclose(got[4:], exact, rtol=2e-6, atol=limits.smallest_subnormal)
 
 
+@pytest.mark.not_quick
 @on_both
 def test_batches_splits_and_the_epilogue(backend, monkeypatch):
     a, b, c, bias = (np.round(4 * normal(*x)) for x in ((2, 3, 280), (2, 280, 5), (2, 3, 5), (5,)))

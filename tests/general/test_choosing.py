@@ -80,6 +80,7 @@ def any_work(seed):
     return Work(shape, count, dtype, orders, out_dtype, fused, card, straddling, reads_c, scaled)
 
 
+@pytest.mark.not_quick
 def test_the_pick_is_the_quickest_candidate_whatever_lengths_are_chosen_with_it():
     for work in map(any_work, range(40)):
         m, rest = rounded(work.shape[0]), work.shape[1:]

@@ -43,6 +43,7 @@ def test_plain_float32_is_split_even_where_the_result_is_large():
     assert 10**5 / splits_of((2048, 2048, 10**5), "f4") < 5000
 
 
+@pytest.mark.not_quick
 def test_white_pixels_sum_past_int32():
     k = 33_280
     a = np.full((8, k), 255, np.uint8)
@@ -51,6 +52,7 @@ def test_white_pixels_sum_past_int32():
     np.testing.assert_allclose(got, np.broadcast_to(k + bias, (8, 8)), rtol=3e-7)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(("dtype", "k"), [("f2", 4 * 256), ("f4", 4 * 32)])
 def test_more_splits_than_one_launch_adds_up(dtype, k, monkeypatch):
     for name in "_PLAIN_TERMS", "_TENSOR_TERMS":

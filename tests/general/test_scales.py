@@ -27,6 +27,7 @@ def exact(a, b, scale_a=1, scale_b=1):
     return (scale_a * a.astype("f8")) @ (scale_b * b.astype("f8"))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(
     ("choice", "dtype", "out_dtype"),

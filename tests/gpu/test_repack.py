@@ -75,12 +75,14 @@ def random_cases(backend, size, count):
         assert_writes(backend, target)
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("size", SIZES)
 def test_any_strides(backend, size):
     random_cases(backend, size, 10 if backend == "simulator" else 200)
 
 
+@pytest.mark.not_quick
 @on_both
 def test_lines_at_every_alignment_with_nothing_to_spare(backend):
     rng = np.random.default_rng(0)
@@ -93,6 +95,7 @@ def test_lines_at_every_alignment_with_nothing_to_spare(backend):
         assert_writes(backend, target, (source, memory[: span(source)[1] - address_of(memory)]))
 
 
+@pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize(("size", "count"), [(1, 4), (2, 2), (4, 1)])
 def test_aligned_transposes_move_whole_words(backend, size, count):

@@ -22,6 +22,7 @@ def test_ragged_shapes_in_each_type_and_order(name, orders, dtype):
     assert_same(mb.matmul(a, b, version=small(name), backend="simulator"), exact(a, b))
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("name", ["b1", "b5"])
 def test_the_usual_tile(name):
     a, b = operands(128, 256, 136, mb.bfloat16)

@@ -47,6 +47,7 @@ def test_ragged_shapes_in_both_orders(version, shape, orders):
     assert_same(mb.matmul(a, b, version=version, backend="simulator"), exact(a, b))
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("version", ["v5", "v6"])
 def test_many_schedules(version):
     runs = [simulated(lean(version), 136, 16, 40, seed=seed) for seed in range(6)]

@@ -62,6 +62,7 @@ def test_any_tiles_shape_and_orders(seed, run_as):
     assert (whole == 7).all()
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(("arch", "orders"), [("sm_75", "FF"), ("sm_80", "CC")])
 def test_the_books_tiles_meet_no_bank_conflict(arch, orders):
     a, b = operands(128, 128, 64, orders=orders)

@@ -255,6 +255,7 @@ def test_an_a_overwritten_in_flight_is_a_race(loop):
         mb.simulate(launch_of(loop, np.zeros((64, 32), F16)))
 
 
+@pytest.mark.not_quick
 def test_so_is_an_accumulator():
     c = np.zeros((64, 32), F16)
     with pytest.raises(mb.Race, match=r"(?s)an accumulator is given new numbers.*none pending"):

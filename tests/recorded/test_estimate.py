@@ -72,6 +72,7 @@ def test_no_held_out_launch_was_fitted_to():
     assert [x.measured for x in STORED] == [x["microseconds"] for x in HELD_OUT]
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(
     "first", [pytest.param(i, marks=[pytest.mark.slow] * bool(i)) for i in range(16)]
 )
@@ -152,6 +153,7 @@ def test_a_lesson_has_its_direction_and_about_its_size(lesson):
     assert 0.6 < math.log(work * before / after) / math.log(measured) < 1.5
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("depth", [64, 128])
 def test_ping_pong_gains_as_little_as_on_the_card(depth):
     shape = 33, 4096, depth

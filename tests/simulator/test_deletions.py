@@ -242,6 +242,7 @@ def test_each_deletion_from_the_default_kernel_is_diagnosed(tuned, form, module,
             mb.simulate(launch, seed=seed)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED])
 def test_the_default_kernel_raises_nothing(tuned, form):
     for seed in range(4):
@@ -299,6 +300,7 @@ def test_attentions_deletions_reach_what_is_new_in_it():
     }
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("name", ATTENTION)
 def test_the_attention_rungs_raise_nothing_under_many_schedules(name):
     for seed in range(4):

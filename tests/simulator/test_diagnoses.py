@@ -201,6 +201,7 @@ def test_these_are_caught_although_the_numbers_come_out_right(name):
     assert_same(c, want)
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize(
     "name", ["stage read before it is full", "stage released early", "staging buffer rewritten"]
 )

@@ -32,6 +32,7 @@ def test_it_counts_the_operations_of_turns_and_blocks_that_it_skips(name):
     assert mb.estimate(product(name, *shape)).flop == pytest.approx(2 * math.prod(shape))
 
 
+@pytest.mark.not_quick
 def test_it_finds_the_events_that_the_simulator_does():
     launch = product(mb.configure("v4", tile_m=64, tile_n=16, tile_k=16), 64, 16, 16 * 120)
     (block,) = dry_run(launch).samples[0].blocks
@@ -70,6 +71,7 @@ def gather(g_x, g_where, g_y):
     g_y[i] = g_x[g_where[i]]
 
 
+@pytest.mark.not_quick
 def test_neither_numbers_nor_where_they_lie_change_it_but_indices_do():
     def time(where, x):
         return mb.estimate(mb.Launch(gather, 4096, 256, (x, where, empty(2**20)))).microseconds

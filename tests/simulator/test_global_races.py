@@ -103,6 +103,7 @@ def test_neighbouring_bytes_and_interleaved_views_do_not_race():
     assert both.tolist() == [2, 1] * 64
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("name", ["v1", "v4"])
 def test_two_blocks_that_store_one_tile(name):
     version = small(name)

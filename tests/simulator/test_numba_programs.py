@@ -45,6 +45,7 @@ def report_of(install):
     return json.loads(printed_by(start, install))
 
 
+@pytest.mark.not_quick
 @pytest.mark.xdist_group("numba_programs")
 @pytest.mark.parametrize(
     "install",
@@ -85,6 +86,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.not_quick
 def test_a_script_runs_as_under_python(folder):
     arguments = "lab/script.py", "--", "--help", "a b"
     theirs = python(*arguments, folder=folder)
@@ -167,6 +169,7 @@ except RuntimeError as error:
 """
 
 
+@pytest.mark.not_quick
 def test_the_package_outlives_numbas_own_cuda():
     first, second = printed_by(WITH_NO_CUDA, "no numba.cuda").splitlines()
     assert first == "8 False"

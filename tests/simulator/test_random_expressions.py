@@ -111,6 +111,7 @@ def compare(seed):
     return {statements[i]: (got[row, i], want[row, i]) for row, i, _ in np.argwhere(differ)}
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("seed", range(2))
 def test_the_simulator_gives_what_numba_compiles(seed):
     assert compare(seed) == {}

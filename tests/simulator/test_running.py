@@ -106,6 +106,7 @@ def trace_of(version, m=128, n=48, k=96, seed=0):
     return mb.simulate(version.launch(a, b, np.zeros((m, n), np.float16)), seed=seed)
 
 
+@pytest.mark.not_quick
 def test_a_seed_repeats_its_schedule():
     assert trace_of(small("v2"), seed=3).events == trace_of(small("v2"), seed=3).events
 
