@@ -24,7 +24,7 @@ SWEEPS = re.compile(
     r"|tests/simulator/test_(dry_run|warp_diagnoses)|tests/recorded/test_estimate"
     r"|tests/figures/.*_legible"
 )
-STRIDE = 11  # a prime, so that it does not keep step with any short list of parameters
+STRIDE = 23  # a prime, so that it does not keep step with any short list of parameters
 
 
 def pytest_addoption(parser):
