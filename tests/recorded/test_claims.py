@@ -141,6 +141,8 @@ def test_stages_help_until_the_wait_is_hidden():
     assert wide == sorted(wide)
     assert narrow[2] / max(narrow) < wide[2] / max(wide)
     assert narrow[-1] < 1.02 * narrow[4]
+    for line, enough in (wide, 3), (narrow, 4):  # the reader's prediction
+        assert line[enough - 2] < 0.95 * max(line) < line[enough - 1]
 
 
 def test_rasterization_pays_on_large_problems_only():
