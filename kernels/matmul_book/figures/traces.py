@@ -187,7 +187,7 @@ def events_by_actor(
     if len(events) < len(every):
         caption = (
             f"Events {numbers[0] + 1} to {numbers[-1] + 1} of {len(every)} in a simulated run, "
-            "in order from the top. Pass first and count for the others."
+            "in order from the top. Set first= and count= to see the rest."
         )
     told = "; ".join(step.words for step in steps)
     return Figure(lifelines(actors, steps), caption, f"{caption} {told}.")
