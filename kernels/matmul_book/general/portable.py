@@ -110,8 +110,8 @@ def _start(g_a: TiledMatrix, g_b: TiledMatrix, cfg: TypedTiling) -> tuple[WarpAc
 def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) -> tuple[Any, Any]:
     if r_held:
         return staggered_mma(r_acc, r_held, *ring.tiles(step))
-    multiply = {PlainTiling: warp_fma, WideningTiling: widening_mma}.get(type(ring.cfg), warp_mma)
-    return multiply(r_acc, *ring.tiles(step)), ()
+    ways: dict[type, Any] = {PlainTiling: warp_fma, WideningTiling: widening_mma}
+    return ways.get(type(ring.cfg), warp_mma)(r_acc, *ring.tiles(step)), ()
 
 
 @part

@@ -146,7 +146,7 @@ def kernel(g_x: Any, g_w: Any, g_y: Any, cfg: Ring) -> None:
     add_up(s_sums, g_y, cuda.blockIdx.x, cfg)
 
 
-@mb.operator(writes="y", configs=[Ring(4, 12, 2), Ring(4, 24, 1), Ring(3, 6, 4)])
+@mb.operator(writes="y", configs=[Ring(4, 12, 2), Ring(4, 24, 1), Ring(3, 12, 2)])
 def product(x: Any, packed: Any, y: Any, cfg: Ring) -> mb.Launch:
     (m, k), n = x.shape, y.shape[1]
     if m > 16 or m != y.shape[0] or tuple(packed.shape) != (n / 64, 33 * k / 128, 64):
