@@ -23,7 +23,7 @@ from matmul_book.layouts.strides import address_of
 pytestmark = pytest.mark.gpu
 
 # Each takes another route: one kernel; K in pieces; all three arrays repacked.
-ROUTES = [(256, 256, 64), (64, 64, 16384), (65, 33, 17)]
+ROUTES = [(256, 256, 64), (64, 64, 16384), (65, 33, 17), (1500, 1501, 333)]  # the last repacks
 routes = pytest.mark.parametrize("shape", ROUTES, ids=str)
 
 

@@ -100,7 +100,9 @@ def really_call(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "kernels"), [((256, 256, 64), 1), ((64, 64, 16384), 2), ((65, 33, 17), 4)], ids=str
+    ("shape", "kernels"),
+    [((256, 256, 64), 1), ((64, 64, 16384), 2), ((65, 33, 17), 1), ((2049, 2049, 2049), 4)],
+    ids=str,
 )
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_replay_launches_just_what_planning_would(shape, kernels, in_place, call):
@@ -221,7 +223,7 @@ def test_workspaces_are_freed_before_a_call_that_compiles_returns(really_call, m
         return memory.address, memory
 
     monkeypatch.setattr(Library, "scratch", scratch)
-    a, b = Fake((65, 17), 1 << 32), Fake((17, 33), 2 << 32)
+    a, b = Fake((2049, 2049), 1 << 32), Fake((2049, 2049), 2 << 32)
     gc.disable()
     try:
         really_call(9, a, b, activation=lambda x: x + 1)

@@ -182,10 +182,12 @@ FORMS = {
 SCALED = "scaled"  # the plain form, with a scale for each column
 WIDE = "wide"  # the deferred form, with one slice more than can wait
 BORROWED = "borrowed"  # a single tile, whose last step lies in the staging buffers
+TRANSPOSED = "transposed"  # tf32 whose lines run across K, which goes through registers
 TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
 # What only some forms issue. Calls that are not named here are deleted from every form.
 ONLY_IN = {
     r"^load_scales": [SCALED],
+    r"^warpgroup_mma_registers|^_by_registers|_turn:named_barrier|^__init__:named": [TRANSPOSED],
     r"^store_deferred:": [WIDE],
     r"give_back": [BORROWED],
     r"^kernel:ring.drain|^drain|share_barriers|cluster_barrier|arrive_at": ["clustered"],
@@ -217,15 +219,17 @@ def tuned(monkeypatch):
         SCALED: FORMS["plain"],
         WIDE: (Choice(64, 224), (64, 448, 64), np.float16),
         BORROWED: (Choice(128, 208), (128, 208, 320), np.float16),
+        TRANSPOSED: (Choice(128, 16, late=False), (128, 16, 96), np.float32),
     }
 
     def make(form, sources):
         stages = 5 if form == BORROWED else 2  # so that a few steps lap the ring
         monkeypatch.setattr(work, "MOST_STAGES", stages)
         choice, (m, n, k), dtype = (FORMS | others)[form]
-        (a, b), c = operands(m, n, k, dtype, "CF"), np.zeros((m, n), np.float32)
+        orders, precision = ("FF", "tf32") if form == TRANSPOSED else ("CF", None)
+        (a, b), c = operands(m, n, k, dtype, orders), np.zeros((m, n), np.float32)
         ones = np.broadcast_to(np.ones(n, np.float32), (m, n)) if form == SCALED else None
-        problem = Problem(a, b, c, scale_b=ones).merged()
+        problem = Problem(a, b, c, precision=precision, scale_b=ones).merged()
         launch = loader(sources)(hopper.__name__).launch(problem, Work.of(problem, 1), choice)
         assert (launch.args[2].stages.count, launch.blocks) == (stages, launch.cluster)
         assert bool(launch.args[-1].deferred_slices) == (form in ("deferred", WIDE, BORROWED))
@@ -243,7 +247,7 @@ def test_each_deletion_from_the_default_kernel_is_diagnosed(tuned, form, module,
 
 
 @pytest.mark.not_quick
-@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED])
+@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED, TRANSPOSED])
 def test_the_default_kernel_raises_nothing(tuned, form):
     for seed in range(4):
         launch, got, want = tuned(form, TUNED)

@@ -126,13 +126,13 @@ class Epilogue(Part):
 
     def load_scales(self, tile: WorkTile, warpgroup: int) -> StripScales:
         """Start loading the scales of this warpgroup's strip, and its bias, if there are any."""
+        if self.fusion.bias is not None or self.scales is not None:
+            wait_for_previous_kernel()  # it may be writing them
         if self.fusion.bias is not None:
-            wait_for_previous_kernel()  # or L1 might keep the old values
             ahead = 2 * thread_in_warpgroup()
             self.fusion.bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
         if self.scales is None:
             return StripScales(None, None)
-        wait_for_previous_kernel()  # it may be writing them
         top = self._top(tile, warpgroup)
         return _load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
 
