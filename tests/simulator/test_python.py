@@ -173,9 +173,9 @@ def test_it_is_refused_by_name_and_line(body):
 
 @pytest.mark.parametrize("value", ["text", None, range(3), np.dtype("f4"), 1j, (1, None), len])
 @pytest.mark.parametrize(
-    "use", [mb.simulate, pytest.param(mb.compile_report, marks=pytest.mark.compiler)]
+    "use", [mb.simulate, mb.estimate, pytest.param(mb.compile_report, marks=pytest.mark.compiler)]
 )
-def test_the_simulator_and_the_compiler_refuse_the_same_arguments(use, value):
+def test_the_simulator_the_estimate_and_the_compiler_refuse_the_same_arguments(use, value):
     with pytest.raises(TypeError, match=r"kernel cannot take.*pass NumPy arrays"):
         use(mb.Launch(cuda.jit(lambda x: None), 1, 1, (value,)))
 

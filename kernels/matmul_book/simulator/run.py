@@ -80,8 +80,7 @@ def run_blocks(
     rng = random.Random(whole_number("seed", seed, least=0))
     function = launch.kernel.py_func
     names = function.__code__.co_varnames
-    refused = _NEVER if by_numba else _NEVER + _NUMBAS
-    args = tuple(argument(*x, refused=refused) for x in zip(names, launch.args, strict=False))
+    args = tuple(argument(*x, by_numba=by_numba) for x in zip(names, launch.args, strict=False))
     grid_dim, block_dim = Dim3(*launch.grid_xyz), Dim3(*launch.block_xyz)
     kernel, args = bind_kernel(launch.kernel, args)
     progress = _Progress(launch, may_warn=only is None)
@@ -237,9 +236,7 @@ def _require_passable(name: str, value: Any, refused: tuple[type, ...]) -> None:
         )
 
 
-def argument(
-    name: str, value: Any, array: Change = ArgumentArray, refused: tuple[type, ...] = _NEVER
-) -> Any:
+def argument(name: str, value: Any, array: Change = ArgumentArray, by_numba: bool = False) -> Any:
     """What a kernel gets for one of its launch's arguments."""
-    _require_passable(name, value, refused)
+    _require_passable(name, value, _NEVER if by_numba else _NEVER + _NUMBAS)
     return map_arrays(name, value, array)
