@@ -55,6 +55,7 @@ def test_the_measured_constants_are_the_studies():
         "signal": one("barrier_latency")["cycles"] / 2,
         "meet": one("instruction_rates", operation="syncthreads", warps=32)["cycles"] - 64,
         "issue": fma["cycles"] / 8,
+        "function": one("instruction_rates", operation="divide", warps=1)["cycles"],
         "atomic": one("atomic_rates", together=2**18)["microseconds"] * ghz * 1e3 / 2**18,
     }
     assert asdict(Measured()) == pytest.approx(found, rel=0.04)
@@ -85,22 +86,12 @@ def errors(group):
     return accuracy.errors([x for x in STORED if x.group == group and x.measured >= 10])
 
 
-def missed(*values):
-    """An aim that is not yet met. The bound beside it keeps the error from growing."""
-    return pytest.param(*values, marks=pytest.mark.xfail(strict=True, reason="not yet met"))
-
-
-@pytest.mark.parametrize(
-    ("group", "most"), [missed(LADDER, 0.06), (LADDER, 0.065), (OTHERS, 0.10), (COARSE, 0.25)]
-)
+@pytest.mark.parametrize(("group", "most"), [(LADDER, 0.06), (OTHERS, 0.10), (COARSE, 0.25)])
 def test_the_median_error(group, most):
     assert errors(group)[0] <= min(most, USUAL_ERRORS["coarse" if group == COARSE else "wgmma"])
 
 
-@pytest.mark.parametrize(
-    ("group", "most"),
-    [missed(LADDER, 0.15), (LADDER, 0.18), missed(OTHERS, 0.20), (OTHERS, 0.23), (COARSE, 0.50)],
-)
+@pytest.mark.parametrize(("group", "most"), [(LADDER, 0.15), (OTHERS, 0.20), (COARSE, 0.50)])
 def test_nine_in_ten(group, most):
     assert errors(group)[1] <= most
 
@@ -162,9 +153,9 @@ def test_ping_pong_gains_as_little_as_on_the_card(depth):
     )
 
 
-@pytest.mark.parametrize(("group", "factor"), [(1, 1.1), (4, 1.1), (16, 2.5), (64, 1.1)])
-def test_drams_traffic_is_the_counters(group, factor):
+@pytest.mark.parametrize("group", [1, 4, 16, 64])
+def test_drams_traffic_is_the_counters(group):
     """With a group of 16, L2 is just about full."""
     row = one("groups", group=group)
     found = mb.estimate(mb.configure("v3", group=group), "H200", shape=row["shape"])
-    assert 1 / factor < found.dram_read / row["dram_bytes"] < factor
+    assert 1 / 1.1 < found.dram_read / row["dram_bytes"] < 1.1

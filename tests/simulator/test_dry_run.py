@@ -265,3 +265,20 @@ def test_lanes_with_one_turn_more_than_their_neighbours_load_no_more_than_they_d
     row = {"kernel": "matvec", "settings": {"threads": 64}, "shape": [40_000, 256 * turns + 32]}
     launch = trial_of(row).launch
     assert 0.99 < mb.estimate(launch).dram_read / launch.args[0].nbytes < (turns + 1.1) / turns
+
+
+@pytest.mark.parametrize(("k", "share"), [(4096, 0.5), (4096 + 64, 0)])
+def test_a_box_finds_its_lines_in_l2_only_if_they_start_where_drams_pieces_do(k, share):
+    """A step takes 128 bytes of each row, and L2 fetches 256."""
+    row = {"kernel": "v2", "settings": {"b_order": "F"}, "shape": [256, 256, k]}
+    promoted = dry_run(trial_of(row).launch).promoted
+    assert list(promoted.values()) == pytest.approx([share] * 2, rel=0.2)
+
+
+def test_a_division_is_counted_as_a_function():
+    @cuda.jit
+    def divide(g_x):
+        g_x[0] = g_x[1] / g_x[2] * g_x[3]
+
+    ((ops,),) = dry_run(mb.Launch(divide, 1, 1, (np.ones(4, np.float32),))).samples[0].blocks
+    assert sum(op[4] for op in ops if op[0] == "work") == 1

@@ -33,8 +33,9 @@ _SWEEPS = {
 }
 _SETTINGS = "tile_m", "tile_n", "stages", "group", "cluster"
 _ROUNDS = 3
-_PULL = 0.2  # of each constant towards its present value
+_PULL = 0.1  # of each constant towards its present value
 _GAINS = 4  # how much the error of a gain from one of the book's ideas counts
+_COUNTERS = 0.5  # and that of DRAM's traffic
 _COARSE = 0.45  # how much the error of a kernel with no wgmma counts
 
 
@@ -78,8 +79,8 @@ def _predicted(trials: Any, run: DryRun) -> list[tuple[float, float]]:
 def _print_fit() -> None:
     """To the launches' times, to the gains between the book's versions, and to DRAM's counters."""
     rows, present = of_card("H200").study("fitted_launches"), asdict(Fitted())
-    taught = [{key: x[key] for key in ("kernel", "settings", "shape")} in lessons() for x in rows]
-    taught = [x and row["shape"] == [4096] * 3 for x, row in zip(taught, rows, strict=True)]
+    cubes = [x for x in lessons() if x["shape"] == [4096] * 3]
+    taught = [{key: x[key] for key in ("kernel", "settings", "shape")} in cubes for x in rows]
     counted = [x for x in of_card("H200").study("groups") if x["dram_bytes"] > 1e9]
     orders = [x | {"kernel": "v3", "settings": {"group": x["group"]}} for x in counted]
     measured, first = np.log([x["microseconds"] for x in rows]), np.log([*present.values()])
@@ -92,7 +93,7 @@ def _print_fit() -> None:
             late = times[:, : len(rows)] - measured
             more = reads[:, len(rows) :] - np.log([x["dram_bytes"] for x in counted])
             gains = _GAINS * np.diff(late[:, taught])
-            return np.hstack([weights * late, gains, more, _PULL * (trials - first)])
+            return np.hstack([weights * late, gains, _COUNTERS * more, _PULL * (trials - first)])
 
         found = least_squares(errors, first, _ROUNDS, nudge=0.06, outlier=0.08, stride=0.8)
     for name, value in zip(present, found, strict=True):

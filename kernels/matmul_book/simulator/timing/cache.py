@@ -55,10 +55,10 @@ def misses(
             elif order - then < min(wave, blocks):
                 between *= drift
                 merged = rates.merging / (1 + max(1, order - then) / rates.merging_distance)
-            miss = 1 - 1 / (1 + (between / rates.l2_capacity) ** 2.5)
+            miss = 1 - 1 / (1 + (between / rates.l2_capacity) ** rates.l2_edge)
             miss += (1 - miss) * max(0, 1 - known / (nbytes or 1))
             fetched = order if miss > 0.5 else fetched
-        in_step = 1 / (1 + later_waves / rates.waves_in_step * _USUAL_PANEL / (nbytes + 1))
+        in_step = 1 / (1 + later_waves / rates.waves_in_step * (_USUAL_PANEL / (nbytes + 1)) ** 1.5)
         filled += nbytes * (miss + written)
         latest[start] = order, filled, max(known, nbytes), fetched, block
         history.append((array, nbytes, miss, max(miss, (order - fetched < wave) * in_step), merged))

@@ -115,6 +115,7 @@ class Timing(NamedTuple):
     both: float
     ghz: float
     filled: float  # the share of the multiprocessors' time in which they have a block
+    queueing: float  # how many times as long it takes, for loads that meet in L2
     replay: Replay
 
 
@@ -135,28 +136,39 @@ def timing(run: DryRun, moved: Traffic, rates: Rates) -> Timing:
         least = min(1, _played(run, short, few, around, rates)[1] / each)
         sizes = np.interp(run.sizes, (short.size, longest), (least, 1)).tolist()
     count = _busiest(sizes, clusters, places)
-    cycles = replay.cycles + max(0, count - few) * each
-    cycles = max(cycles, math.ceil(clusters / places) * rates.block_rate)
-    filled = run.blocks * sum(sizes) / len(sizes) / count / rates.multiprocessors
+    work = run.blocks * sum(sizes) / len(sizes)
+    filled = work / count / rates.multiprocessors
+    last_wave = max(0, work / run.multiprocessors - count + run.resident) * (count > run.resident)
+    alone = replay.cycles + (max(0, count - few) + rates.straggling * last_wave) * each
+    alone = max(alone, math.ceil(clusters / places) * rates.block_rate)
 
-    # DRAM is shared by all, and L2 evens its work out, so it sets a soft floor under the whole.
+    # L2 and DRAM are shared by all. Requests queue for them well before they are full.
+    l2, tensor = (
+        sum(x for (unit, _), x in replay.demands.items() if unit == name) * count
+        for name in ("l2", "tensor")
+    )
+    cycles = _slower(alone, l2, rates.l2_sharpness)
     dram = (moved.read + moved.written) / rates.dram / 1e3
-    tensor = sum(x for (unit, _), x in replay.demands.items() if unit == "tensor")
     ghz = top = rates.tensor_ghz if tensor else rates.ghz
     for _ in range(3):  # the clock falls as the card draws more power
         on_chip = cycles / ghz / 1e3
-        both = (on_chip**rates.sharpness + dram**rates.sharpness) ** (1 / rates.sharpness)
-        power = tensor * count * filled + rates.load_power * moved.asked / rates.l2_reads
-        power *= on_chip / both / cycles
-        ghz = top * (1 - rates.throttle * power**3) if tensor else top
-    return Timing(0 if run.overlap else rates.launch, on_chip, dram, both, ghz, filled, replay)
+        both = _slower(on_chip, dram, rates.sharpness)
+        power = tensor * filled / cycles * on_chip / both
+        ghz = top * (1 - rates.throttle * power**2)
+    launch = 0 if run.overlap else rates.launch
+    return Timing(launch, on_chip, dram, both, ghz, filled, cycles / alone, replay)
+
+
+def _slower(one: float, other: float, sharpness: float) -> float:
+    """The longer of two times, or somewhat more if they are close."""
+    return float((one**sharpness + other**sharpness) ** (1 / sharpness))
 
 
 def predict(run: DryRun, rates: Rates) -> Estimate:
     moved = traffic(run, rates)
-    launch, on_chip, dram, both, ghz, filled, replay = timing(run, moved, rates)
+    launch, on_chip, dram, both, ghz, filled, queueing, replay = timing(run, moved, rates)
     waves, nbytes = run.blocks / run.wave, moved.read + moved.written
-    found = limits.causes(run, replay)
+    found = limits.causes(run, replay, queueing)
     shares = limits.shares_of(found, launch, on_chip, dram, both, 1 - filled)
     limit, sentence, line = limits.verdict(run, found, shares, waves, nbytes)
     if limit == "DRAM" and moved.asked:  # show the loads as slow as DRAM makes them

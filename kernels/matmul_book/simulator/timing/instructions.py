@@ -97,7 +97,9 @@ def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
         fields, given["along"], given["across"], given.get("layer")
     )
     lines, length = fields.box[1], fields.box[0] * fields.lines.dtype.itemsize
-    place, aligned = thread.place(), math.gcd(fields.lines.strides[-2], LINE_BYTES)
+    place, pitch = thread.place(), fields.lines.strides[-2]
+    aligned = math.gcd(pitch, LINE_BYTES)
+    aligned = aligned if aligned < length else LINE_BYTES  # so short a line straddles nothing
     if "barrier" not in given:
         thread.note("store", place, lines, length, array, aligned)
         return
@@ -105,15 +107,10 @@ def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
     thread.note("load", place, lines, length, array, aligned, barrier, given.get("mask", 0))
     thread.note_load(place, address, inside)
     if thread.mode is Mode.WHOLE:  # L2 fetches a whole piece of a line, however little is asked
-        piece = (
-            array,
-            given["across"],
-            given["along"] * fields.lines.dtype.itemsize // fields.promotion,
-        )
+        size = math.gcd(pitch, fields.promotion)  # at each such step, some line enters a new piece
+        piece = array, given["across"], given["along"] * fields.lines.dtype.itemsize // size
         earlier = thread.asked.setdefault(piece, thread.waits)
-        thread.launch.promoted[place].append(
-            0 < thread.waits - earlier <= fields.promotion // length
-        )
+        thread.launch.promoted[place].append(0 < thread.waits - earlier <= size // length)
 
 
 def _rows(kind: str, nbytes: int | None = None) -> Model:

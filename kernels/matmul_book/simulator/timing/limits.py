@@ -12,10 +12,10 @@ from matmul_book.simulator.timing.replay import Replay
 
 Bar = tuple[str, int | str, float, float]  # its kind, label, start and end
 Tracks = Mapping[str, Sequence[Bar]]
-Causes = dict[tuple[str, Line | None], float]  # shares of a busy multiprocessor's time
+Causes = dict[tuple[str, Line | None], float]  # shares of a replay's time
 
 _OF_UNITS = {"tensor": "tensor cores", "issue": "arithmetic", "special": "arithmetic"}
-_OF_UNITS |= {"shared": "shared memory", "port": "L2", "l2": "L2"}
+_OF_UNITS |= {"shared": "shared memory", "port": "L2", "l2": "L2", "writes": "L2"}
 _OF_SPANS = {"loads": "loads", "load": "loads", "wait": "barriers", "wgmma": "barriers"}
 _MOST_DRAWN = 32  # products on a track that is cut short
 _BRIEFEST = 100  # cycles: beside products, anything briefer is not drawn
@@ -44,7 +44,8 @@ def epilogue_lines(run: DryRun) -> set[Line | None]:
     return {run.lines[op[1]] for op in ops if op[0] in stores} - others
 
 
-def causes(run: DryRun, replay: Replay) -> Causes:
+def causes(run: DryRun, replay: Replay, queueing: float) -> Causes:
+    """`queueing` is how many times as long as in the replay it takes, for waits in L2."""
     found: Causes = defaultdict(float)
     demands = replay.demands
     if replay.busy:  # whenever the tensor cores are idle, ask what a consumer is doing
@@ -75,6 +76,8 @@ def causes(run: DryRun, replay: Replay) -> Causes:
         for kind, place, start, end in spans:
             found[_OF_SPANS.get(kind, "arithmetic"), run.lines[place]] += rest * (end - start)
     found["launch", None] = max(0, 1 - sum(found.values()))
+    waits = [x for x in found if x[0] == "loads"]
+    found[max(waits, key=found.__getitem__, default=("loads", None))] += queueing - 1
     return found
 
 

@@ -13,7 +13,8 @@ from matmul_book.simulator.timing.roles import Role
 from matmul_book.simulator.timing.thread import Op
 
 MOST_STEPS = 6000  # that one replay takes
-UNITS = "tensor", "issue", "special", "shared", "port", "l2"  # of a multiprocessor, each a queue
+# A multiprocessor's queues. The last two are its shares of L2, for loads and for stores.
+UNITS = "tensor", "issue", "special", "shared", "port", "l2", "writes"
 _SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
 _TURN = 5  # instructions, to step and test a counter of 64 bits, and to branch
 _SLICES = 80  # of L2, each of which does its own atomics
@@ -50,7 +51,7 @@ class Program:
         self.demands: dict[tuple[str, int], float] = defaultdict(float)
         self._burst: dict[str, float] = defaultdict(float)
         self._place, self._weight = 0, 0.0  # of the burst's longest part
-        self._wgmmas = self._operands = self._pending = self.latency = 0.0
+        self._wgmmas = self._operands = self._started = self._pending = self.latency = 0.0
         self._looked_up, self._times = False, 1
         self._add(ops)
         self._end_burst()
@@ -112,11 +113,14 @@ class Program:
 
     # What a thread does by itself.
 
-    def _work(self, op: Op, plain: float, special: int, shuffles: int, flop: int) -> None:
+    def _work(
+        self, op: Op, plain: float, special: int = 0, functions: int = 0, shuffles: int = 0, *_: int
+    ) -> None:
         rates, warps = self.rates, self.role.warps
+        own = plain * rates.own + special * rates.own_special + shuffles * rates.own_shared
         self._use(
             op[1],
-            own=plain * rates.own + special * rates.own_special + shuffles * rates.own_shared,
+            own=own + functions * rates.function,
             issue=(plain + special + shuffles) * warps * self._issue / SCHEDULERS,
             special=special * warps * WARP / _SPECIAL_LANES,
             shared=shuffles * warps,
@@ -124,15 +128,15 @@ class Program:
 
     def _turn(self, op: Op, share: float) -> None:
         self._await_loads(share)
-        self._work(op, _TURN * share, 0, 0, 0)
+        self._work(op, _TURN * share)
 
     def _stride(self, op: Op) -> None:
         """To count the turns of such a loop, Numba divides integers of 64 bits."""
-        self._work(op, self.rates.stride, 0, 0, 0)
+        self._work(op, self.rates.stride)
 
     def _index(self, op: Op, signed: int, unsigned: int) -> None:
         """Numba works out an address in 64 bits, and first wraps a negative index round."""
-        self._work(op, self.rates.index * (signed + unsigned / 2), 0, 0, 0)
+        self._work(op, self.rates.index * (signed + unsigned / 2))
 
     def _mma(self, op: Op, flop: int, cost: int) -> None:
         warps, cycles = self.role.use(op).requests, cost / self.rates.mma_rate
@@ -150,11 +154,11 @@ class Program:
         self._pending = 0
         self._use(op[1], copied=1)
 
-    def _access(self, op: Op, turns: float, port: float, l2: float) -> None:
+    def _access(self, op: Op, turns: float, port: float, l2: float, writes: float = 0) -> None:
         instructions = 1 + self.rates.address
         issue = self.role.use(op).requests * instructions / SCHEDULERS
         own = instructions * self.rates.own
-        self._use(op[1], own=own, issue=issue, shared=turns, port=port, l2=l2)
+        self._use(op[1], own=own, issue=issue, shared=turns, port=port, l2=l2, writes=writes)
 
     def _read(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
         use = self.role.use(op)
@@ -178,7 +182,8 @@ class Program:
         self._await_loads()
         port = max(use.sectors * SECTOR_BYTES / rates.store_port, use.turns * rates.store_line)
         sent = (use.sectors + use.partial * rates.partial_sector) * SECTOR_BYTES
-        self._access(op, use.turns, port, sent / self.around.writes)
+        writes = sent / self.around.writes
+        self._access(op, use.turns, port, writes * rates.write_share, writes)
         self._burst["written"], self.writes = 1, True
 
     def _atomic(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
@@ -206,11 +211,12 @@ class Program:
         self.starts_products |= share
         self._wgmmas += max(n / 2, lines) * share
         self._operands += lines * share
+        self._started += share
         self.demands["tensor", op[1]] += max(n / 2, lines) * share * self._times
 
     def _commit(self, op: Op) -> None:
-        self._step("wgmma", op[1], self._wgmmas, self._operands)
-        self._wgmmas = self._operands = 0
+        self._step("wgmma", op[1], self._wgmmas, self._operands, self._started)
+        self._wgmmas = self._operands = self._started = 0
 
     def _finish(self, op: Op, pending: int) -> None:
         self._step("finish", op[1], "wgmma", pending)
@@ -224,9 +230,12 @@ class Program:
         _, cold, merged = self.around.misses.get(array, Misses())
         cold = cold**rates.slowest_line * (1 - rates.promotion * self.run.promoted.get(op[1], 0))
         port, l2 = _STRADDLING.get(aligned, (1, 1))
-        port = lines + (port - 1) * inside / LINE_BYTES
-        l2 *= inside * (1 + (length < LINE_BYTES) * rates.narrow_line / length) / self.around.reads
-        l2 *= 1 if aligned in _STRADDLING else 1 - merged
+        each = 1 if length < LINE_BYTES else rates.port_line
+        port = lines * each + (port - 1) * inside / LINE_BYTES
+        if aligned in _STRADDLING:  # lines that start inside a sector are never merged
+            merged *= rates.straddle_merging * (aligned >= SECTOR_BYTES)
+        narrow = (length < LINE_BYTES) * rates.narrow_line / length
+        l2 = (l2 * (1 - merged) + narrow * (1 - merged / 2)) * inside / self.around.reads
         zeros = (reaching * nbytes - inside) * self.around.busy / rates.zeros
         costs = boxes, boxes * nbytes, boxes * port, boxes * l2, boxes * zeros
         self.demands["port", op[1]] += costs[2] * self._times

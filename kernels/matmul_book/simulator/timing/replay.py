@@ -2,9 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, cycle
 from typing import Any
 
 from matmul_book.layouts.hardware import LINE_BYTES, WARPGROUP
@@ -12,10 +12,12 @@ from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun
 from matmul_book.simulator.timing.programs import MOST_STEPS, UNITS, Program, Surroundings
 
-TENSOR, PORT, L2 = map(UNITS.index, ("tensor", "port", "l2"))
+TENSOR, PORT, L2, WRITES = map(UNITS.index, ("tensor", "port", "l2", "writes"))
 # More queues: TMA's stores, the zeros that fill its boxes, and tiles' lines in shared memory.
 STORES, ZEROS, TILES = range(len(UNITS), len(UNITS) + 3)
 _BRIEF = 40  # cycles: so short a burst slips in between the instructions of a longer one
+_TURNS = 3, 7, 1, 5, 2, 6, 0, 4  # loads take these eighths of an exponential distribution in turn
+_EIGHTHS = 0.065, 0.209, 0.376, 0.578, 0.830, 1.170, 1.693, 3.079  # the mean of each
 
 Span = tuple[str, int, float, float]  # what was done, at which place, from when and until when
 Player = Generator[float | None, float, None]  # gives its time, or None to sleep, and is told it
@@ -42,10 +44,17 @@ class _Barrier:
 @dataclass
 class _Block:
     free: list[float]  # when each unit of its multiprocessor will be
+    luck: Iterator[int]
     watched: bool
     barriers: dict[Any, _Barrier]
     products: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
     followers: list[Player] = field(default_factory=list)  # waiting for a wgmma to be started
+
+
+def _from_dram(cold: float, eighth: int, rates: Rates) -> float:
+    """One load's wait for DRAM. It varies, so a ring that just hides the mean is too short."""
+    cold += rates.cold_or_not * (min(1, max(0, 8 * cold - 7 + eighth)) - cold)
+    return cold * rates.tma_cold * (1 + rates.cold_spread * (_EIGHTHS[eighth] - 1))
 
 
 class Replay:
@@ -74,6 +83,7 @@ class Replay:
             for key, cycles in program.demands.items():
                 self.demands[key] += cycles
         self.free = [[0.0] * (TILES + 1) for _ in programs]
+        self._luck = [cycle(_TURNS) for _ in programs]
         self.spans: list[list[Span]] = [[] for _ in run.roles]
         self.busy: list[tuple[float, float]] = []
         self.loads: list[tuple[float, float]] = []
@@ -113,12 +123,12 @@ class Replay:
             )
 
     def _start(self, now: float, watched: bool) -> None:
-        run, rates = self.run, self.rates
         self.left -= 1
-        now += rates.block_start + (rates.tma_start if run.barriers else 0)
+        now += self.rates.block_start
+        arrivals = self.run.barriers.items()
         blocks = [
-            _Block(free, watched and not rank, {at: _Barrier(n) for at, n in run.barriers.items()})
-            for rank, free in enumerate(self.free)
+            _Block(free, luck, watched and not rank, {at: _Barrier(n) for at, n in arrivals})
+            for rank, (free, luck) in enumerate(zip(self.free, self._luck, strict=True))
         ]
         ended = list[float]()
         for block, programs in zip(blocks, self.programs, strict=True):
@@ -190,7 +200,7 @@ class Replay:
                 free[L2], free[ZEROS] = max(free[L2] + l2, now), max(free[ZEROS] + zeros, now)
                 fetched = max(free[L2], free[ZEROS])
                 now += boxes * rates.tma_issue
-                latency = rates.tma_latency + cold * rates.tma_cold
+                latency = rates.tma_latency + _from_dram(cold, next(block.luck), rates)
                 landing = nbytes / LINE_BYTES * rates.landing
                 self.filled.add(address)
                 for target in [x for i, x in enumerate(blocks) if mask >> i & 1] or [block]:
@@ -204,7 +214,7 @@ class Replay:
                     begun = max(free[TENSOR], now)
                     free[TILES] = max(free[TILES], begun) + step[3]
                     end = free[TENSOR] = max(begun + cycles, free[TILES])
-                    now = max(now, end - rates.wgmma_queue)
+                    now = max(now, end - rates.wgmma_queue * cycles / step[4])
                     products.append(end + rates.wgmma_latency)
                     if free is self.free[0]:
                         self.busy.append((begun, end))
@@ -230,7 +240,11 @@ class Replay:
                 end = now + latency + own
                 for unit, cycles in queues:
                     queued = free[unit] = max(free[unit], now) + cycles
-                    if latency and unit in (PORT, L2):  # the last load's latency, and its use
+                    if latency and unit in (
+                        PORT,
+                        L2,
+                        WRITES,
+                    ):  # the last load's latency and use
                         queued += min(latency + own, program.latency)
                     end = max(end, queued if cycles > _BRIEF or latency else now + cycles)
                 for unit, cycles in copies:
@@ -255,8 +269,10 @@ class Replay:
                 now, kind = now + rates.meet + size / 16, "wait"
             elif kind == "store":
                 free[STORES] = max(free[STORES], now) + step[2]
-                free[L2] = max(free[L2], now) + step[3]
-                open_until["stores"] = max(free[STORES], free[L2]) + rates.tma_store_latency
+                free[WRITES] = max(free[WRITES], now) + step[3]
+                free[L2] = max(free[L2], now) + step[3] * rates.write_share
+                sent = max(free[STORES], free[WRITES], free[L2])
+                open_until["stores"] = sent + rates.tma_store_latency
                 now += rates.tma_issue
             else:
                 committed[step[2]] += 1

@@ -125,8 +125,8 @@ class LoneThread(Thread):
         self.seen: set[int] = set()  # places
         self.addresses: dict[int, list[int]] = {}  # by place, in a sketch
         self.rounds: list[dict[int, list[int]]] = [{}]  # by place: see `note_load`
-        self.plain: float = 0  # instructions since the last operation, and the next three too
-        self.special = self.shuffles = self.flop = 0
+        self.plain: float = 0  # instructions since the last operation, and the next four too
+        self.special = self.functions = self.shuffles = self.flop = 0
         self.effort = self.length = self.size = 0  # the last two are of its loops
         self.worked = self.loaded = self.looked_up = self.loaded_by_last_round = 0
         self.loop: Loop | None = None
@@ -161,8 +161,11 @@ class LoneThread(Thread):
 
     def flush(self, place: int) -> None:
         if self.plain or self.special or self.shuffles:
-            self.ops.append(("work", place, self.plain, self.special, self.shuffles, self.flop))
-            self.plain = self.special = self.shuffles = self.flop = 0
+            self.ops.append(("work", place, *self._counts()))
+            self.plain = self.special = self.functions = self.shuffles = self.flop = 0
+
+    def _counts(self) -> tuple[Any, ...]:
+        return self.plain, self.special, self.functions, self.shuffles, self.flop
 
     def spend(self, effort: int) -> None:
         self.effort += effort
@@ -239,7 +242,7 @@ class LoneThread(Thread):
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A part that only does arithmetic on floats is run once, and then just counted."""
-        launch, before = self.launch, (self.plain, self.special, self.shuffles, self.flop)
+        launch, before = self.launch, self._counts()
         self.effort += 2
         if function not in launch.kept:
             launch.kept[function] = {}
@@ -252,11 +255,11 @@ class LoneThread(Thread):
         if kept and (found := kept.get(_key(args, kwargs))):
             result, more = found
             totals = (x + y for x, y in zip(before, more, strict=True))
-            self.plain, self.special, self.shuffles, self.flop = totals
+            self.plain, self.special, self.functions, self.shuffles, self.flop = totals
             self.worked += 1
         else:
             result = super().call(function, args, kwargs)
-            after = self.plain, self.special, self.shuffles, self.flop
+            after = self._counts()
             if len(self.ops) > count or after[0] - before[0] < _WORTH_KEEPING:
                 return result
             if _leaves(result, others := list[Any]()) and int not in map(type, others):
@@ -276,7 +279,7 @@ class LoneThread(Thread):
         self.effort += self.inside_part
 
     def count_special(self) -> None:
-        self.special += 1
+        self.special, self.functions = self.special + 1, self.functions + 1
         self.plain += 13  # to bring the argument into range, and refine the result, as in a divide
         self.worked += 1
 

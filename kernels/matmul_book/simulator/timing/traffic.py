@@ -10,6 +10,8 @@ from matmul_book.simulator.timing.cache import Misses, misses
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun, Sample, counted
 
+_KEPT = 0.4  # of L2's capacity: an array so small stays there, in whatever order it is read
+
 
 class Traffic(NamedTuple):
     flop: float  # the tensor cores', or if they are not used the threads'
@@ -42,9 +44,9 @@ def traffic(run: DryRun, rates: Rates) -> Traffic:
         seen = min(1, sum(x.nbytes for x in panels) / (asked or 1))
     found = misses(panels, run.blocks, run.wave, written / (asked or 1), rates, seen)
     read = 0.0
-    for i, nbytes in loaded.items():  # in whatever order it is read, a small array stays in L2
+    for i, nbytes in loaded.items():
         once = min(nbytes, size := run.array_bytes[i])
-        most = once + (nbytes - once) * max(0, 1 - rates.l2_capacity / 2 / size)
+        most = once + (nbytes - once) * max(0, 1 - _KEPT * rates.l2_capacity / size)
         missed, cold, merged = found.get(i, Misses())
         kept = min(1, most / (nbytes * missed or 1))
         found[i] = Misses(missed * kept, cold * kept, merged)
