@@ -1,6 +1,5 @@
 """`accuracy`: fits the estimate to some timed launches, and judges it on the others."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
@@ -23,15 +22,6 @@ from matmul_book.simulator.timing.dry_run import DryRun, dry_run
 from matmul_book.simulator.timing.estimate import timing
 from matmul_book.simulator.timing.traffic import traffic
 
-# The H100 has no `held_out_launches`. These of the chapters' sweeps stand in, with their versions.
-_SWEEPS = {
-    "stages": "v2",
-    "groups": "v3",
-    "epilogue": None,
-    "persistence": None,
-    "cluster_sizes": "v6",
-}
-_SETTINGS = "tile_m", "tile_n", "stages", "group", "cluster"
 _ROUNDS = 3
 _PULL = 0.1  # of each constant towards its present value
 _GAINS = 4  # how much the error of a gain from one of the book's ideas counts
@@ -41,18 +31,7 @@ _COARSE = 0.45  # how much the error of a kernel with no wgmma counts
 
 def held_out() -> Rows:
     """Each has its `card`, its `microseconds`, and what `trial_of` takes."""
-    rows = [row | {"card": "H200"} for row in of_card("H200").study("held_out_launches")]
-    return rows + [
-        {
-            "card": "H100",
-            "kernel": version or row["version"],
-            "settings": {name: row[name] for name in _SETTINGS if name in row},
-            "shape": row["shape"],
-            "microseconds": round(2e-6 * math.prod(row["shape"]) / row["tflops"], 1),
-        }
-        for study, version in _SWEEPS.items()
-        for row in of_card("H100").study(study)
-    ]
+    return [x | {"card": card} for card in CARDS for x in of_card(card).study("held_out_launches")]
 
 
 def compare(row: Mapping[str, Any]) -> Compared:

@@ -190,5 +190,5 @@ def _timing(rows: Callable[[], Rows]) -> Study:
     return Study(runs, measure)
 
 
-fitted_launches = _timing(lambda: draw(0) + draw(1) + lessons())
-held_out_launches = _timing(lambda: draw(2, _DRAWS + _UNSEEN))
+fitted_launches = _timing(lambda: draw(2) + draw(0) + draw(1) + lessons())
+held_out_launches = _timing(lambda: draw(3, _DRAWS + _UNSEEN))

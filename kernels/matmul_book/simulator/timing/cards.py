@@ -33,52 +33,52 @@ class Fitted:
     """`python -m matmul_book accuracy --fit` prints these, from `fitted_launches` and `groups`."""
 
     # The whole card
-    throttle: float = 0.093  # the share of the clock that is lost at full power
-    sharpness: float = 2.13  # of the bend where DRAM takes over as the limit
-    l2_sharpness: float = 3.97  # and of that where L2 does
-    straggling: float = 0.0618  # the share more that a full last wave takes, for its slowest block
+    throttle: float = 0.105  # the share of the clock that is lost at full power
+    sharpness: float = 2.06  # of the bend where DRAM takes over as the limit
+    l2_sharpness: float = 4.06  # and of that where L2 does
+    straggling: float = 0.0808  # the share more that a full last wave takes, for its slowest block
     # L2
     l2_capacity: float = 4.06e7  # a panel is as likely gone as not, after so many other bytes
-    l2_edge: float = 1.19  # the odds that it is gone grow as this power of those bytes
-    waves_to_drift: float = 40.4  # until blocks are as far apart in time as in their numbers
-    waves_in_step: float = 27.3  # until half the blocks no longer wait for a panel together
+    l2_edge: float = 1.18  # the odds that it is gone grow as this power of those bytes
+    waves_to_drift: float = 39.4  # until blocks are as far apart in time as in their numbers
+    waves_in_step: float = 23  # until half the blocks no longer wait for a panel together
     # L2 serves as one a share `merging / (1 + d / merging_distance)` of the loads of blocks d apart
-    merging: float = 0.878
-    merging_distance: float = 4.7
-    straddle_merging: float = 0.348  # the share of that which is left if lines straddle cache lines
-    write_share: float = 0.329  # of a store's time in L2, during which loads wait too
+    merging: float = 0.92
+    merging_distance: float = 3.92
+    straddle_merging: float = 0.508  # the share of that which is left if lines straddle cache lines
+    write_share: float = 0.541  # of a store's time in L2, during which loads wait too
     # TMA
-    first_start: float = 2100  # for a launch to fetch its tensor maps, and open DRAM's first pages
-    tma_issue: float = 66.9  # for a thread to start a box
-    tma_latency: float = 29.3  # after its last line has left L2
-    tma_cold: float = 798  # more, if it comes from DRAM
-    cold_spread: float = 0.199  # how much that differs from one box to the next, as a share of it
-    cold_or_not: float = 0.507  # how far some boxes bear the whole wait, and others none of it
-    port_line: float = 1.27  # for 128 bytes to enter a multiprocessor. A shorter line takes 1
-    slowest_line: float = 0.349  # a box waits for its last line: this power of the cold share
-    promotion: float = 0.453  # of that wait is saved if the box before brought its lines into L2
-    narrow_line: float = 32.8  # bytes more in L2 for a line of under 128, or half that if merged
-    zeros: float = 1000  # for the whole card, to fill what lies outside a matrix
-    landing: float = 0.563  # that a line takes from wgmma, as it is written to shared memory
-    remote: float = 48.2  # for a signal to reach another block of the cluster
-    wgmma_queue: float = 4.71  # wgmmas can be started before a thread has to wait
+    first_start: float = 1830  # for a launch to fetch its tensor maps, and open DRAM's first pages
+    tma_issue: float = 59.2  # for a thread to start a box
+    tma_latency: float = 24  # after its last line has left L2
+    tma_cold: float = 818  # more, if it comes from DRAM
+    cold_spread: float = 0.207  # how much that differs from one box to the next, as a share of it
+    cold_or_not: float = 0.422  # how far some boxes bear the whole wait, and others none of it
+    port_line: float = 1.28  # for 128 bytes to enter a multiprocessor. A shorter line takes 1
+    slowest_line: float = 0.335  # a box waits for its last line: this power of the cold share
+    promotion: float = 0.432  # of that wait is saved if the box before brought its lines into L2
+    narrow_line: float = 29.1  # bytes more in L2 for a line of under 128, or half that if merged
+    zeros: float = 988  # for the whole card, to fill what lies outside a matrix
+    landing: float = 0.568  # that a line takes from wgmma, as it is written to shared memory
+    remote: float = 19.2  # for a signal to reach another block of the cluster
+    wgmma_queue: float = 5.09  # wgmmas can be started before a thread has to wait
     # Threads
-    own: float = 0.531  # for a warp's counted instruction, if it is alone
-    own_special: float = 9.62  # for such as `exp2`
-    own_shared: float = 10.6  # for an access to shared memory
+    own: float = 0.325  # for a warp's counted instruction, if it is alone
+    own_special: float = 10.9  # for such as `exp2`
+    own_shared: float = 13.4  # for an access to shared memory
     issue_beside_wgmma: float = 2.18  # in place of `issue`, in a kernel with wgmma
     stride: float = 188  # instructions, before a loop whose step is not a constant
-    index: float = 8.88  # instructions, for an index
-    address: float = 2.79  # instructions, for an address in global memory
-    mma_rate: float = 3030  # a multiprocessor's operations in a cycle, with `mma.sync`
+    index: float = 8.76  # instructions, for an index
+    address: float = 3.67  # instructions, for an address in global memory
+    mma_rate: float = 2870  # a multiprocessor's operations in a cycle, with `mma.sync`
     # Ordinary loads and stores
-    load_cold: float = 815  # more than `l2_latency`, from DRAM while it is busy
-    load_port: float = 37.8  # into one multiprocessor
-    l1_line: float = 0.685  # for each cache line that a warp's load touches
-    store_line: float = 2.74  # and its store
-    partial_sector: float = 0.936  # sectors more, for one that is only partly written
-    store_drain: float = 49.2  # from a block's last store to its end
-    copies_early: float = 0.125  # `cp.async` starts this share of a burst's work before its end
+    load_cold: float = 826  # more than `l2_latency`, from DRAM while it is busy
+    load_port: float = 41.7  # into one multiprocessor
+    l1_line: float = 0.631  # for each cache line that a warp's load touches
+    store_line: float = 2.66  # and its store
+    partial_sector: float = 0.871  # sectors more, for one that is only partly written
+    store_drain: float = 28.5  # from a block's last store to its end
+    copies_early: float = 0.0996  # `cp.async` starts this share of a burst's work before its end
 
 
 @dataclass(frozen=True)
