@@ -9,7 +9,9 @@ import matmul_book as mb
 import sass
 from matmul_book import parts
 from matmul_book.checking.attention import check_attention
+from matmul_book.dispatch.attention import attend as default_path
 from matmul_book.general import decoding
+from matmul_book.simulator.run import launches_noted
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, on_both
 
@@ -278,3 +280,11 @@ def test_no_spills_no_serialised_wgmma_and_no_register_touched_in_flight(name, d
 )
 def test_the_keys_are_split_where_a2_would_leave_the_card_idle(heads, queries, keys, split):
     assert decoding.suits(heads, queries, keys, 132) == split
+
+
+@pytest.mark.parametrize(("length", "tile_m"), [(1024, 128), (8192, 192)])
+def test_a_short_causal_sequence_gets_the_shorter_tile(length, tile_m):
+    q = np.empty((16, 12, length, 64), np.float16)
+    with launches_noted() as launches:
+        default_path(Workspace(), None, [q, q, q], np.empty_like(q), True, 1.0)
+    assert launches[0].args[-1].tile_m == tile_m

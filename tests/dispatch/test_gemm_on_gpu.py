@@ -12,7 +12,7 @@ from dispatch.test_gemm import CHOICES, awkward_case
 from matmul_book.dispatch import replay
 from matmul_book.dispatch.gemm import api
 from matmul_book.dispatch.gemm.request import Request
-from matmul_book.general import portable
+from matmul_book.general import portable_tilings
 from matmul_book.general.choosing import MENU
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.general.work import Work, config_of
@@ -114,7 +114,7 @@ def test_a_new_length_gives_the_bits_that_planning_would(torch, fused):
 
 def test_precompile_forks_beside_a_live_context(torch):
     a, b = bits(torch, 300, 256, dtype=torch.float32), bits(torch, 256, 512, dtype=torch.float32)
-    tilings = portable.tilings(np.dtype(np.float32), False, HOPPER)
+    tilings = portable_tilings.tilings(np.dtype(np.float32), False, HOPPER)
     assert mb.precompile(a, b, activation=abs_of) == 2 * len(tilings) + 1  # split too; and the sum
     assert torch.equal(mb.gemm(a, b, activation=abs_of), want(a, b))
 

@@ -9,7 +9,7 @@ from general.test_choosing import planned
 from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
-from matmul_book.general import hopper, portable
+from matmul_book.general import hopper, portable, portable_tilings
 from matmul_book.layouts.hardware import HOPPER
 from matmul_book.simulator.run import launches_noted
 from support import assert_same, on_both
@@ -67,7 +67,7 @@ def check(tiling, splits, shape, case, backend):
 
 
 def tilings(dtype, options, pieces):
-    found = portable.tilings(np.dtype(dtype), options == TF32, HOPPER)
+    found = portable_tilings.tilings(np.dtype(dtype), options == TF32, HOPPER)
     return [cfg for cfg in found if cfg.suits(pieces)]
 
 

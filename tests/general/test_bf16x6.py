@@ -36,7 +36,7 @@ def in_float32(a, b):
     ("orders", "kind"), [("CC", np.positive), ("CF", abs), ("FC", lambda x: x**9)]
 )
 def test_it_is_more_accurate_than_plain_float32(orders, kind, backend):
-    sides = zip((normal(9, 381), normal(381, 13)), orders, strict=True)
+    sides = zip((normal(9, 1021), normal(1021, 13)), orders, strict=True)
     a, b = (kind(x).copy(order) for x, order in sides)
     exact, got = a.astype(float) @ b, mb.gemm(a, b, **BF16X6, backend=backend)
     assert np.linalg.norm(got - exact) < np.linalg.norm(in_float32(a, b) - exact)

@@ -5,7 +5,7 @@ import pytest
 
 import matmul_book as mb
 from general.test_choosing import planned
-from matmul_book.general import portable, portable_cost
+from matmul_book.general import portable, portable_cost, portable_tilings
 from matmul_book.gpu.probe import ARCH_VARIABLE
 from matmul_book.layouts.hardware import HOPPER, Architecture
 from matmul_book.simulator.workspace import Workspace
@@ -74,7 +74,10 @@ def test_the_same_on_the_card(arch, first, second, options, text, shape, monkeyp
 @each_case
 def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatch):
     simulate_as(arch, monkeypatch)
-    cfg, launches = portable.tilings(np.dtype(first), options == TF32, Workspace().arch)[0], []
+    cfg, launches = (
+        portable_tilings.tilings(np.dtype(first), options == TF32, Workspace().arch)[0],
+        [],
+    )
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
     monkeypatch.setattr(Workspace, "run", lambda _, launch: launches.append(launch))
     with np.errstate(all="ignore"):
@@ -102,14 +105,16 @@ def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatc
 )
 def test_which_cards_have_a_type(dtype, tf32, first):
     cards = [70, 75, 80, 86, 89, 90, 100, 120]
-    having = [c for c in cards if Architecture(c).includes(portable.needs(np.dtype(dtype), tf32))]
+    having = [
+        c for c in cards if Architecture(c).includes(portable_tilings.needs(np.dtype(dtype), tf32))
+    ]
     assert having == cards[cards.index(first) :]
 
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("arch", "dtype"), [("sm_86", "f4"), ("sm_90a", "f4"), ("sm_90a", "f8")])
 def test_the_wide_types_meet_no_bank_conflict(arch, dtype, order, monkeypatch):
-    traces, cfg = [], portable.tilings(np.dtype(dtype), False, Architecture.named(arch))[-5]
+    traces, cfg = [], portable_tilings.tilings(np.dtype(dtype), False, Architecture.named(arch))[-5]
     simulate_as(arch, monkeypatch)
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
     monkeypatch.setattr(Workspace, "run", lambda _, launch: traces.append(mb.simulate(launch)))
@@ -121,7 +126,7 @@ def test_the_wide_types_meet_no_bank_conflict(arch, dtype, order, monkeypatch):
 
 @on_both
 def test_a_hopper_rounds_a_sum_of_float32_only_once(backend, monkeypatch):
-    cfg = portable.tilings(np.dtype("f4"), False, HOPPER)[-1]
+    cfg = portable_tilings.tilings(np.dtype("f4"), False, HOPPER)[-1]
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
     a, b = np.random.default_rng(0).normal(size=(2, 8, 300)).astype("f4")
     a[0, 0], a[1] = np.inf, a[1] * 2.0**-140
@@ -131,8 +136,10 @@ def test_a_hopper_rounds_a_sum_of_float32_only_once(backend, monkeypatch):
 
 @pytest.mark.parametrize("card", ["H100 80GB HBM3", "H200", "GH200 480GB", "H20", "H20-3e", "H800"])
 def test_a_hopper_with_little_float64_keeps_to_float32(card):
-    cfg = portable.tilings(np.dtype("f4"), False, Architecture.of_card(90, f"NVIDIA {card}"))[0]
-    assert isinstance(cfg, portable.PlainTiling) == (card in ("H20", "H20-3e", "H800"))
+    cfg = portable_tilings.tilings(
+        np.dtype("f4"), False, Architecture.of_card(90, f"NVIDIA {card}")
+    )[0]
+    assert isinstance(cfg, portable_tilings.PlainTiling) == (card in ("H20", "H20-3e", "H800"))
 
 
 @pytest.mark.parametrize("orders", ["CC", "FF"])
@@ -143,7 +150,7 @@ def test_the_wide_types_are_read_in_any_order_with_no_copy(dtype, orders):
 
 @on_both
 def test_a_split_product_keeps_all_of_float64s_bits(backend, monkeypatch):
-    cfg = portable.tilings(np.dtype("f8"), False, Architecture(90))[-1]
+    cfg = portable_tilings.tilings(np.dtype("f8"), False, Architecture(90))[-1]
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 9))
     a, b = np.random.default_rng(0).normal(size=(2, 3, 300))
     np.testing.assert_allclose(mb.gemm(a, b.T, backend=backend), a @ b.T, rtol=0, atol=1e-13)
@@ -168,6 +175,8 @@ def test_a_hopper_gives_many_small_products_to_the_portable_kernel():
 @pytest.mark.parametrize(("arch", "first", "second", "options", "text"), CASES[::2])
 def test_each_small_tile_on_the_card(arch, first, second, options, text, index, monkeypatch):
     monkeypatch.setenv(ARCH_VARIABLE, arch)
-    cfg = portable.tilings(np.dtype(first), options == TF32, Architecture.named(arch))[-index]
+    cfg = portable_tilings.tilings(np.dtype(first), options == TF32, Architecture.named(arch))[
+        -index
+    ]
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1 + index % 2 * 2))
     assert_same(*fused(first, second, options, (70, 141, 777), "gpu"))

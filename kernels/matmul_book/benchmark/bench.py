@@ -41,7 +41,7 @@ from matmul_book.benchmark.timing import (
 )
 from matmul_book.dispatch import backends
 from matmul_book.errors import CannotEstimate, Unavailable, UnsupportedInstruction
-from matmul_book.general import portable
+from matmul_book.general import portable_tilings
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.ladder.versions import VERSIONS, Version, configure
 from matmul_book.layouts.arithmetic import whole_number
@@ -110,7 +110,7 @@ def time_ladder(
     arch, kind = find_gpu().arch, np.dtype(dtype)
     able = [v for v in VERSIONS.values() if arch.includes(v.needs_for(kind)) and not v.never_run]
     usual: list[Version | None] = [v for v in able if _is_usual(v, shape)]
-    usual += [None] if arch.includes(portable.needs(kind, False)) else []
+    usual += [None] if arch.includes(portable_tilings.needs(kind, False)) else []
     samples = compare(_by_label(versions or usual), make_inputs(shape, b_order, dtype))
     return [Measurement(name, shape, dtype, b_order, **found) for name, found in samples.items()]
 
@@ -299,7 +299,7 @@ def _time_products(
     """cuBLAS's row comes first."""
     _require_able(ours, FORMATS[kind].given)
     if asked:
-        backends.gpu_with(portable.needs(np.dtype(FORMATS[kind].given), kind == TF32))
+        backends.gpu_with(portable_tilings.needs(np.dtype(FORMATS[kind].given), kind == TF32))
     inputs = make_inputs(shape, dtype=kind)
     options: dict[str, Any] = {"precision": TF32} if kind == TF32 else {}
     ready = {name: contender(name, x, inputs[0], **options) for name, x in yours.items()}

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -35,6 +36,7 @@ from matmul_book.layouts.strides import (
 _MOST_SIMULATED_STEPS = 2048  # of a block: about three minutes' worth
 _CAUSAL = 'causal must be True or False, or "lower_right"'
 _MAX_LENGTH = MAX_INDEX - 256  # so that the end of the last tile fits in 32 bits
+_STEP = {128: 1.25, 192: 1.49}  # A2's microseconds on an H200, by tile_m, at a depth of 64
 
 
 def attention(
@@ -201,7 +203,7 @@ def attend(
     groups, (queries, keys) = _heads(inputs[1]), (q.shape[-2], k.shape[-2])
     heads = math.prod(out.shape[:-2])
     if not version and not decoding.suits(heads, queries, keys, space.multiprocessors):
-        version = ATTENTION_VERSIONS["a2"]
+        version = _quickest_a2(q.shape[-1], heads, queries, keys, causal, space.multiprocessors)
     direct = _fits(space, out) and not any(may_overlap(out, x) for x in (q, k, v))
     direct = direct and bool(version or _stacked_heads(space, _in_groups(out, groups)) is not None)
     target = out if direct else space.empty(out.shape, out.dtype)
@@ -224,6 +226,28 @@ def attend(
             space.run(launch)
     if not direct:
         space.copy(out, target)
+
+
+def _quickest_a2(
+    depth: int, heads: int, queries: int, keys: int, causal: bool | str, multiprocessors: int
+) -> AttentionVersion:
+    """A third consumer makes a row quicker, but its taller tile wastes more on a short sequence."""
+    usual = ATTENTION_VERSIONS["a2"]
+    cfg, offset = usual.cfg.fitted(depth), keys - queries if causal == "lower_right" else 0
+
+    def microseconds(tile_m: int) -> float:
+        ends: Any = np.arange(tile_m, queries + tile_m, tile_m)
+        seen: Any = np.clip(ends + offset, 1, keys) if causal else np.full(len(ends), keys)
+        tiles, at_a_time = heads * len(ends), 2 if causal and len(ends) > 1 else 1
+        steps = (seen - 1) // cfg.tile_n + 2  # starting and storing cost one more
+        if tiles <= multiprocessors:
+            return float(steps.max() * _STEP[tile_m])
+        most = at_a_time * ceil_div(tiles, at_a_time * multiprocessors)
+        return float(most * steps.mean() * _STEP[tile_m])
+
+    if cfg.tile_m == 128 or microseconds(192) <= microseconds(128):
+        return usual
+    return replace(usual, cfg=replace(usual.cfg, tile_m=128))
 
 
 def _stacked_heads(space: Workspace, array: Strided) -> Strided | None:

@@ -201,7 +201,7 @@ class Epilogue(Part):
         """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
         finish = partial(self._finish, tile, strip, r_acc, r_scales, right)
         fuses = self.fusion.bias is not None or self.fusion.activation is not None
-        if right or width <= _FEW or not (self.cfg.swap and fuses):
+        if right or width <= _FEW or self.cfg.alternate or not (self.cfg.swap and fuses):
             return finish(width)
         rest = self._zeros(width - _FEW)[0]
         return tuple(x + rest for x in finish(_FEW)) if strip.width <= _FEW else finish(width)

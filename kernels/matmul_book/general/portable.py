@@ -4,22 +4,19 @@ A Hopper runs it too, for the two types that wgmma lacks: float64, and float32 i
 threads do the copying, it also takes arrays that TMA cannot address, if a repack would cost more.
 """
 
-from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, NamedTuple
 
 from numba import cuda
 
+from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
 from matmul_book.layouts.batches import stacked
-from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
-from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
+from matmul_book.layouts.dtypes import FLOAT64
+from matmul_book.layouts.hardware import SM_80, Architecture
 from matmul_book.layouts.strides import Strided, is_aligned, tma_can_write, widest_piece
-from matmul_book.layouts.warp_plan import warp_mma_for
 from matmul_book.parts import (
     CopyRing,
     Divisor,
-    GroupedCopyTiling,
     Launch,
     Raster,
     TiledMatrix,
@@ -40,34 +37,6 @@ from matmul_book.parts.warp_product import warp_fma, widening_mma
 from matmul_book.ptx.backend import target
 from matmul_book.ptx.mma import narrow_run
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
-
-# A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
-_SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
-
-
-@dataclass(frozen=True)
-class TypedTiling(GroupedCopyTiling):
-    """P3's parameters, for elements of any size."""
-
-    element_bytes: int = 2
-
-    @property
-    def itemsize(self) -> int:
-        return self.element_bytes
-
-    def suits(self, pieces: tuple[int, ...]) -> bool:
-        """16-bit pieces wait in a register each, for which the large tiles have no room."""
-        return 2 not in pieces or self.warps.registers <= 32
-
-
-@dataclass(frozen=True)
-class PlainTiling(TypedTiling):
-    """The same, for a product that the tensor cores take no part in."""
-
-
-@dataclass(frozen=True)
-class WideningTiling(TypedTiling):
-    """The same, for float32 that is multiplied as float64: quicker on a Hopper, and more exact."""
 
 
 class Pick(NamedTuple):
@@ -123,7 +92,7 @@ def _begin() -> None:
 
 @part
 def _finish(r_acc: WarpAccumulator, r_held: Any, cfg: TypedTiling) -> WarpAccumulator:
-    if target().has_wgmma:  # any sooner, and its blocks would crowd the idle multiprocessors
+    if target().has_wgmma:  # any sooner, and the next's blocks would crowd the idle multiprocessors
         let_next_kernel_start()
     if isinstance(cfg, WideningTiling):
         return r_acc.holding(narrow_run(cfg.warps.registers)(r_acc.registers))
@@ -166,11 +135,6 @@ def kernel(
     finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
 
 
-def needs(dtype: DType, tf32: bool) -> Architecture:
-    """The first architecture on which this kernel takes `dtype`."""
-    return SM_75 if _is_plain(dtype, tf32, SM_75) else warp_mma_for(dtype, dtype, SM_75).needs
-
-
 def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
     """Whether it can read A and B and write the result where they lie, with lines of any length."""
     a, b, out = [stacked(x)[0] for x in (problem.a, problem.b, problem.out)]
@@ -179,39 +143,6 @@ def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
     no_gaps = all(x.shape[-1] == 1 or x.strides[-1] == x.dtype.itemsize for x in lines)
     fits = no_gaps and all(map(is_aligned, lines))
     return fits and arch.includes(SM_80) and a.dtype.itemsize > 1
-
-
-def _is_plain(dtype: DType, tf32: bool, arch: Architecture) -> bool:
-    return (dtype == FLOAT32 and not tf32) or (dtype == FLOAT64 and not arch.includes(SM_80))
-
-
-def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, ...]:
-    """Those that fit the card, largest first."""
-    if not _is_plain(dtype, tf32, arch):
-        return _tilings(TypedTiling, dtype, arch)
-    return _tilings(WideningTiling if arch.has_fast_float64 else PlainTiling, dtype, arch)
-
-
-@cache
-def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple[TypedTiling, ...]:
-    plain, size = kind is PlainTiling, dtype.itemsize
-
-    def tiling(sides: tuple[int, ...], stages: int, line: int = LINE_BYTES) -> TypedTiling:
-        tile_m, tile_n, warp_m, warp_n = sides
-        cfg = kind(tile_m, tile_n, line // size, warp_m, warp_n, stages, element_bytes=size)
-        if min(tile_m, tile_n) >= 64:
-            return cfg.shrunk_for(arch)
-        return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
-
-    small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
-    if dtype == FLOAT64 or kind is WideningTiling:  # plain float64 has too few units for big tiles
-        return small if plain else (tiling((64, 128, 32, 64), 4), *small)
-    if plain:  # with short steps, the loop is short, and more blocks fit
-        return tiling((128, 128, 64, 32), 3), tiling((64, 128, 64, 32), 4, LINE_BYTES // 2), *small
-    if dtype in FLOAT8S:  # promoting their sums takes registers too
-        return tiling((128, 128, 64, 32), 3), *small
-    large = tiling((128, 256, 64, 64), 3), tiling((128, 128, 64, 64), 4, LINE_BYTES // 2)
-    return *large, tiling((64, 128, 32, 64), 4), *small
 
 
 def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:

@@ -1,13 +1,14 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
-Its rates, in nanoseconds, were fitted to timings on an H100 and an H200.
+Its rates, in nanoseconds, were fitted to timings on an H200.
 """
 
 import math
 from typing import NamedTuple
 
-from matmul_book.general import portable
-from matmul_book.general.portable import Pick, PlainTiling, TypedTiling, WideningTiling
+from matmul_book.general import portable, portable_tilings
+from matmul_book.general.portable import Pick
+from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div
@@ -79,7 +80,7 @@ class Model:
         allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
         fewest = fewest_splits(k, problem.longest_sum, dtype, allowed // self.sum_bytes)
         room, picks = WORKSPACE_BYTES // self.sum_bytes, []
-        for cfg in portable.tilings(dtype, problem.tf32, self.arch):
+        for cfg in portable_tilings.tilings(dtype, problem.tf32, self.arch):
             tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
             wanted = (
                 min(most, room, x * self.multiprocessors // tiles) for x in (0, 1, 2, 3, 4, 8)

@@ -34,7 +34,8 @@ from matmul_book.layouts.dtypes import BFLOAT16
 
 _CALLS = 200  # few enough that the driver's queue never fills
 _TURNS = 31
-_SWEEP_SEED = 2
+_SWEEP_SEED = 11
+_MANY_SETS = 300  # more addresses than a tensor map remembers
 _FIRST_SIDE = 4096
 _FIRST_CALL = f"from {__name__} import time_first_call; print(f'{{time_first_call():.3g}}')"
 # These times depend on the host's code as well as on the kernels.
@@ -80,7 +81,9 @@ def host_time(_: Any) -> Rows:
     mine, sets = operator(writes="c", configs=[cfg])(launch), [(a, b, c), _operands(_SMALL[0])]
     arrays, launches = itertools.cycle(sets), itertools.cycle([launch(*x, cfg) for x in sets])
 
-    def theirs() -> None:
+    unseen = itertools.cycle([_operands(_SMALL[0]) for _ in range(_MANY_SETS)])
+
+    def theirs(arrays: Any = arrays) -> None:
         x, y, out = next(arrays)
         torch.matmul(x, y, out=out)
 
@@ -93,6 +96,7 @@ def host_time(_: Any) -> Rows:
             lambda: torch.addmm(c, a, b, alpha=next(alphas), beta=2),
         ),
         "your operator": (lambda: mine(*next(arrays)), theirs),
+        "new addresses": (lambda: mine(*next(unseen)), lambda: theirs(unseen)),
         "run": (lambda: run(next(launches)), theirs),
         "attention": (
             lambda: attention(q, q, q),

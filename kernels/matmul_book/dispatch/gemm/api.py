@@ -132,8 +132,9 @@ def precompile(
 ) -> int:
     """Compile, side by side, every kernel that `gemm` could pick for a call of this kind.
 
-    The kind is the arrays' types and orders, and the epilogue. On a Hopper their sizes do not
-    matter, so one call serves every layer of a model, at every length. Nothing is multiplied.
+    The kind is the arrays' types, orders and alignment, and the epilogue. On a Hopper their sizes
+    do not matter, so one call serves every layer of a model, at every length. Nothing is
+    multiplied.
 
     Args:
         a: As for `gemm`, like `b`, `c` and the `options`.

@@ -11,7 +11,7 @@ import numpy as np
 
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
-from matmul_book.general import bf16x6, hopper, portable, portable_cost, split_k
+from matmul_book.general import bf16x6, hopper, portable, portable_cost, portable_tilings, split_k
 from matmul_book.general.choosing import MENU, choose
 from matmul_book.general.cost import predict
 from matmul_book.general.problem import Problem
@@ -85,7 +85,7 @@ def needs(problem: Problem, wanted: Wanted) -> Architecture:
     if problem.precision == "bf16x6":
         return HOPPER
     if wanted is None:
-        first = portable.needs(dtype, problem.tf32)
+        first = portable_tilings.needs(dtype, problem.tf32)
         return SM_80 if problem.out.dtype == BFLOAT16 and not first.includes(SM_80) else first
     if isinstance(wanted, Choice):
         if problem.is_full_width:
@@ -143,7 +143,7 @@ def menu(arch: Architecture, problem: Problem) -> list[Family]:
     if family.kind == "bf16x6":
         return [replace(family, launch=partial(_in_terms, False, splits=x)) for x in (1, 2)]
     tuned = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
-    tilings = portable.tilings(problem.a.dtype, problem.tf32, arch)
+    tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
     picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
     families = tuned
     if not tuned or _is_many_and_small(problem):

@@ -1,0 +1,75 @@
+"""The portable kernel's settings: how each card multiplies each type, and in which tiles."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
+from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
+from matmul_book.layouts.warp_plan import warp_mma_for
+from matmul_book.parts import GroupedCopyTiling
+
+# A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
+_SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
+
+
+@dataclass(frozen=True)
+class TypedTiling(GroupedCopyTiling):
+    """P3's parameters, for elements of any size."""
+
+    element_bytes: int = 2
+
+    @property
+    def itemsize(self) -> int:
+        return self.element_bytes
+
+    def suits(self, pieces: tuple[int, ...]) -> bool:
+        """16-bit pieces wait in a register each, for which the large tiles have no room."""
+        return 2 not in pieces or self.warps.registers <= 32
+
+
+@dataclass(frozen=True)
+class PlainTiling(TypedTiling):
+    """The same, for a product that the tensor cores take no part in."""
+
+
+@dataclass(frozen=True)
+class WideningTiling(TypedTiling):
+    """The same, for float32 that is multiplied as float64: quicker on a Hopper, and more exact."""
+
+
+def needs(dtype: DType, tf32: bool) -> Architecture:
+    """The first architecture on which this kernel takes `dtype`."""
+    return SM_75 if _is_plain(dtype, tf32, SM_75) else warp_mma_for(dtype, dtype, SM_75).needs
+
+
+def _is_plain(dtype: DType, tf32: bool, arch: Architecture) -> bool:
+    return (dtype == FLOAT32 and not tf32) or (dtype == FLOAT64 and not arch.includes(SM_80))
+
+
+def tilings(dtype: DType, tf32: bool, arch: Architecture) -> tuple[TypedTiling, ...]:
+    """Those that fit the card, largest first."""
+    if not _is_plain(dtype, tf32, arch):
+        return _tilings(TypedTiling, dtype, arch)
+    return _tilings(WideningTiling if arch.has_fast_float64 else PlainTiling, dtype, arch)
+
+
+@cache
+def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple[TypedTiling, ...]:
+    plain, size = kind is PlainTiling, dtype.itemsize
+
+    def tiling(sides: tuple[int, ...], stages: int, line: int = LINE_BYTES) -> TypedTiling:
+        tile_m, tile_n, warp_m, warp_n = sides
+        cfg = kind(tile_m, tile_n, line // size, warp_m, warp_n, stages, element_bytes=size)
+        if min(tile_m, tile_n) >= 64:
+            return cfg.shrunk_for(arch)
+        return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
+
+    small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
+    if dtype == FLOAT64 or kind is WideningTiling:  # plain float64 has too few units for big tiles
+        return small if plain else (tiling((64, 128, 32, 64), 4), *small)
+    if plain:  # with short steps, the loop is short, and more blocks fit
+        return tiling((128, 128, 64, 32), 3), tiling((64, 128, 64, 32), 4, LINE_BYTES // 2), *small
+    if dtype in FLOAT8S:  # promoting their sums takes registers too
+        return tiling((128, 128, 64, 32), 3), *small
+    large = tiling((128, 256, 64, 64), 3), tiling((128, 128, 64, 64), 4, LINE_BYTES // 2)
+    return *large, tiling((64, 128, 32, 64), 4), *small
