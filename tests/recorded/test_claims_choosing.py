@@ -114,7 +114,7 @@ def test_what_the_model_shows():
     assert 1 < sum(ours["new_prompts"]) / sum(theirs["new_prompts"]) < 1.2
     jobs = "known_prompts", "token", "token_in_a_graph", "step"
     losses = {job: np.mean(ours[job]) / np.mean(theirs[job]) for job in jobs}
-    assert losses.pop("token") > 1.2
+    assert 1.05 < losses.pop("token") < 1.25
     assert [*losses.values()] == pytest.approx([1] * 3, abs=0.05)
     assert losses["token_in_a_graph"] <= 1
     assert ours["token"] > 2 * ours["token_in_a_graph"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -240,7 +240,7 @@ def report(rows: Rows) -> str:
     """Two Markdown tables: the spread of each kind, and every call."""
     kinds = {x: [row["ratio"] for row in rows if row["kind"] == x] for x in _PRODUCTS | _ATTENTIONS}
     spreads = [
-        [kind, str(len(x)), *(f"{how(x):.2f}" for how in (min, geometric_mean, max))]
+        [kind, str(len(x)), *(f"{how(x):.2f}" for how in (min, median, geometric_mean, max))]
         for kind, x in kinds.items()
         if x
     ]
@@ -250,7 +250,7 @@ def report(rows: Rows) -> str:
     ]
     return "\n\n".join(
         [
-            markdown(["Kind", "Calls", "Worst", "Mean", "Best"], spreads),
+            markdown(["Kind", "Calls", "Worst", "Median", "Mean", "Best"], spreads),
             markdown(["Kind", "Call", "Ours, µs", "Beside", "Ratio"], each),
         ]
     )

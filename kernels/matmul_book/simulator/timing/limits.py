@@ -108,7 +108,7 @@ def verdict(
         fill += ", and some take longer than others"
     share = f"{shares[limit]:.0%}"
     sentence = _SENTENCES[limit].format(share=share, megabytes=nbytes / 1e6, waves=fill)
-    sentence += f", above all at {line}: `{line.text}`" if line and line.text else ""
+    sentence += f", above all at {line}: “{line.text}”" if line and line.text else ""
     return limit, sentence + ".", line
 
 
