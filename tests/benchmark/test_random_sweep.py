@@ -18,7 +18,7 @@ def test_the_report_gives_each_kinds_spread():
         {"kind": "int8", "call": "a call", "peer": "cuBLAS", "microseconds": 3, "ratio": ratio}
         for ratio in (0.5, 2)
     ]
-    assert "| int8 | 2 | 0.50 | 1.25 | 1.00 | 2.00 |" in random_sweep.report(rows)
+    assert "| int8 | 0.50 | 1.25 | 1.00 | 2.00 |" in random_sweep.report(rows)
 
 
 @pytest.mark.gpu

@@ -20,6 +20,7 @@ TAKEN = {
     "y = 5 if b[0] else 6": 5,
     "a = cuda.local.array(1, h.dtype); a[0] = b[2]; y = a[0]": 3,
     "a = cuda.local.array(TABLE.size, b.dtype); a[2] = n > 0; y = a[2]": 1,
+    "y = (-n).bit_count() + k[2].bit_count() + k[3].item() + x[1].item()": 71,
     "y = n; y /= 2": 1.5,
     "y = (w := n + 1) * w": 16,
 }

@@ -240,7 +240,7 @@ def report(rows: Rows) -> str:
     """Two Markdown tables: the spread of each kind, and every call."""
     kinds = {x: [row["ratio"] for row in rows if row["kind"] == x] for x in _PRODUCTS | _ATTENTIONS}
     spreads = [
-        [kind, str(len(x)), *(f"{how(x):.2f}" for how in (min, median, geometric_mean, max))]
+        [kind, *(f"{how(x):.2f}" for how in (min, median, geometric_mean, max))]
         for kind, x in kinds.items()
         if x
     ]
@@ -250,7 +250,7 @@ def report(rows: Rows) -> str:
     ]
     return "\n\n".join(
         [
-            markdown(["Kind", "Calls", "Worst", "Median", "Mean", "Best"], spreads),
+            markdown(["Kind", "Worst", "Median", "Mean", "Best"], spreads),
             markdown(["Kind", "Call", "Ours, µs", "Beside", "Ratio"], each),
         ]
     )

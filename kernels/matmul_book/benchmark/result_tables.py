@@ -140,8 +140,11 @@ def float32_markdown(results: Results) -> str:
 
 
 def sweep_markdown(*cards: Results) -> str:
-    found = [x for x in cards if "sweep" in x.studies]
-    tables = (f"On the {x.card}:\n\n{random_sweep.report(x.study('sweep'))}" for x in found)
+    tables = []
+    for found in (x for x in cards if "sweep" in x.studies):
+        spread, calls = random_sweep.report(found.study("sweep")).split("\n\n")
+        folded = "<details><summary>Every call, the worst first</summary>", calls, "</details>"
+        tables += [f"On the {found.card}:", spread, *folded]
     return "\n\n".join(tables) or "Not measured."
 
 

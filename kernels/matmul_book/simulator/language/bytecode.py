@@ -10,13 +10,14 @@ import opcode
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from bytecode import BinaryOp, Bytecode
 from bytecode.instr import DUAL_ARG_OPCODES_SINGLE_OPS, Instr, Label
 
 from matmul_book.simulator.language.loops import WhileLoop, for_loop
+from matmul_book.simulator.language.number_intrinsics import popc
 from matmul_book.simulator.language.number_types import (
     DTYPES,
     I64,
@@ -47,6 +48,7 @@ _BINARY = {
 _BINARY |= {f"INPLACE_{name}": f"{symbol}=" for name, symbol in _BINARY.items()}
 _COMPARISONS = {"LT": "<", "LE": "<=", "EQ": "==", "NE": "!=", "GT": ">", "GE": ">="}
 _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
+_METHODS = "view", "item", "bit_count"
 _SLOW_STEP = 50  # the operations that indexing or a call counts as, towards a loop's limit
 
 _Steps = list[Any]  # names of instructions, with their arguments
@@ -151,9 +153,12 @@ def _widener(kind: Any) -> Callable[[Any], Any]:
     return widen
 
 
-def _as_numpy(value: Any) -> Any:
-    """Numba's numbers have NumPy's `view`."""
-    return DTYPES[kind].type(value) if (kind := kind_of(value)) else value
+def _with_methods(value: Any) -> Any:
+    """Numba's numbers have a few that Python's lack, or that differ from Python's."""
+    if not (kind := kind_of(value)):
+        return value
+    view = DTYPES[kind].type(value).view
+    return SimpleNamespace(view=view, item=lambda: value, bit_count=lambda: popc(value))
 
 
 def _instead_of(step: Instr) -> _Steps:
@@ -163,8 +168,8 @@ def _instead_of(step: Instr) -> _Steps:
         return _call(OPERATORS[found[0]], found[1])
     if name == "LOAD_CONST":  # inner functions are rewritten too, with nothing known of their types
         return [(name, rewritten(listing_of(arg)) if type(arg) is CodeType else as_number(arg))]
-    if name in ("LOAD_ATTR", "LOAD_METHOD") and arg in ("view", (True, "view")):
-        return [*_call(_as_numpy, 1), same]
+    if name in ("LOAD_ATTR", "LOAD_METHOD") and (arg if type(arg) is str else arg[1]) in _METHODS:
+        return [*_call(_with_methods, 1), same]
     return [same]
 
 

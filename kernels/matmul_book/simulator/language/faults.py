@@ -49,7 +49,7 @@ _SYNTAX = {
     ("UNPACK_EX",): ("unpack with a `*`", "give each item a name, or index the tuple"),
     ("DELETE_",): ("use `del`", "leave it out"),
 }
-_OF_NUMBERS = "real", "imag", "conjugate", "item", "view", "value"  # the last is an enum's
+_OF_NUMBERS = "real", "imag", "conjugate", "item", "view", "bit_count", "value"  # an enum's
 _OF_CONSTANTS = {FUNCTIONS[x]: x.__name__ for x in (math.gcd, math.isqrt, math.prod)}
 _BY_POSITION = enumerate, zip, FUNCTIONS[print], *ATOMICS.values()
 _MIXED = Fault(
