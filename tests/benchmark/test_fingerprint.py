@@ -51,7 +51,7 @@ TUNED = ["batch", "host_time"]
         slow("gpu/driver.py", "L2_{size}B", "NONE", ["power", *TUNED]),
         slow("ladder/v4_tma_epilogue.py", "cols, cfg.group)", "cols, 2)", ["power"]),
         slow("ptx/mbarrier.py", "try_wait", "test_wait", ["power", *TUNED]),
-        slow("gpu/replay.py", "addresses != self._addresses", "True", ["host_time"]),
+        slow("gpu/replay.py", "addresses[i] != before[i]", "True", ["host_time"]),
     ],
 )
 def test_an_edit_gets_the_right_verdict(tmp_path, file, old, new, changed):

@@ -20,7 +20,7 @@ def by_format(key):
 
 def test_speed_against_error():
     speed, error = by_format("tflops"), by_format("error")
-    assert speed["float32"] < 1.05 * speed["float64"]
+    assert 0.9 < speed["float32"] / speed["float64"] < 1.1  # "about as slow"
     assert speed["float64"] < speed["tf32"] < speed["float16"] < min(speed["e4m3"], speed["int8"])
     assert 0.5 < error["tf32"] / error["float16"] < 2
     assert error["float16"] < error["bfloat16"] < error["int8"] < error["e4m3"]
