@@ -72,7 +72,14 @@ def exercise(everything):
     return everything.locator(".mb-exercise").first
 
 
-@pytest.mark.parametrize("name", EXERCISES)
+# These demand a speed, and so estimate large launches in the page. V1's stands for them all.
+SLOW = "08_v2_pipelining-5 09_v3_rasterization-5 10_v4_tma_epilogue-4 14_v5_persistent_blocks-4"
+SLOW += " 15_v6_clusters-4 20_projects-1 20_projects-2"
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW.split())) for x in EXERCISES]
+)
 def test_an_exercise_gets_jupyters_verdicts(everything, name):
     _, start, solution = EXERCISES[name]
     exercise = everything.locator(f"[id='{name}']")

@@ -31,7 +31,9 @@ def test_default_tiles_on_ragged_normal_data(version, dtype, backend):
 
 @on_both
 @pytest.mark.parametrize("dtype", [*HALVES, np.float32])
-@pytest.mark.parametrize("version", PLAIN)
+@pytest.mark.parametrize(
+    "version", [pytest.param(x, marks=[pytest.mark.slow] * (x == "v0_registers")) for x in PLAIN]
+)
 def test_plain_versions_on_normal_data(version, dtype, backend):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(17, 21)).astype(dtype), rng.normal(size=(21, 5)).astype(dtype)

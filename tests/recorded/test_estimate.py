@@ -75,11 +75,11 @@ def test_no_held_out_launch_was_fitted_to():
 
 @pytest.mark.not_quick
 @pytest.mark.parametrize(
-    "first", [pytest.param(i, marks=[pytest.mark.slow] * bool(i)) for i in range(16)]
+    "first", [pytest.param(i, marks=[pytest.mark.slow] * bool(i)) for i in range(48)]
 )
 def test_the_stored_estimates_are_the_models(first):
-    found = [compare(row).estimated for row in HELD_OUT[first::16]]
-    stored = [row.estimated for row in STORED[first::16]]
+    found = [compare(row).estimated for row in HELD_OUT[first::48]]
+    stored = [row.estimated for row in STORED[first::48]]
     assert found == pytest.approx(stored, rel=0.01), "run python -m matmul_book accuracy"
 
 
