@@ -186,7 +186,7 @@ TRANSPOSED = "transposed"  # tf32 whose lines run across K, which goes through r
 TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
 # What only some forms issue. Calls that are not named here are deleted from every form.
 ONLY_IN = {
-    r"^load_scales": [SCALED],
+    r"^load_ahead": [SCALED],
     r"^warpgroup_mma_registers|^_by_registers|_turn:named_barrier|^__init__:named": [TRANSPOSED],
     r"^store_deferred:": [WIDE],
     r"give_back": [BORROWED],

@@ -36,7 +36,7 @@ def multiply(space: Workspace, family: Family, problem: Problem) -> None:
     main = {"a": problem.a, "b": problem.b, "out": problem.out}
     if family.rival and all(_is_within_reach(space, x) for x in main.values()):
         copied = [x for name, x in main.items() if not _suits(space, family, problem, name, x)]
-        family = (family.rival(space, problem, copied) if copied else None) or family
+        family = family.rival(space, problem, copied) or family
     problem = problem.with_arrays(readable)
     out, (_, n, _) = problem.out, problem.shape
     clashes = any(_clash(out, *item) for item in problem.arrays.items())

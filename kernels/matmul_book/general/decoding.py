@@ -8,25 +8,35 @@ order. The idea is Flash-Decoding's (Dao and others, 2023).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numba import cuda
 
 from matmul_book import parts
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT32, DType
-from matmul_book.layouts.hardware import WARP, WARPGROUP
+from matmul_book.layouts.hardware import LINE_BYTES, WARP, WARPGROUP
+from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import GlobalArray, Strided
 from matmul_book.parts import Accumulator, AttentionTiling, Heads, Launch, Mask, OnlineSoftmax, part
 from matmul_book.parts.batches import Batched
+from matmul_book.ptx.arithmetic import pack
 from matmul_book.ptx.global_memory import load_element, store_element
+from matmul_book.ptx.memory import store, store_global
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 _FEW_QUERIES, _MANY_KEYS = 32, 2048  # of a head
-_TILING = AttentionTiling(tile_m=64, tile_n=64, stages=3)
 _RESIDENT = 2  # blocks that fit on a multiprocessor
 _AT_ONCE = 16  # splits that `combine` takes in for one wait
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
+
+
+@dataclass(frozen=True)
+class _Tiling(AttentionTiling):
+    """A1's parameters, and how many `rows` of a tile can hold a query."""
+
+    rows: int = WGMMA_M
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ def attend(
     schedule: parts.QuerySchedule,
     mask: StackedMask,
     scale: parts.Scale,
-    cfg: AttentionTiling,
+    cfg: _Tiling,
 ) -> None:
     s_q = parts.shared_tile(g_q)
     s_k, s_v = parts.shared_tiles(g_k, cfg.stages), parts.shared_tiles(g_v, cfg.stages)
@@ -79,7 +89,7 @@ def attend(
             r_scores = parts.warpgroup_wait(parts.warpgroup_product(s_q, s_k[stage]))
             if mask.cuts(0, col, cfg):  # the first query sees the fewest keys
                 r_scores = mask.apply(r_scores, row, col)
-            softmax, r_weights = softmax.weigh(r_scores, scale)
+            softmax, r_weights = softmax.weigh(_of_queries(r_scores, cfg), scale)
             r_rounded = parts.as_operand(r_weights, g_v.layout.dtype)
             r_out = parts.warpgroup_mma_registers(softmax.rescale(r_out), r_rounded, s_v[stage])
             r_out = parts.warpgroup_wait(r_out)
@@ -92,6 +102,13 @@ def attend(
             stage, full = pipe.acquire(step, g_k.layout.nbytes + g_v.layout.nbytes)
             parts.tma_load(s_k[stage], g_k[head], 0, (first + step) * cfg.tile_n, full)
             parts.tma_load(s_v[stage], g_v[head], (first + step) * cfg.tile_n, 0, full)
+
+
+@part
+def _of_queries(r_scores: Accumulator, cfg: _Tiling) -> Accumulator:
+    """A thread's second row is 8 below its first. As a constant, it costs the softmax nothing."""
+    each = zip(r_scores.values(), r_scores.offsets(), strict=True)
+    return r_scores.holding([x if down < cfg.rows else 0.0 for x, (down, _) in each])
 
 
 @part
@@ -108,13 +125,20 @@ def _store(
     rows, totals = (r_out.row_indices() + first_row).rows, softmax.totals().rows
     for i, row in enumerate(rows):
         if row < out.shape[1]:
-            each = zip(r_out.values(), r_out.offsets(), strict=True)
-            for x, col in [(x, left + right) for x, (down, right) in each if down == 8 * i]:
-                if col < out.shape[2]:
-                    store_element(out.address_of(layer, row, col), x, out.dtype)
+            first, values = out.address_of(layer, row, left), r_out.values()
+            for at, (down, right) in list(enumerate(r_out.offsets()))[::2]:
+                if down == 8 * i and right < out.shape[2]:  # which is a multiple of 8
+                    _store_pair(first + right * out.dtype.itemsize, values[at : at + 2], out.dtype)
             for array, x in zip(g_softmax, (softmax.shift[i], totals[i]), strict=False):
                 if left == 0:
                     store_element(array.address_of(index, row), x, FLOAT32)
+
+
+def _store_pair(address: Any, pair: list[float], dtype: DType) -> None:
+    if dtype == FLOAT32:
+        store("global", dtype, 2)(address, tuple(pair))
+    else:
+        store_global(address, pack(pair[0], pair[1], dtype))
 
 
 @cuda.jit
@@ -168,6 +192,8 @@ def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
 
 def _splits(tiles: int, steps: int, depth: int, multiprocessors: int) -> int:
     """Each split lengthens `combine`, so a multiprocessor gets two only where one is too little."""
+    if 3 * tiles >= 2 * multiprocessors and (steps < 8 or depth > 96):
+        return 1  # these blocks keep memory busy, or end too soon for a second launch to pay
     room = multiprocessors // tiles
     if room < (8 if depth <= 64 else 2):
         room = _RESIDENT * multiprocessors // tiles
@@ -186,15 +212,16 @@ def launches(
 ) -> list[Launch]:
     """The rows of `q` and `out` are the queries of all the heads that share a head of `k`."""
     (rows, depth), heads = q.shape[-2:], math.prod(q.shape[:-2])
-    cfg = _TILING.fitted(depth)
+    cfg = _Tiling(WGMMA_M, 64, stages=3, rows=8 if rows <= 8 else WGMMA_M).fitted(depth)
     schedule = parts.QuerySchedule(q, False, cfg)
     splits = _splits(schedule.tiles, mask.keys // cfg.tile_n, depth, multiprocessors)
-    if depth <= 64 and schedule.tiles <= _RESIDENT * multiprocessors:
-        cfg = replace(cfg, stages=2 * cfg.stages)  # for as many bytes in flight as at 128
+    if depth > 64 and schedule.tiles > multiprocessors:
+        cfg = replace(cfg, stages=2)  # which leaves room for the next kernel's blocks to start
 
     def first(target: Strided, g_softmax: tuple[Strided, ...]) -> Launch:
-        g_k = Heads(k, (cfg.depth, cfg.tile_n), transposed=True)
-        maps = Heads(q, (cfg.tile_m, cfg.depth)), g_k, Heads(v, (cfg.tile_n, cfg.depth))
+        g_k = Heads(k, (cfg.depth, cfg.tile_n), transposed=True, promotion=LINE_BYTES)
+        g_v = Heads(v, (cfg.tile_n, cfg.depth), promotion=LINE_BYTES)
+        maps = Heads(q, (cfg.tile_m, cfg.depth)), g_k, g_v
         args = *maps, Batched.of(target), g_softmax, schedule, mask, parts.Scale(scale), cfg
         return Launch(attend, (schedule.tiles, splits), WARPGROUP + WARP, args, overlap=True)
 

@@ -124,8 +124,8 @@ class Epilogue(Part):
     def maps(self) -> list[MapFields]:
         return [self.whole.fields, self.pieces.fields]
 
-    def load_scales(self, tile: WorkTile, warpgroup: int) -> StripScales:
-        """Start loading the scales of this warpgroup's strip, and its bias, if there are any."""
+    def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
+        """Start loading the scales of this warpgroup's strip, and prefetch its bias, if any."""
         if self.fusion.bias is not None or self.scales is not None:
             wait_for_previous_kernel()  # it may be writing them
         if self.fusion.bias is not None:
@@ -151,7 +151,8 @@ class Epilogue(Part):
         cfg, top, kept = self.cfg, self._top(tile, staging.warpgroup), []
         strip = Strip(top, tile.col, tile.width, self.layers.of(tile.split))
         finish_stores()  # the last tile's have had a whole mainloop
-        finish = partial(self._finish_wanted, tile, strip, r_acc, r_scales)
+        finish_whole = partial(self._finish, tile, strip, r_acc, r_scales)
+        finish = partial(self._only_wanted, finish_whole, strip)
         send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
             # A branch costs more than rounding columns that nobody wants, but less than GELU.
@@ -189,22 +190,13 @@ class Epilogue(Part):
         zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
         return ((zero,) * cfg.slice_registers(width),) * cfg.bands
 
-    def _finish_wanted(
-        self,
-        tile: WorkTile,
-        strip: Strip,
-        r_acc: Accumulator,
-        r_scales: StripScales,
-        right: int,
-        width: int,
-    ) -> Slices:
+    def _only_wanted(self, finish: Any, strip: Strip, right: int, width: int) -> Slices:
         """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
-        finish = partial(self._finish, tile, strip, r_acc, r_scales, right)
         fuses = self.fusion.bias is not None or self.fusion.activation is not None
         if right or width <= _FEW or self.cfg.alternate or not (self.cfg.swap and fuses):
-            return finish(width)
+            return finish(right, width)
         rest = self._zeros(width - _FEW)[0]
-        return tuple(x + rest for x in finish(_FEW)) if strip.width <= _FEW else finish(width)
+        return tuple(x + rest for x in finish(0, _FEW)) if strip.width <= _FEW else finish(0, width)
 
     def _finish(
         self,

@@ -68,7 +68,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
             if not ping_pong.is_mine(wave, warpgroup):
                 at, following = ring.after(at, tile.steps), scheduler.work_tile(block, wave + 1)
                 continue
-            r_scales = epilogue.load_scales(tile, warpgroup)
+            r_scales = epilogue.load_ahead(tile, warpgroup)
             state, last = mainloop.start(at), wave == waves - 1
             ping_pong.wait_for_turn(wave)
             state = _multiply(mainloop, state, tile, epilogue, r_deferred, staging)

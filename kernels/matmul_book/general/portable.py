@@ -84,16 +84,22 @@ def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) ->
 
 
 @part
-def _begin() -> None:
+def begin() -> None:
     """On a Hopper, a block starts while the kernel before it ends, and waits here for its data."""
     if target().has_wgmma:
         wait_for_previous_kernel()
 
 
 @part
-def _finish(r_acc: WarpAccumulator, r_held: Any, cfg: TypedTiling) -> WarpAccumulator:
-    if target().has_wgmma:  # any sooner, and the next's blocks would crowd the idle multiprocessors
+def make_way() -> None:
+    """Call it after the loop. Sooner, the next kernel's blocks would crowd idle multiprocessors."""
+    if target().has_wgmma:
         let_next_kernel_start()
+
+
+@part
+def _finish(r_acc: WarpAccumulator, r_held: Any, cfg: TypedTiling) -> WarpAccumulator:
+    make_way()
     if isinstance(cfg, WideningTiling):
         return r_acc.holding(narrow_run(cfg.warps.registers)(r_acc.registers))
     return multiply_slice(r_acc, r_held) if r_held else r_acc
@@ -118,7 +124,7 @@ def kernel(
     g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
     steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
 
-    _begin()
+    begin()
     ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
     for step in range(cfg.ahead):
         ring = ring.fill(step)

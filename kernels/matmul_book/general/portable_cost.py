@@ -1,6 +1,6 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
-Its rates, in nanoseconds, were fitted to timings on an H200.
+Its rates, in nanoseconds, were fitted to timings on an H100 and an H200.
 """
 
 import math
@@ -18,39 +18,42 @@ from matmul_book.layouts.strides import Strided
 from matmul_book.layouts.swizzle import CHUNK
 
 # A block's work, on one multiprocessor.
-_PLAIN_MULTIPLY = 0.00238  # a multiply-add without the tensor cores
-_DOUBLE_MULTIPLY = 0.00266  # one of float64 with them
-_TENSOR_MULTIPLY = 0.000151  # any other, for each byte of an element
-_PLAIN_READ = 0.0503  # a number that a warp reads for `fma`
-_READ = 0.000591  # a byte that it reads for `mma.sync`
-_WIDEN = 0.00164  # more, for a float32 that becomes a float64
-_WORD_READ = 0.0068  # more, for a 32-bit number that `ldmatrix` cannot read
-_CHUNK = 0.02  # to copy one
-_PIECE = 0.0399  # to copy a smaller piece
-_WARP_STEP = 3.85  # a warp's barrier and addresses
-_AHEAD = 0.139  # steps' worth of filling the ring and draining it
-_TILE = 0.0373  # an element of the tile, in the epilogue
-_STORE = 0.0053  # a byte of the result
-_UNALIGNED_STORE = 0.0176  # more for an element, if rows are not whole chunks
-_UNALIGNED_ROW = 1.62  # and for each warp's share of such a row
+_PLAIN_MULTIPLY = 0.00281  # a multiply-add without the tensor cores
+_DOUBLE_MULTIPLY = 0.00241  # one of float64 with them
+_TENSOR_MULTIPLY = 0.000109  # any other, for each byte of an element
+_PLAIN_READ = 0.0349  # a number that a warp reads for `fma`
+_READ = 0.000195  # a byte that it reads for `mma.sync`
+_WIDEN = 0.00054  # more, for a float32 that becomes a float64
+_WORD_READ = 0.00615  # more, for a 32-bit number that `ldmatrix` cannot read
+_CHUNK = 0.071  # to copy one
+_PIECE = 0.0463  # to copy a smaller piece
+_WARP_STEP = 2.48  # a warp's barrier and addresses
+_AHEAD = 0.396  # steps' worth of filling the ring and draining it
+_TILE = 0.0426  # an element of the tile, in the epilogue
+_STORE = 0.00567  # a byte of the result
+_UNALIGNED_STORE = 0.00922  # more for an element, if rows are not whole chunks
+_UNALIGNED_ROW = 1.57  # and for each warp's share of such a row
 # Its delays, which other blocks can hide.
-_FULL_WARPS = 3.68  # with fewer warps than this, a block cannot keep the multiprocessor busy
-_STEP = 30.2
-_REGISTER_STEP = 134.0  # more, if the next step waits in registers
-_IN_FLIGHT = 205.0  # for a load, shared among the steps that are on their way
-_START = 36.6
+_FULL_WARPS = 3.53  # with fewer warps than this, a block cannot keep the multiprocessor busy
+_STEP = 11.0
+_REGISTER_STEP = 123.0  # more, if the next step waits in registers
+_IN_FLIGHT = 147.0  # for a load, shared among the steps that are on their way
+_START = 37.7
 # Memory.
-_LOAD = 0.00471  # a byte, into a multiprocessor
-_CROOKED = 1.73  # the share more, for lines that start anywhere
-_DRAM = 0.000209  # a byte
-_SHARPNESS = 1.57  # how nearly the slowest of these alone sets the pace
+_LOAD = 0.00234  # a byte, into a multiprocessor
+_CROOKED = 2.35  # the share more, for lines that start anywhere
+_DRAM = 0.000228  # a byte
+_SHARPNESS = 1.51  # how nearly the slowest of these alone sets the pace
 # Launches.
-_LAUNCH = 1040.0
-_SECOND_SUM = 1520.0  # one that adds up partial sums
-_EACH_SPLIT = 38.0
-_PARTIAL_SUM = 0.000292  # a byte of them
+_BLOCK = 158.0  # the least from one block's start to the next's, on one multiprocessor
+_LAUNCH = 1120.0
+_SECOND_SUM = 1320.0  # one that adds up partial sums
+_EACH_SPLIT = 40.5
+_PARTIAL_SUM = 0.000439  # a byte of them
 _COPY = 1410.0  # one that repacks an array
 _COPY_BYTE = 0.000588
+
+_MOST_BLOCKS = 32  # on a multiprocessor
 
 
 class _Arrays(NamedTuple):
@@ -109,10 +112,7 @@ class Model:
         dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram
         kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
-        if splits > MOST_SPLITS:  # a launch adds them up 16 at a time, and another ends the sum
-            kernel += _SECOND_SUM + _EACH_SPLIT * (16 + splits / 16 - splits)
-        second = _SECOND_SUM + splits * (_EACH_SPLIT + _PARTIAL_SUM * self.sum_bytes)
-        return _LAUNCH + kernel + second * (splits > 1)
+        return _LAUNCH + max(kernel, blocks * _BLOCK) + second_sum(splits, self.sum_bytes)
 
     def _step(self, cfg: TypedTiling) -> float:
         multiply = _DOUBLE_MULTIPLY if _is_double(cfg) else _TENSOR_MULTIPLY * cfg.itemsize
@@ -137,10 +137,17 @@ class Model:
         registers = min(255, 32 + 2 * waiting + (3 if isinstance(cfg, PlainTiling) else 2) * sums)
         by_registers = 2**16 // (registers * cfg.threads)
         by_memory = self.arch.shared_bytes // (cfg.stages * cfg.step_bytes + 1024)
-        return max(1, min(by_registers, by_memory))
+        return max(1, min(by_registers, by_memory, _MOST_BLOCKS))
 
     def best(self) -> tuple[float, Pick]:
         return min(((self.nanoseconds(x), x) for x in self.candidates()), key=lambda x: x[0])
+
+
+def second_sum(splits: int, sum_bytes: int) -> float:
+    """The time to add up splits of `sum_bytes` each. Many are first added 16 at a time."""
+    launches, in_a_row = (2, 16 + splits / 16) if splits > MOST_SPLITS else (1, splits)
+    time = launches * _SECOND_SUM + in_a_row * _EACH_SPLIT + splits * _PARTIAL_SUM * sum_bytes
+    return time * (splits > 1)
 
 
 def _is_double(cfg: TypedTiling) -> bool:

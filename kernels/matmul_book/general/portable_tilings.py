@@ -10,6 +10,8 @@ from matmul_book.parts import GroupedCopyTiling
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
 _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
+_SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16)
+_K_BLOCK_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,13 @@ class TypedTiling(GroupedCopyTiling):
     def itemsize(self) -> int:
         return self.element_bytes
 
+    @property
+    def is_shallow(self) -> bool:
+        return self.tile_k * self.itemsize == _K_BLOCK_BYTES
+
     def suits(self, pieces: tuple[int, ...]) -> bool:
-        """16-bit pieces wait in a register each, for which the large tiles have no room."""
-        return 2 not in pieces or self.warps.registers <= 32
+        """16-bit pieces wait in a register each, for which large, deep tiles have no room."""
+        return 2 not in pieces or self.warps.registers <= 32 or self.is_shallow
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,10 @@ def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple
         return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
 
     small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
+    if size in (2, 4) and arch.includes(SM_80):  # a step of one k-block, for a very short K
+        small = *(tiling(sides, 4, _K_BLOCK_BYTES) for sides in _SHALLOW), *small
+    if dtype == FLOAT64 and not plain:  # its products are slow, so half-empty tiles cost more
+        small = small[0], tiling((32, 64, 32, 16), 4), tiling((64, 32, 16, 32), 3), *small[1:]
     if dtype == FLOAT64 or kind is WideningTiling:  # plain float64 has too few units for big tiles
         return small if plain else (tiling((64, 128, 32, 64), 4), *small)
     if plain:  # with short steps, the loop is short, and more blocks fit

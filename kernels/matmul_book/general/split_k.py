@@ -19,7 +19,6 @@ from matmul_book.layouts.hardware import MAX_GRID, WARP
 from matmul_book.layouts.strides import Strided, padded
 from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
-from matmul_book.parts.warp_tiling import WarpTiling
 from matmul_book.ptx.arithmetic import to_float32
 from matmul_book.ptx.global_memory import load_element, load_four, store_element
 from matmul_book.ptx.launch import Launch
@@ -61,7 +60,7 @@ class _Settings:
         return 2 if self.sums == FLOAT64 else 4
 
 
-class _Sums(Part):
+class Sums(Part):
     """A thread's running sums. Bare numbers would reach a part as float32, whatever their type."""
 
     def __init__(self, values: tuple[Any, ...]) -> None:
@@ -80,7 +79,7 @@ def kernel(
             sums, end = _zeros(cfg), (batch_index + 1) * splits
             for layer in range(batch_index * splits, end, _AT_ONCE):
                 sums = _add(sums, g_partial, layer, end, row, col, cfg)
-            _finish(sums, g_out, batch_index, row, col, fusion)
+            finish(sums, g_out, batch_index, row, col, fusion)
             row += cuda.gridDim.y * _ROWS
         batch_index += cuda.gridDim.z
 
@@ -94,14 +93,14 @@ def _begin(cfg: _Settings) -> None:
 
 
 @part
-def _zeros(cfg: _Settings) -> _Sums:
-    return _Sums((cfg.sums.type(0),) * cfg.each)
+def _zeros(cfg: _Settings) -> Sums:
+    return Sums((cfg.sums.type(0),) * cfg.each)
 
 
 @part
 def _add(
-    sums: _Sums, g_partial: Batched, first: int, end: int, row: int, col: int, cfg: _Settings
-) -> _Sums:
+    sums: Sums, g_partial: Batched, first: int, end: int, row: int, col: int, cfg: _Settings
+) -> Sums:
     """Add a few layers, in order. All their loads start before the first is waited for."""
     if cfg.terms is None:
         return sums
@@ -110,7 +109,7 @@ def _add(
         for i in range(_AT_ONCE)
     ]
     for terms in layers:
-        sums = _Sums(tuple(x + y for x, y in zip(sums.values, terms, strict=True)))
+        sums = Sums(tuple(x + y for x, y in zip(sums.values, terms, strict=True)))
     return sums
 
 
@@ -124,9 +123,10 @@ def _load(g_partial: Batched, layer: int, row: int, col: int, cfg: _Settings) ->
 
 
 @part
-def _finish(
-    sums: _Sums, g_out: Batched, batch_index: int, row: int, col: int, fusion: Fusion
+def finish(
+    sums: Sums, g_out: Batched, batch_index: int, row: int, col: int, fusion: Fusion
 ) -> None:
+    """Apply the epilogue to the sums of the columns from `col` on, and write those that exist."""
     out, cols = g_out.matrices, [col + i for i in range(len(sums.values))]
     (finished,) = fusion.apply(batch_index, [row], cols, [sums.values])
     for at, value in zip(cols, finished, strict=True):
@@ -143,10 +143,12 @@ def launches(
     splits: int,
     product: Callable[[Problem], Launch],
     empty: Callable[[tuple[int, ...], DType], Strided],
+    small_blocks: bool = False,
 ) -> Iterator[Launch]:
     """All of a problem's launches. `product` makes the first, and `empty` the workspaces.
 
     With several splits, the `out` that `product` is given has a layer for each of every product's.
+    `small_blocks` says that several of the product's blocks fit on one multiprocessor.
     """
     if splits == 1:
         yield product(problem)
@@ -154,11 +156,12 @@ def launches(
     sides, sums = padded(problem.out.shape[-2:], problem.sums_dtype), problem.sums_dtype
     partial = empty((problem.count * splits, *sides), accumulator_dtype(problem.a.dtype))
     yield (first := product(Problem(problem.a, problem.b, partial, precision=problem.precision)))
+    after = first.overlap, small_blocks
     while partial.shape[0] > problem.count * MOST_SPLITS:
         folded = empty((partial.shape[0] // _FOLD, *sides), sums)
-        yield launch(partial, folded, Fusion(sums), sums, first)
+        yield launch(partial, folded, Fusion(sums), sums, *after)
         partial = folded
-    yield launch(partial, problem.out, problem.fusion(), sums, first)
+    yield launch(partial, problem.out, problem.fusion(), sums, *after)
 
 
 def launch(
@@ -166,12 +169,10 @@ def launch(
     out: Strided,
     fusion: Fusion,
     sums: DType,
-    product: Launch | None = None,
+    overlap: bool = False,
+    crowds: bool = False,
 ) -> Launch:
-    """`partial` has the same number of layers for each matrix of `out`, from the `product`."""
-    overlap, crowds = (
-        (product.overlap, isinstance(product.args[-1], WarpTiling)) if product else (False, False)
-    )
+    """`partial` has the same number of layers for each matrix of `out`."""
     g_out, count = Batched.of(out), math.prod(out.shape[:-2])
     g_partial, layers = (g_out, 0) if partial is None else (Batched.of(partial), partial.shape[0])
     cfg = _Settings(overlap, None if partial is None else partial.dtype, sums, crowds)

@@ -31,14 +31,17 @@ Fitted = Any  # an int; or None, until the depth is known
 class Heads(Part):
     """An array of shape (..., length, depth), for TMA. `heads[i]` is the map of its i-th matrix.
 
-    With `transposed`, the matrices and the `tile` are (depth, length). Make it on the host.
+    With `transposed`, the matrices and the `tile` are (depth, length). `promotion` is as for a
+    `TensorMap`. Make it on the host.
     """
 
-    def __init__(self, array: Strided, tile: tuple[int, int], transposed: bool = False) -> None:
+    def __init__(
+        self, array: Strided, tile: tuple[int, int], transposed: bool = False, promotion: int = 256
+    ) -> None:
         array = viewed("array", array)
         stack, steps, first = stacked(array)
         stack, order = (stack.mT, "F") if transposed else (stack, "C")
-        self.matrices = TensorMap(stack, tile, order=order)
+        self.matrices = TensorMap(stack, tile, order=order, promotion=promotion)
         self.layers = BatchIndex(array.shape[:-2], steps or (0,), first)
         self.layout = self.matrices.layout
 

@@ -33,6 +33,7 @@ F64 = Annotated[float, Constraint("d")]
 MapPointer = Annotated[MapFields, Constraint("l")]  # to a tensor map among the kernel's parameters
 EachB32 = Annotated[list[int], Constraint("r", per_thread=True)]
 EachF32 = Annotated[list[float], Constraint("f", per_thread=True)]
+EachF64 = Annotated[list[float], Constraint("d", per_thread=True)]
 Registers = Annotated[Any, Constraint("f", in_place=True)]
 ForTheModel = Annotated[Any, Constraint("")]  # no operand: the GPU never sees this argument
 EachRegisters = Annotated[list[Any], Constraint("f", per_thread=True, in_place=True)]

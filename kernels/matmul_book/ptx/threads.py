@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 
 from matmul_book.layouts.hardware import SETMAXNREG, SM_90, WARP, WARPGROUP
-from matmul_book.ptx.instruction import B32, EachB32, EachF32, instruction
+from matmul_book.ptx.instruction import B32, EachB32, EachF32, EachF64, instruction
 from matmul_book.ptx.machine import Group, Thread
 
 _readings = itertools.count(1)
@@ -31,6 +31,16 @@ def read_lane(warp: Group, value: EachF32, lane: EachB32) -> EachF32:
 def exchange(warp: Group, value: EachF32, mask: int) -> EachF32:
     """Lane i receives the float32 of lane `i ^ mask`."""
     return list(np.array(value, np.float32)[np.arange(WARP) ^ mask])
+
+
+@instruction(
+    "{ .reg .b32 l, h; mov.b64 {l, h}, $value; shfl.sync.bfly.b32 l, l, $mask, 31, -1; "
+    "shfl.sync.bfly.b32 h, h, $mask, 31, -1; mov.b64 $result, {l, h}; }",
+    together=WARP,
+)
+def exchange_float64(warp: Group, value: EachF64, mask: int) -> EachF64:
+    """`exchange`, for each half of a float64."""
+    return list(np.array(value, np.float64)[np.arange(WARP) ^ mask])
 
 
 @instruction(

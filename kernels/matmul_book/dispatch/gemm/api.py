@@ -156,8 +156,8 @@ def precompile(
 
     space = NotingWorkspace(gpu)
     problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
-    for family in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
-        repacking.multiply(space, family, problem)
+    for each in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
+        repacking.multiply(space, *each)
     return len([load(launch, gpu) for launch in compile_all(space.launches, gpu.arch, progress)])
 
 

@@ -124,7 +124,7 @@ class _Layer:
 
     def plan(self, call: replay.Call, m: int) -> replay.Plan | None:
         """None unless the launches are the tuned kernel's, with no copies, and one sum at most."""
-        if self._work is None or m > _ANY_LENGTH:
+        if self._work is None or m > _ANY_LENGTH or plan.is_slight(m, *self._work.shape[1:]):
             return None
         block, inside = divmod(m - 1, _AT_ONCE)
         choice, kernel, shape = _picks(self._work, block)[inside // _ALIKE]

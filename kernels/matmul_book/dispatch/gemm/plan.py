@@ -1,7 +1,7 @@
 """Chooses where a problem runs and by which family of kernels, and makes that family's launches."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -11,7 +11,16 @@ import numpy as np
 
 from matmul_book.dispatch import backends
 from matmul_book.dispatch.workspaces import Workspace
-from matmul_book.general import bf16x6, hopper, portable, portable_cost, portable_tilings, split_k
+from matmul_book.general import (
+    bf16x6,
+    hopper,
+    matvec,
+    matvec_cost,
+    portable,
+    portable_cost,
+    portable_tilings,
+    split_k,
+)
 from matmul_book.general.choosing import MENU, choose
 from matmul_book.general.cost import predict
 from matmul_book.general.problem import Problem
@@ -48,6 +57,9 @@ _COSTS = {
 }
 # The simulator runs one block at a time, so tiles made small to fill a card would only slow it.
 _SIMULATED_BLOCKS = 1
+_SHORT_K = 8
+# The tuned kernel's time on a slight problem, over what its model predicts; and if K is short.
+_SLIGHT, _SLIGHT_AND_SHORT = 1.08, 1.3
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ class Family:
     takes_batches: bool = True  # in one launch
     along_k: bool = False  # whether tf32's lines must run along K in both operands
     any_pitch: bool = False  # whether its lines may start anywhere, and run in either direction
-    # Given the arrays that would have to be repacked, it may name a family that needs no copies.
+    # Given any arrays that would have to be repacked, it may name a family that needs no copies.
     rival: "Callable[[Workspace, Problem, list[Strided]], Family | None] | None" = None
 
     @property
@@ -118,42 +130,82 @@ def family_on(
 
 
 def _without_copies(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
-    """The portable kernel on the arrays as they are, if that is quicker than repacking them."""
-    if not portable.takes_any_pitch(problem, space.arch):
+    """A kernel that takes the arrays as they are, if that is the quicker way."""
+    if matvec_cost.suits(problem):
+        return _as_vector(matvec_cost.choose(problem, space.multiprocessors))
+    if not _has_a_choice(space.arch, problem, copied):
         return None
     card = space.arch, space.multiprocessors
     time, pick = portable_cost.Model(problem, *card).best()
     if space.arch.has_wgmma and not problem.is_full_width and not _is_many_and_small(problem):
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
         after = 1e9 * predict(work, choose(work))
+        if is_slight(*problem.shape):
+            after *= _SLIGHT_AND_SHORT if problem.shape[2] <= _SHORT_K else _SLIGHT
     else:
         after = portable_cost.Model(problem, *card, repacked=True).best()[0]
     return _in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
-def _in_place(pick: portable.Pick, *_: object) -> Family:
+def _has_a_choice(arch: Architecture, problem: Problem, copied: list[Strided]) -> bool:
+    """Whether the portable kernel, on the arrays as they lie, is another way to do it."""
+    is_tuned = arch.has_wgmma and not problem.is_full_width
+    worth_a_look = bool(copied) or (is_tuned and is_slight(*problem.shape))
+    return worth_a_look and portable.takes_any_pitch(problem, arch)
+
+
+def is_slight(m: int, n: int, k: int) -> bool:
+    """Whether it would leave the tuned kernel few tiles to a product, or mostly empty ones."""
+    return k <= _SHORT_K or (m <= 512 and n <= 192)
+
+
+def _in_place(pick: portable.Pick) -> Family:
     return Family("portable gemm", partial(_portable, pick, False), any_pitch=True)
 
 
-def menu(arch: Architecture, problem: Problem) -> list[Family]:
-    """The default path's family, once with each of the kernels that it can pick."""
+def _as_vector(pick: matvec.Pick) -> Family:
+    return Family("plain", partial(_by_vector, pick))
+
+
+def menu(arch: Architecture, problem: Problem) -> Iterator[tuple[Family, Problem]]:
+    """The default path's family, once with each of the kernels that it can pick for any M."""
     family = family_on(arch, problem, None)
     if not problem.shape[2]:
-        return [family]
+        yield family, problem
+        return
     if family.kind == "bf16x6":
-        return [replace(family, launch=partial(_in_terms, False, splits=x)) for x in (1, 2)]
-    tuned = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
+        for splits in 1, 2:
+            yield replace(family, launch=partial(_in_terms, False, splits=splits)), problem
+        return
     tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
     picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
-    families = tuned
-    if not tuned or _is_many_and_small(problem):
+    families = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
+    if not families or _is_many_and_small(problem):
         families += [
             replace(family, launch=partial(_portable, x, False), rival=None) for x in picks
         ]
-    if portable.takes_any_pitch(problem, arch):  # these run only if an array would be repacked
-        suited = (x for x in picks if x.cfg.suits(portable.pieces(problem)))
-        families += [replace(families[0], rival=partial(_in_place, pick)) for pick in suited]
-    return families
+    suited = [x for x in picks if x.cfg.suits(portable.pieces(problem))]
+    families += [replace(families[0], rival=partial(_if_a_choice, pick)) for pick in suited]
+    yield from ((each, problem) for each in families)
+    row = problem if 1 in problem.shape[:2] else _first_row(problem)
+    for cfg in matvec.settings(matvec.with_one_row(row)) if matvec.takes(row) else ():
+        for splits in 1, 2:
+            vector = _as_vector(matvec.Pick(cfg, 1, splits))
+            yield replace(family, rival=partial(_always, vector)), row
+
+
+def _first_row(problem: Problem) -> Problem:
+    return problem.with_arrays(lambda name, x: x if name == "b" else x[..., :1, :])
+
+
+def _always(family: Family, *_: object) -> Family:
+    return family
+
+
+def _if_a_choice(
+    pick: portable.Pick, space: Workspace, problem: Problem, copied: list[Strided]
+) -> Family | None:
+    return _in_place(pick) if _has_a_choice(space.arch, _first_row(problem), copied) else None
 
 
 def _is_many_and_small(problem: Problem) -> bool:
@@ -209,7 +261,13 @@ def _portable(
 ) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
     pick = pick or portable_cost.choose(problem, space.arch, blocks)
-    _in_splits(space, problem, pick.splits, partial(portable.launch, pick=pick, arch=space.arch))
+    product = partial(portable.launch, pick=pick, arch=space.arch)
+    _in_splits(space, problem, pick.splits, product, small_blocks=True)
+
+
+def _by_vector(pick: matvec.Pick, space: Workspace, problem: Problem) -> None:
+    product = partial(matvec.launch, pick=pick, arch=space.arch)
+    _in_splits(space, matvec.with_one_row(problem), pick.splits, product, small_blocks=True)
 
 
 def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
@@ -237,7 +295,11 @@ def _in_terms(few_blocks: bool, space: Workspace, problem: Problem, splits: int 
 
 
 def _in_splits(
-    space: Workspace, problem: Problem, splits: int, product: Callable[[Problem], Launch]
+    space: Workspace,
+    problem: Problem,
+    splits: int,
+    product: Callable[[Problem], Launch],
+    small_blocks: bool = False,
 ) -> None:
-    for launch in split_k.launches(problem, splits, product, space.empty):
+    for launch in split_k.launches(problem, splits, product, space.empty, small_blocks):
         space.run(launch)
