@@ -1,11 +1,14 @@
 """Every function in `figures` can be read on a page and on a phone, in both themes."""
 
 import inspect
+import math
 import re
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,7 +21,7 @@ from matmul_book import figures
 from matmul_book.benchmark import results
 from matmul_book.figures import Figure, palette
 from matmul_book.figures.canvas import Canvas, both_layouts
-from matmul_book.figures.shapes import Box, Path, Text
+from matmul_book.figures.shapes import Box, Dot, Path, Text
 from matmul_book.general.tuning import Choice
 from matmul_book.layouts.warp_fragments import MMA_A, MMA_B, MMA_C, wgmma_accumulator
 from matmul_book.parts import TensorMap
@@ -154,6 +157,27 @@ def test_a_legend_wraps_and_ticks_are_thinned():
     assert faults(Figure(canvas, "", "")) == []
     assert [len(texts(layout)) for layout in canvas.layouts] == [6 + 13, 6 + 7]
     assert canvas.narrow_layout.height > canvas.height
+
+
+def test_a_phone_has_every_offset_that_the_descriptors_caption_speaks_of(made):
+    figures.descriptor_explorer()
+    for frame in made:
+        wide, narrow = (Counter(texts(layout)) for layout in frame.canvas.layouts)
+        assert wide.total() > 8 * 16
+        assert wide <= narrow
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_each_format_is_named_nearest_its_own_dot_and_the_ticks_stand_apart(layout):
+    shapes = figures.speed_against_error().canvas.layouts[layout].shapes
+    names = [row["format"] for row in results.load().study("number_formats")]
+    dots = [x[:2] for x in shapes if isinstance(x, Dot) and x.fill == palette.BLUE]
+    written = {x.text: x for x in shapes if isinstance(x, Text)}
+    for name, own in zip(names, dots, strict=True):
+        centre = sum(written[name].span) / 2, written[name].y
+        assert min(dots, key=partial(math.dist, centre)) == own, name
+    ticks = sorted(x.span for words, x in written.items() if "⁻" in words)
+    assert min(right[0] - left[1] for left, right in pairwise(ticks)) >= 6
 
 
 def renamed(run, old):

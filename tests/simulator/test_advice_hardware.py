@@ -153,6 +153,12 @@ def test_the_fix_is_to_undo_the_mistake(name, edits, words):
     require_right(name)
 
 
+def test_a_lone_barrier_is_told_nothing_of_rings():
+    fix = fix_given(launch_of("v1", [("if leader:", "if False:")])[0])
+    assert "nobody is left to arrive" in fix
+    assert not {"lap", "producer's"} & set(fix.replace(",", "").split())
+
+
 def rows():
     """Two rows of 64 numbers, a row to a tile."""
     return [parts.TensorMap(X.reshape(2, 64).astype(np.float16), (1, 64), swizzle=0)]

@@ -124,16 +124,21 @@ class Canvas:
         return y + depth
 
     def ticks(
-        self, y: float, labels: dict[float, str], size: float = 12, anchor: str = "middle"
+        self,
+        y: float,
+        labels: dict[float, str],
+        size: float = 12,
+        anchor: str = "middle",
+        gap: float = 3,
     ) -> None:
-        """Labels at their x, or as regular a choice of them as leaves a gap between neighbours."""
+        """Labels at their x, or as regular a choice of them as leaves `gap` between neighbours."""
         texts = []
         for x, label in sorted(labels.items()):
             left, right = Text(x, y, label, size, anchor, MUTED, False).span
             inside = x + max(0, 1 - left) - max(0, right + 1 - self.width)
             texts.append(Text(inside, y, label, size, anchor, MUTED, False))
         for stride in range(1, len(texts) + 1):
-            if all(a.span[1] + 3 <= b.span[0] for a, b in pairwise(texts[::stride])):
+            if all(a.span[1] + gap <= b.span[0] for a, b in pairwise(texts[::stride])):
                 self.shapes += texts[::stride]
                 return
 

@@ -88,7 +88,7 @@ class Plot:
         )
         for place in places:
             canvas.line([(place, self.bottom), (place, self.bottom + 4)], MUTED)
-        canvas.ticks(self.bottom + 16, places)
+        canvas.ticks(self.bottom + 16, places, gap=6)
         middle, room = (self.left + self.right) / 2, self.right - self.left + 24
         last = canvas.paragraph(middle, self.bottom + 38, x.title, room, 13, "middle")
         canvas.height = max(canvas.height, last + 14)
@@ -106,12 +106,12 @@ class Plot:
             self.canvas.dot(*point, colour, 3.5)
 
     def label(self, point: Point, words: str) -> None:
-        """Name a point, on the side where the name covers the fewest lines, dots and names."""
+        """Name a point, where the name covers the least and seems to name no other dot."""
         shapes, (x, y) = self.canvas.shapes, point
         taken = [(*s.span, s.y, s.size / 2) for s in shapes if isinstance(s, Text)]
-        taken += [
-            (s.x - s.radius, s.x + s.radius, s.y, s.radius) for s in shapes if isinstance(s, Dot)
-        ]
+        dots = [s for s in shapes if isinstance(s, Dot)]
+        taken += [(s.x - s.radius, s.x + s.radius, s.y, s.radius) for s in dots]
+        others = [s[:2] for s in dots if math.dist(s[:2], point) > 2 * s.radius]
         lines = (s.points for s in shapes if isinstance(s, Path) and s.stroke != FAINT)
         for (x0, y0), (x1, y1) in (segment for line in lines for segment in pairwise(line)):
             count = math.ceil(math.dist((x0, y0), (x1, y1)) / 4) or 1
@@ -122,9 +122,15 @@ class Plot:
         def clashes(text: Text) -> int:
             left, right = text.span
             outside = left < self.left or right > self.canvas.right or text.y > self.bottom - 6
-            return outside + sum(
-                left < end and start < right and abs(text.y - middle) < half + 7
-                for start, end, middle, half in taken
+            centre = (left + right) / 2, text.y
+            astray = any(math.dist(centre, dot) < math.dist(centre, point) for dot in others)
+            return (
+                outside
+                + astray
+                + sum(
+                    left < end and start < right and abs(text.y - middle) < half + 7
+                    for start, end, middle, half in taken
+                )
             )
 
         places = [

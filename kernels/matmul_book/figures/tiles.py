@@ -244,37 +244,41 @@ def _offsets(k_block: int, order: str, swizzle: int) -> Figure:
         marks[step.k, length] = ink.ORANGE
         key[f"leading offset, to the next panel: {fields.leading:,}"] = ink.ORANGE
 
-    def draw(canvas: Canvas) -> None:
-        left, top, height = canvas.fit(52, 42), 62, canvas.fit(28, 22)
-        width = (canvas.right - left) / (cols // 8)
+    def draw_columns(canvas: Canvas, left: float, top: float, shown: range) -> float:
+        """Some columns of the tile, as wide as the canvas. Returns where they end."""
+        width, height = (canvas.right - left) / len(shown), canvas.fit(28, 20) / 8
 
         def corner(row: float, col: float) -> tuple[float, float]:
-            return left + col / 8 * width, top + row / 8 * height
+            return left + (col - shown.start) * width, top + row * height
 
-        way = "down, along K" if k_major else "across, along N"
-        canvas.text(left, 14, f"B, whose lines run {way}", 12, bold=True)
-        for row, col in product(range(0, rows, 8), range(0, cols, 8)):
+        for row, col in product(range(0, rows, 8), shown[::8]):
             read = step.k <= row < step.k + plan.shape.k
             fill = marks.get((row, col), ink.tint(ink.GREY, 0.45 if read else 0.1))
-            label, pick = canvas.fit(layout.offset(row, col), ""), row // plan.shape.k
-            canvas.box(*corner(row, col), width, height, fill, ink.PAPER, label, 10, pick)
-        for start in range(0, rows if k_major else cols, length):
-            row, col, down, across = (
-                (start, 0, length, cols) if k_major else (0, start, rows, length)
-            )
-            canvas.box(*corner(row, col), across / 8 * width, down / 8 * height, stroke=ink.INK)
+            label, pick = layout.offset(row, col), row // plan.shape.k
+            canvas.box(*corner(row, col), 8 * width, 8 * height, fill, ink.PAPER, label, 10, pick)
+        down, across = (length, len(shown)) if k_major else (rows, length)
+        for row, col in product(range(0, rows, down), shown[::across]):
+            canvas.box(*corner(row, col), across * width, down * height, stroke=ink.INK)
         for row in range(0, rows, 16):
             canvas.text(left - 20, corner(row + 4, 0)[1], row, 10, "end", ink.MUTED)
-        canvas.ticks(34, {corner(0, col + 4)[0]: str(col) for col in range(0, cols, 32)}, 10)
+        canvas.ticks(top - 28, {corner(0, col + 4)[0]: str(col) for col in shown[::32]}, 10)
         for (row, col), colour in list(marks.items())[1:]:
             (x, y), (to_x, to_y) = corner(step.k + 4, 4), corner(row + 4, col + 4)
-            if col:
-                canvas.arrow((x, top - 10), (to_x, top - 10), colour)
-            else:
+            if col and col >= shown.start:  # it may run on from the columns above
+                canvas.arrow((max(x, left), top - 10), (min(to_x, canvas.right), top - 10), colour)
+            elif col in shown:
                 canvas.arrow((left - 9, y), (left - 9, to_y), colour)
+        return corner(rows, 0)[1]
+
+    def draw(canvas: Canvas) -> None:
+        left, abreast = canvas.fit((52, cols), (42, cols // 2))
+        way, y = "down, along K" if k_major else "across, along N", 14.0
+        canvas.text(left, y, f"B, whose lines run {way}", 12, bold=True)
+        for first in range(0, cols, abreast):
+            y = draw_columns(canvas, left, y + 48, range(first, first + abreast))
         for i, (words, colour) in enumerate(key.items()):
-            canvas.legend(left, corner(rows, 0)[1] + 18 + 19 * i, {words: colour})
-        canvas.height = corner(rows, 0)[1] + 70
+            canvas.legend(left, y + 18 + 19 * i, {words: colour})
+        canvas.height = y + 70
 
     reach = "stays in one panel, and has no use for the leading offset"
     caption = (

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 5
 _CIRCLE = (
     "nobody is left to arrive. Check that each arrival is made, and each wait's parity: it is the "
-    "phase's number % 2, so it flips on every lap, and a producer's first lap waits for parity 1"
+    "phase's number % 2"
 )
+_IN_A_RING = ", so it flips on every lap, and a producer's first lap waits for parity 1"
 _DESERTED = (
     "block {} has ended while its cluster still needs it. Each block must make every arrival and "
     "every multicast that its peers wait for, even if it has no tile of its own"
@@ -70,5 +71,6 @@ def explain_deadlock(blocks: list["Block"]) -> _Explanation:
         problem += f" ({' and '.join(ended)} ended already)"
     if len(actors) > _MOST_SHOWN:
         problem += f"; these are {_MOST_SHOWN} of {len(actors)} waits"
+    circle = _CIRCLE + (_IN_A_RING if len(blocks[0].barriers) > 1 else "")
     # A wait that every thread comes to is more likely held up by one in a branch than at fault.
-    return problem, actors[:_MOST_SHOWN], min(fixes, key=itemgetter(0))[1] if fixes else _CIRCLE
+    return problem, actors[:_MOST_SHOWN], min(fixes, key=itemgetter(0))[1] if fixes else circle
