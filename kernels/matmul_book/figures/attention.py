@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
 
@@ -9,9 +10,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, live
 from matmul_book.figures.measured import Source, study
-from matmul_book.figures.plot import Axis, Plot
-from matmul_book.figures.timeline import draw_panels
-from matmul_book.gpu.readings import Span, Tracks
+from matmul_book.figures.plot import Axis, Job, Plot, Schedule, schedules
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
@@ -24,7 +23,6 @@ __all__ = [
     "softmax_overlap",
 ]
 
-_LEGEND = {"scores": "q @ k.T", "softmax": "softmax", "values": "weights @ v"}
 _CONTENDERS = {
     "a1": ("A1", ink.SKY),
     "a2": ("A2", ink.BLUE),
@@ -142,33 +140,33 @@ def operand_registers(lane: int = 5) -> Figure:
 def softmax_overlap() -> Figure:
     """A sketch of one warpgroup in turn, one that overlaps, and two that also ping-pong."""
     product_time, softmax_time, steps = 1.0, 1.6, range(3)
+    legend = {"q @ k.T": ink.BLUE, "softmax": ink.ORANGE, "weights @ v": ink.GREEN}
 
-    def tracks(period: float, delay: float, warpgroups: int) -> Tracks:
+    def plan(period: float, delay: float, warpgroups: int) -> Schedule:
         """A step's second product starts `delay` after its first."""
-        found: Tracks = {"tensor cores": []}
+        tracks = defaultdict(list)
         for warpgroup, step in product(range(warpgroups), steps):
             start = step * period + warpgroup * 2 * product_time
-            scored = start + product_time
-            found["tensor cores"] += [
-                Span("scores", step, start, scored),
-                Span("values", step, start + delay, start + delay + product_time),
+            tracks["tensor cores"] += [
+                Job(start, product_time, ink.BLUE, str(step)),
+                Job(start + delay, product_time, ink.GREEN, str(step)),
             ]
-            softmax = Span("softmax", step, scored, scored + softmax_time)
-            found.setdefault(f"warpgroup {warpgroup}", []).append(softmax)
-        return found
+            softmax = Job(start + product_time, softmax_time, ink.ORANGE, str(step))
+            tracks[f"warpgroup {warpgroup}"].append(softmax)
+        return tracks
 
     alone, both = product_time + softmax_time, 4 * product_time
     panels = {
-        "One thing at a time": tracks(alone + product_time, alone, 1),
-        "The second product a step late": tracks(alone, alone + product_time, 1),
-        "Two warpgroups: twice the work": tracks(both, both + product_time, 2),
+        "One thing at a time": plan(alone + product_time, alone, 1),
+        "The second product a step late": plan(alone, alone + product_time, 1),
+        "Two warpgroups: twice the work": plan(both, both + product_time, 2),
     }
     caption = (
         "A sketch, not a measurement; numbers are steps. The tensor cores' track is the one to "
         "fill. Once the steps are under way, its gaps shrink in the second panel and close in "
         "the third."
     )
-    canvas = draw_panels(panels, _LEGEND, axis=False)
+    canvas = schedules(panels, legend)
     return Figure(canvas, caption, f"Three timelines of products and softmaxes. {caption}")
 
 

@@ -9,7 +9,7 @@ from matmul_book.benchmark.results import CUBLAS, SUITE_SHAPES, Shape, name_shap
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, NARROW_WIDTH, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.measured import Source, chart, opened, study
+from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import Axis, bars, in_words, line_chart
 from matmul_book.figures.shapes import wrap
 
@@ -67,8 +67,8 @@ def profile(results: Source = None, *, shapes: Sequence[Shape] = SUITE_SHAPES) -
     """What Nsight Compute counts on shapes of the suite, for the default path and cuBLAS."""
     if not shapes or not set(shapes) <= set(SUITE_SHAPES):
         raise ValueError(f"choose shapes from the suite, {SUITE_SHAPES}, not {shapes!r}")
-    found = opened(results)
-    rows = {(tuple(x["shape"]), x["contender"]): x for x in found.study("profile")}
+    counted, figure = study(results, "profile")
+    rows = {(tuple(x["shape"]), x["contender"]): x for x in counted}
     if not rows:
         canvas = Canvas(40, NARROW_WIDTH)
         canvas.text(20, 20, "The counters were not measured.", 13)
@@ -116,10 +116,4 @@ def profile(results: Source = None, *, shapes: Sequence[Shape] = SUITE_SHAPES) -
         f"time, at {busiest['ghz']:.2f} GHz; at {name_shape(shapes[-1])}, "
         f"{idlest['tensor_cores']:.0%} at {idlest['ghz']:.2f} GHz."
     )
-    return chart(
-        both_layouts(draw),
-        found,
-        ["profile"],
-        caption,
-        "Dot chart, a row for each shape. " + caption,
-    )
+    return figure(both_layouts(draw), caption, "Dot chart, a row for each shape. " + caption)

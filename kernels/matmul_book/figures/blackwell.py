@@ -9,6 +9,7 @@ import numpy as np
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, counted, live
+from matmul_book.figures.plot import Job, Schedule, schedules
 from matmul_book.figures.shapes import wrap
 from matmul_book.figures.traces import events_by_actor
 from matmul_book.ladder.versions import Version, configure
@@ -37,6 +38,7 @@ __all__ = [
 ]
 
 _SHOWN_COLUMNS = 8  # of a load: the fewest that all four shapes can cover
+_ACCUMULATORS = [ink.tint(colour, 0.45) for colour in ink.CYCLE]
 
 
 def tensor_memory(n: int = 256, count: int = 2) -> Figure:
@@ -171,64 +173,44 @@ def accumulator_turns(traces: dict[str, Trace], name: str = "sums") -> Figure:
     if not isinstance(traces, dict) or not traces:
         raise TypeError('this takes traces by name, such as {"mine": mb.simulate(launch)}')
     runs = {title: _turns(trace, name) for title, trace in traces.items()}
-    count = 1 + max(x.accumulator for turns in runs.values() for x in turns)
-    key = {f"accumulator {i}": ink.tint(ink.CYCLE[i % 8], 0.45) for i in range(count)}
-    longest = max(x.end for turns in runs.values() for x in turns)
+    used = {job.fill for turns in runs.values() for job in turns["tensor cores"]}
+    key = {f"accumulator {i}": x for i, x in enumerate(_ACCUMULATORS) if x in used}
 
-    def draw(canvas: Canvas) -> None:
-        left, size = canvas.fit((100, 12), (60, 11))
-        y, scale = canvas.legend(left, 14, key), (canvas.right - left) / longest
-        for title, turns in runs.items():
-            y = canvas.paragraph(MARGIN, y + 28, title, canvas.right - MARGIN, bold=True) + 14
-            for row, words in enumerate(("tensor cores", "epilogue")):
-                lines = wrap(words, left - 8, size)
-                canvas.lines(left - 6, y + 15, lines, size, "end", ink.MUTED)
-                for tile, x in enumerate(x for x in turns if x.draining == row):
-                    place = left + x.start * scale, y, (x.end - x.start) * scale, 30
-                    label = f"tile {tile}" if place[2] > 38 else tile
-                    canvas.box(*place, key[f"accumulator {x.accumulator}"], ink.PAPER, label, size)
-                y += 34
-        canvas.arrow((left, y + 8), (canvas.right, y + 8), ink.MUTED)
-        canvas.text(left, y + 22, "order of events, not time", size, fill=ink.MUTED)
-        canvas.height = y + 36
-
-    def overlaps(turns: list[_Turn]) -> int:
-        drains = [x for x in turns if x.draining]
-        fills = [x for x in turns if not x.draining]
-        return sum(any(x.start < y.end and y.start < x.end for y in fills) for x in drains)
+    def overlaps(turns: Schedule) -> int:
+        return sum(
+            any(
+                x.start < y.start + y.length and y.start < x.start + x.length
+                for y in turns["tensor cores"]
+            )
+            for x in turns["epilogue"]
+        )
 
     told = "; ".join(f"{overlaps(x)} with {title}" for title, x in runs.items())
     caption = f"Simulated runs. Epilogues that overlap another tile's products: {told}."
-    return Figure(both_layouts(draw), caption, f"Two rows of bars for each run. {caption}")
+    canvas = schedules(runs, key, "order of events, not time")
+    return Figure(canvas, caption, f"Two rows of bars for each run. {caption}")
 
 
-class _Turn(NamedTuple):
-    accumulator: int
-    draining: bool
-    start: int
-    end: int
-
-
-def _turns(trace: Trace, name: str) -> list[_Turn]:
+def _turns(trace: Trace, name: str) -> Schedule:
     """A turn lasts from a wait on one of an accumulator's barriers to a phase of the other.
 
     A role may get past its next wait sooner, but the work itself is done in order.
     """
     require(Trace, trace=trace)
-    starts, turns, ends = {}, [], {False: 0, True: 0}
+    starts, turns = {}, {"tensor cores": list[Job](), "epilogue": list[Job]()}
     ours = (x for x in trace.events if x.block == 0 and x.target.startswith(f"{name}."))
-    for moment, event in enumerate(x for x in ours if x.kind in ("wait", "phase")):
+    for end, event in enumerate((x for x in ours if x.kind in ("wait", "phase")), 1):
         which = int(event.target.rstrip("]").partition("[")[2] or 0)
         full = event.target.startswith(f"{name}.full")
         if event.kind == "wait":
-            starts[which, full] = moment
+            starts[which, full] = end - 1
         elif (which, not full) in starts:
-            start = max(starts.pop((which, not full)), ends[full])
-            ends[full] = moment + 1
-            turns.append(_Turn(which, not full, start, ends[full]))
-    if not turns:
+            jobs = turns["tensor cores" if full else "epilogue"]
+            start = max([starts.pop((which, not full)), *(x.start + x.length for x in jobs)])
+            jobs.append(Job(start, end - start, _ACCUMULATORS[which % 8], f"tile {len(jobs)}"))
+    if not any(turns.values()):
         raise ValueError(f"block 0 used no barriers called {name}.full and {name}.empty")
-    return sorted(turns, key=lambda turn: turn.start)
+    return turns
 
 
 class _Moment(NamedTuple):

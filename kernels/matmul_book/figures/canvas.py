@@ -114,13 +114,12 @@ class Canvas:
         room: float,
         size: float = 13,
         anchor: str = "start",
-        fill: str = INK,
         bold: bool = False,
     ) -> float:
         """Text wrapped to a width of `room`, from `y` down. Returns the y of its last line."""
         lines = wrap(text, room, size, bold)
         depth = (len(lines) - 1) * size * LEADING
-        self.lines(x, y + depth / 2, lines, size, anchor, fill, bold)
+        self.lines(x, y + depth / 2, lines, size, anchor, bold=bold)
         return y + depth
 
     def ticks(

@@ -1,15 +1,15 @@
 """Ways to share out a product: waves, pieces of K, ping-pong and overlapping launches."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 from matmul_book.benchmark.results import Shape, name_shape
 from matmul_book.figures import palette as ink
-from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
+from matmul_book.figures.canvas import Canvas, both_layouts
 from matmul_book.figures.figure import Control, Figure, counted, live
 from matmul_book.figures.palette import Colour
+from matmul_book.figures.plot import Job, schedules
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work, work_tiles_of
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
@@ -132,58 +132,26 @@ def _split_down(canvas: Canvas, colours: list[Colour], steps: int) -> None:
     canvas.height = 432
 
 
-class _Span(NamedTuple):
-    lane: int
-    start: float
-    length: float
-    fill: str
-    label: str = ""
-
-
-def _schedules(
-    plans: Mapping[str, Sequence[_Span]], lanes: Sequence[str], legend: Mapping[str, str]
-) -> Canvas:
-    """Plans for the same work, one below the other, with time running to the right."""
-    ends = {name: max(x.start + x.length for x in spans) for name, spans in plans.items()}
-
-    def draw(canvas: Canvas) -> None:
-        left, size = canvas.fit((104, 12), (82, 11))
-        scale = (canvas.right - left) / max(ends.values())
-        y = canvas.legend(canvas.fit(left, MARGIN), 16, legend) + 8
-        for name, spans in plans.items():
-            y = canvas.paragraph(MARGIN, y + 18, name, canvas.right - MARGIN, 13, bold=True) + 14
-            for i, lane in enumerate(lanes):
-                canvas.text(left - 8, y + 24 * i + 11, lane, size, "end")
-                canvas.box(left, y + 24 * i, scale * ends[name], 22, ink.FAINT, ink.PAPER)
-            for span in spans:
-                place = left + scale * span.start, y + 24 * span.lane, scale * span.length, 22
-                canvas.box(*place, span.fill, ink.PAPER, span.label, size)
-            y += 24 * len(lanes)
-        canvas.text(canvas.right, y + 12, "time →", 12, "end", ink.MUTED)
-        canvas.height = y + 28
-
-    return both_layouts(draw)
-
-
 def stream_k(tiles: int = 5, steps: int = 8, blocks: int = 4) -> Figure:
     """The steps of a few tiles, dealt out by whole tiles and then by stream-K."""
     whole_number("blocks", blocks)
     if whole_number("tiles", tiles) > 6 or whole_number("steps", steps) > 16 or blocks > 8:
         raise ValueError("at most 6 tiles of 16 steps on 8 blocks can be drawn")
     colours, total = [ink.tint(colour, 0.6) for colour in ink.CYCLE], tiles * steps
-    whole = [
-        _Span(tile % blocks, tile // blocks * steps, steps, colours[tile], f"tile {tile}")
-        for tile in range(tiles)
-    ]
-    streamed = []
-    for block in range(blocks):
-        mine, start = range(total * block // blocks, total * (block + 1) // blocks), 0
+
+    def in_turn(mine: Sequence[int]) -> list[Job]:
+        """A block's steps, counted through all the tiles."""
+        jobs, start = [], 0
         for tile, run in groupby(mine, lambda step: step // steps):
-            length = len(list(run))
-            streamed.append(_Span(block, start, length, colours[tile], f"tile {tile}"))
+            jobs.append(Job(start, length := len(list(run)), colours[tile], f"tile {tile}"))
             start += length
-    plans = {"Whole tiles": whole, "Stream-K": streamed}
-    canvas = _schedules(plans, [f"block {i}" for i in range(blocks)], {"idle": ink.FAINT})
+        return jobs
+
+    whole, streamed = {}, {}
+    for i in range(blocks):
+        whole[f"block {i}"] = in_turn([x for x in range(total) if x // steps % blocks == i])
+        streamed[f"block {i}"] = in_turn(range(total * i // blocks, total * (i + 1) // blocks))
+    canvas = schedules({"Whole tiles": whole, "Stream-K": streamed}, {"idle": ink.FAINT})
     caption = (
         f"{tiles} tiles of {steps} steps on {blocks} blocks. The busiest block takes "
         f"{ceil_div(tiles, blocks) * steps} steps with whole tiles, and {ceil_div(total, blocks)} "
@@ -196,24 +164,18 @@ def ping_pong() -> Figure:
     """A sketch of two consumers that share each tile, and of two that take tiles in turn."""
     tiles, mainloop, epilogue = 4, 4, 1  # for half a tile
 
-    def work(lane: int, tile: int, start: float, halves: int) -> list[_Span]:
-        return [
-            _Span(lane, start, mainloop, ink.MULTIPLY, f"tile {tile}"),
-            _Span(lane, start + mainloop, halves * epilogue, ink.STORE),
-        ]
+    def work(some: range, pitch: int, halves: int) -> list[Job]:
+        products = [Job(i * pitch, mainloop, ink.MULTIPLY, f"tile {i}") for i in some]
+        return products + [Job(i * pitch + mainloop, halves * epilogue, ink.STORE) for i in some]
 
-    plans: dict[str, list[_Span]] = {"Cooperative: half of each tile": [], "Ping-pong": []}
-    shared, in_turn = plans.values()
-    for tile in range(tiles):
-        for lane in 0, 1:
-            shared += work(lane, tile, tile * (mainloop + epilogue), 1)
-        in_turn += work(tile % 2, tile, tile * mainloop, 2)
+    shared = {f"consumer {i}": work(range(tiles), mainloop + epilogue, 1) for i in (0, 1)}
+    in_turn = {f"consumer {i}": work(range(i, tiles, 2), mainloop, 2) for i in (0, 1)}
     legend = {"mainloop": ink.MULTIPLY, "epilogue": ink.STORE, "waiting": ink.FAINT}
     caption = (
         "A sketch, not a measurement. With ping-pong, one consumer or the other is in its mainloop "
         "until the last tile's epilogue."
     )
-    canvas = _schedules(plans, ["consumer 0", "consumer 1"], legend)
+    canvas = schedules({"Cooperative: half of each tile": shared, "Ping-pong": in_turn}, legend)
     return Figure(canvas, caption, f"Two schedules for {tiles} tiles. {caption}")
 
 
@@ -221,17 +183,17 @@ def overlapping_launches() -> Figure:
     """A sketch of three short kernels, with and without programmatic dependent launch."""
     kernels, start_up, work = 3, 2, 4
     plans = {
-        name: [
-            span
+        name: {
+            f"kernel {i}": [
+                Job(i * pitch, start_up, ink.YELLOW),
+                Job(i * pitch + start_up, work, ink.MULTIPLY),
+            ]
             for i in range(kernels)
-            for span in (
-                _Span(i, i * pitch, start_up, ink.YELLOW),
-                _Span(i, i * pitch + start_up, work, ink.MULTIPLY),
-            )
-        ]
+        }
         for name, pitch in (("One after another", start_up + work), ("Overlapping", work))
     }
     legend = {"launch and set-up": ink.YELLOW, "loads, products, stores": ink.MULTIPLY}
     caption = "A sketch, not a measurement. Only a kernel's start overlaps the kernel before it."
-    canvas = _schedules(plans, [f"kernel {i}" for i in range(kernels)], legend)
-    return Figure(canvas, caption, f"Two schedules for {kernels} kernels. {caption}")
+    return Figure(
+        schedules(plans, legend), caption, f"Two schedules for {kernels} kernels. {caption}"
+    )

@@ -12,14 +12,13 @@ from matmul_book.benchmark.results import (
     SUITE_SHAPES,
     TRITON,
     UNALIGNED_SHAPES,
-    Results,
     name_order,
     name_shape,
 )
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.measured import Source, chart, opened
+from matmul_book.figures.measured import Source, chart, opened, study
 from matmul_book.figures.plot import Axis, Plot
 from matmul_book.figures.shapes import Point, text_width
 from matmul_book.general.choosing import choose
@@ -163,7 +162,7 @@ def layer_sweep(results: Source = None) -> Figure:
             at = {m: [some[shape] for shape in some if shape[0] == m] for m in lengths}
             best, worst = ([plot.at(m, end(at[m])) for m in lengths] for end in (max, min))
             canvas.polygon(best + worst[::-1], legend["worst to best layer"])
-            canvas.line([plot.at(m, 1) for m in (1, 2048)], ink.INK, 1.2, dashed=True)
+            plot.guide([(1, 1), (2048, 1)])
             plot.series([(m, statistics.geometric_mean(at[m])) for m in lengths], ink.BLUE)
 
     models = " and ".join(dict.fromkeys(row["model"] for row in found.study("layers")))
@@ -181,8 +180,8 @@ def leads(results: Source = None, *, only: Collection[str] = ()) -> Figure:
 
     `only` names the rows to draw, where that is not all of them.
     """
-    found = opened(results)
-    rows = sorted(found.study("leads"), key=lambda row: -row["after"] / row["before"])
+    timed, figure = study(results, "leads")
+    rows = sorted(timed, key=lambda row: -row["after"] / row["before"])
     if unknown := set(only) - set(names := [row["lead"] for row in rows]):
         raise ValueError(f"these results have no row {min(unknown)!r}; they have {names}")
     rows = [row for row in rows if row["lead"] in (only or names)]
@@ -205,19 +204,13 @@ def leads(results: Source = None, *, only: Collection[str] = ()) -> Figure:
         "The scale is logarithmic."
     )
     alt = "; ".join(f"{row.label}: {row.value:.2f}" for row in ratios)
-    return chart(canvas, found, ["leads"], caption, f"Dot chart of gains. {alt}.")
+    return figure(canvas, caption, f"Dot chart of gains. {alt}.")
 
 
-def _timings(found: Results) -> list[tuple[dict[str, Any], float, float]]:
-    """Each row of the study, with its predicted and its measured microseconds."""
-    return [
-        (
-            row,
-            1e6 * predict(Work.dense(row["shape"], row["b_order"]), stored_choice(row)),
-            2 * math.prod(row["shape"]) / row["tflops"] / 1e6,
-        )
-        for row in found.study("choices")
-    ]
+def _timing(row: dict[str, Any]) -> tuple[dict[str, Any], float, float]:
+    """A row of the study, with its predicted and its measured microseconds."""
+    predicted = predict(Work.dense(row["shape"], row["b_order"]), stored_choice(row))
+    return row, 1e6 * predicted, 2 * math.prod(row["shape"]) / row["tflops"] / 1e6
 
 
 def regrets(results: Source = None) -> dict[tuple[int, ...], tuple[float, float]]:
@@ -235,8 +228,8 @@ def regrets(results: Source = None) -> dict[tuple[int, ...], tuple[float, float]
 
 def predictions(results: Source = None) -> Figure:
     """The cost model against measurements, on shapes that it was not fitted to."""
-    found = opened(results)
-    timings, picks = _timings(found), regrets(found)
+    rows, figure = study(results, "choices")
+    timings, picks = list(map(_timing, rows)), regrets(results)
     times = [time for _, *pair in timings for time in pair]
     ticks = [5, 10, 20, 50, 100, 200, 500, 1000]
     ticks = [x for x in ticks if min(times) / 2.5 < x < max(times) * 2.5]
@@ -271,10 +264,4 @@ def predictions(results: Source = None) -> Figure:
         f"predictions are within {error:.0%}. The picks' geometric "
         f"mean is {statistics.geometric_mean(x for _, x in picks.values()):.2f} of cuBLAS."
     )
-    return chart(
-        both_layouts(draw),
-        found,
-        ["choices"],
-        caption,
-        "Scatter chart on logarithmic axes. " + caption,
-    )
+    return figure(both_layouts(draw), caption, "Scatter chart on logarithmic axes. " + caption)

@@ -9,7 +9,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.measured import Source, study
-from matmul_book.figures.plot import Axis, Plot, bars
+from matmul_book.figures.plot import Axis, bars, line_chart
 from matmul_book.layouts.arithmetic import whole_number
 
 __all__ = [
@@ -106,22 +106,19 @@ def fusion_speed(results: Source = None) -> Figure:
     """Bias and GELU against K: in two kernels, fused by cuBLASLt, and fused by `gemm`."""
     rows, figure = study(results, "fusion")
     depths = [row["shape"][2] for row in rows]
-    y = Axis.up_to("TFLOP/s", max(row[key] for row in rows for key in (*_WAYS, "product_alone")))
-
-    def draw(canvas: Canvas) -> None:
-        plot = Plot(canvas, Axis("K", depths, log=True), y, dict(_WAYS.values()))
-        alone = [plot.at(row["shape"][2], row["product_alone"]) for row in rows]
-        canvas.line(alone, ink.INK, 1.2, dashed=True)
-        for key, (_, colour) in _WAYS.items():
-            plot.series([(row["shape"][2], row[key]) for row in rows], colour)
-
+    points = {
+        key: [(row["shape"][2], row[key]) for row in rows] for key in (*_WAYS, "product_alone")
+    }
+    y = Axis.up_to("TFLOP/s", max(speed for some in points.values() for _, speed in some))
+    lines = {name: (points[key], colour) for key, (name, colour) in _WAYS.items()}
+    canvas = line_chart(Axis("K", depths, log=True), y, lines, guide=points["product_alone"])
     gains = (f"{row['tflops'] / row['two_kernels']:.2f} at K = {row['shape'][2]}" for row in rows)
     caption = (
         f"Bias and GELU (or ReLU, where it says so) in bfloat16, with M = N = "
         f"{rows[0]['shape'][0]}. The dashed line is gemm with neither. "
         f"The fused gemm's speed over the two kernels' is {', '.join(gains)}."
     )
-    return figure(both_layouts(draw), caption, "Line chart of speed against K. " + caption)
+    return figure(canvas, caption, "Line chart of speed against K. " + caption)
 
 
 def model_prompts(results: Source = None) -> Figure:
@@ -134,13 +131,8 @@ def model_prompts(results: Source = None) -> Figure:
     }
     y = Axis.up_to("milliseconds so far", max(total[-1] for total in totals.values()))
     again = [0, *accumulate(1e3 * x for x in runs["pytorch"]["known_prompts"])]
-
-    def draw(canvas: Canvas) -> None:
-        plot = Plot(canvas, x, y, dict(_MODELS.values()))
-        canvas.line([plot.at(*point) for point in enumerate(again)], ink.INK, 1.2, dashed=True)
-        for name, (_, colour) in _MODELS.items():
-            plot.series(list(enumerate(totals[name])), colour, dots=False)
-
+    lines = {name: ([*enumerate(totals[key])], colour) for key, (name, colour) in _MODELS.items()}
+    canvas = line_chart(x, y, lines, guide=[*enumerate(again)])
     lengths = runs["ours"]["lengths"]
     caption = (
         f"A new process's first {len(lengths)} prompts, of {min(lengths)} to {max(lengths):,} "
@@ -148,7 +140,7 @@ def model_prompts(results: Source = None) -> Figure:
         f"{totals['pytorch'][-1]:.0f} ms with PyTorch's. The dashed line is PyTorch on the same "
         f"prompts a second time. Compiling came first, and took {runs['ours']['precompile']:.0f} s."
     )
-    return figure(both_layouts(draw), caption, f"Line chart. {caption}")
+    return figure(canvas, caption, f"Line chart. {caption}")
 
 
 def model_speed(results: Source = None) -> Figure:

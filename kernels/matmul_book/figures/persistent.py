@@ -7,10 +7,10 @@ from matmul_book.benchmark.results import name_shape
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts, legend_width
 from matmul_book.figures.figure import Figure, counted
-from matmul_book.figures.measured import Source, chart, opened
+from matmul_book.figures.measured import Source, study
 from matmul_book.figures.order import tiles_in_order
-from matmul_book.figures.plot import Axis, Plot
-from matmul_book.figures.timeline import draw_timelines, recorded_rows
+from matmul_book.figures.plot import Axis, line_chart
+from matmul_book.figures.timeline import draw_timelines, rows_of
 from matmul_book.ladder.versions import Version, configure
 from matmul_book.layouts.arithmetic import ceil_div, whole_number
 
@@ -78,10 +78,9 @@ def idle_between_tiles(rows: list[dict[str, Any]]) -> list[int]:
 
 def handovers(*versions: str, results: Source = None) -> Figure:
     """One multiprocessor's recorded timeline over several tiles: by default, V4's and V5's."""
-    found = opened(results)
-    shown, rows = recorded_rows(found, "handovers", versions)
-    facts = []
-    for name in shown:
+    recorded, figure = study(results, "handovers")
+    rows, facts = rows_of(versions, recorded, "handovers"), []
+    for name in versions or dict.fromkeys(row["version"] for row in rows):
         gaps = idle_between_tiles([row for row in rows if row["version"] == name])
         facts.append(f"{' and '.join(f'{gap:,}' for gap in gaps)} cycles in {name.upper()}")
     caption = (
@@ -90,17 +89,15 @@ def handovers(*versions: str, results: Source = None) -> Figure:
         f"numbers are steps. Between tiles, the tensor cores wait {', and '.join(facts)}."
     )
     canvas = draw_timelines(rows).canvas
-    return chart(
-        canvas, found, ["handovers"], caption, "Timeline of loads, products, stores. " + caption
-    )
+    return figure(canvas, caption, "Timeline of loads, products, stores. " + caption)
 
 
 def share_by_k(*versions: str, results: Source = None) -> Figure:
     """The speed of these versions, from V4 to V6, as a share of cuBLAS's, against K."""
-    found, shown = opened(results), list(versions or _COLOURS)
+    shown = list(versions or _COLOURS)
     if unknown := set(shown) - set(_COLOURS):
         raise ValueError(f"this was measured for {list(_COLOURS)}, not for {sorted(unknown)}")
-    rows = found.study("persistence")
+    rows, figure = study(results, "persistence")
     shares = {
         name: [(r["shape"][2], r["tflops"] / r["cublas"]) for r in rows if r["version"] == name]
         for name in shown
@@ -109,22 +106,11 @@ def share_by_k(*versions: str, results: Source = None) -> Figure:
     twentieths += [20 * share for points in shares.values() for _, share in points]
     ticks = [i / 20 for i in range(int(min(twentieths)), int(max(twentieths)) + 2)]
     x, y = Axis("K", depths, log=True), Axis("share of cuBLAS", ticks)
-
-    def draw(canvas: Canvas) -> None:
-        plot = Plot(canvas, x, y, {name: _COLOURS[name] for name in shown})
-        canvas.line([plot.at(depths[0], 1), plot.at(depths[-1], 1)], ink.GREY, 1.5, dashed=True)
-        for name, points in shares.items():
-            plot.series(points, _COLOURS[name])
-
+    lines = {name: (points, _COLOURS[name]) for name, points in shares.items()}
+    canvas = line_chart(x, y, lines, guide=[(depths[0], 1), (depths[-1], 1)])
     facts = [f"{name.upper()} {p[0][1]:.2f} and {p[-1][1]:.2f}" for name, p in shares.items()]
     caption = (
         f"Short bursts with M = N = {rows[0]['shape'][0]}; the scale does not start at zero. At "
         f"K = {depths[0]} and {depths[-1]}: {'; '.join(facts)}."
     )
-    return chart(
-        both_layouts(draw),
-        found,
-        ["persistence"],
-        caption,
-        "Line chart of speed against K. " + caption,
-    )
+    return figure(canvas, caption, "Line chart of speed against K. " + caption)

@@ -1,13 +1,14 @@
-"""Axes on a canvas, and bar charts."""
+"""Axes on a canvas, and the usual charts: lines, bars and schedules."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from matmul_book.figures.canvas import MARGIN, WIDTH, Canvas, both_layouts, legend_width
-from matmul_book.figures.palette import FAINT, INK, MUTED, tint
-from matmul_book.figures.shapes import LEADING, Dot, Path, Point, Text, text_width, wrap
+from matmul_book.figures.palette import FAINT, INK, MUTED, PAPER, tint
+from matmul_book.figures.shapes import LEADING, SMALLEST, Dot, Path, Point, Text, text_width, wrap
 
 Bar = tuple[str, float, str, str]  # label, value, colour, note
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -105,6 +106,10 @@ class Plot:
         for point in points if dots else ():
             self.canvas.dot(*point, colour, 3.5)
 
+    def guide(self, data: Sequence[Point]) -> None:
+        """A dashed line to compare the series with."""
+        self.canvas.line([self.at(*point) for point in data], INK, 1.2, dashed=True)
+
     def label(self, point: Point, words: str) -> None:
         """Name a point, where the name covers the least and seems to name no other dot."""
         shapes, (x, y) = self.canvas.shapes, point
@@ -140,11 +145,15 @@ class Plot:
         shapes.append(min(places, key=clashes))
 
 
-def line_chart(x: Axis, y: Axis, lines: Mapping[str, tuple[Sequence[Point], str]]) -> Canvas:
+def line_chart(
+    x: Axis, y: Axis, lines: Mapping[str, tuple[Sequence[Point], str]], guide: Sequence[Point] = ()
+) -> Canvas:
     """A line through each name's points in its colour, and a legend of the names."""
 
     def draw(canvas: Canvas) -> None:
         plot = Plot(canvas, x, y, {name: colour for name, (_, colour) in lines.items()})
+        if guide:
+            plot.guide(guide)
         for points, colour in lines.values():
             plot.series(points, colour, dots=len(points) <= _MOST_DOTS)
 
@@ -194,3 +203,44 @@ def _bars_below(canvas: Canvas, rows: Sequence[Bar]) -> None:
 def in_words(rows: Sequence[Bar]) -> str:
     """For those who cannot see the bars."""
     return "; ".join(f"{label}: {note}" for label, *_, note in rows)
+
+
+class Job(NamedTuple):
+    start: float
+    length: float
+    fill: str
+    label: str = ""  # where it does not fit, its last word stands for it
+
+
+Schedule = Mapping[str, Sequence[Job]]  # by track
+
+
+def schedules(
+    plans: Mapping[str, Schedule], legend: Mapping[str, str], axis: str = "time"
+) -> Canvas:
+    """Plans by title, one below the other and on one scale, which has no numbers."""
+    ends = {
+        title: max(job.start + job.length for jobs in plan.values() for job in jobs)
+        for title, plan in plans.items()
+    }
+
+    def draw(canvas: Canvas) -> None:
+        left, size = canvas.fit((104, 12), (82, 11))
+        scale = (canvas.right - left) / max(ends.values())
+        y = canvas.legend(canvas.fit(left, MARGIN), 16, legend) + 8
+        for title, plan in plans.items():
+            y = canvas.paragraph(MARGIN, y + 18, title, canvas.right - MARGIN, 13, bold=True) + 14
+            for track, jobs in plan.items():
+                canvas.text(left - 8, y + 11, track, size, "end")
+                canvas.box(left, y, scale * ends[title], 22, FAINT, PAPER)
+                for start, length, fill, label in jobs:
+                    if text_width(label, SMALLEST) >= scale * length - 0.5:
+                        label = label.rpartition(" ")[2]
+                    canvas.box(
+                        left + scale * start, y, scale * length, 22, fill, PAPER, label, size
+                    )
+                y += 24
+        canvas.text(canvas.right, y + 12, f"{axis} →", 12, "end", MUTED)
+        canvas.height = y + 28
+
+    return both_layouts(draw)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from matmul_book.benchmark.bench import checked_shape
 from matmul_book.benchmark.fingerprint import TUNED
-from matmul_book.benchmark.results import Results, Rows, Shape, name_shape
+from matmul_book.benchmark.results import Rows, Shape, name_shape
 from matmul_book.benchmark.timeline import SHAPE, launch_of, random_product, read_clocks
 from matmul_book.errors import Unavailable
 from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import MARGIN, Canvas, both_layouts
 from matmul_book.figures.figure import Figure
-from matmul_book.figures.measured import Source, chart, opened
+from matmul_book.figures.measured import Source, study
 from matmul_book.figures.plot import Axis
 from matmul_book.gpu.readings import Span, Tracks, within
 from matmul_book.ladder.versions import AttentionVersion, Version, configure
@@ -26,9 +26,6 @@ _COLOURS = {
     "store": ink.STORE,
     "compute": ink.ORANGE,
     "wait": ink.tint(ink.GREY, 0.45),
-    "scores": ink.BLUE,
-    "softmax": ink.ORANGE,
-    "values": ink.GREEN,
 }
 _LADDER_LEGEND = {"load": "load in flight", "multiply": "wgmma", "store": "epilogue"}
 _ROW = 15
@@ -118,14 +115,12 @@ def legend_for(panels: Iterable[Tracks]) -> dict[str, str]:
     return {kind: kind for kind in _COLOURS if kind in kinds}
 
 
-def recorded_rows(found: Results, study: str, versions: Sequence[str]) -> tuple[list[str], Rows]:
-    """These versions, or else all that the study has, and their rows."""
-    rows = found.study(study)
+def rows_of(versions: Sequence[str], rows: Rows, name: str) -> Rows:
+    """Of the study called `name`: these versions' rows, or with no versions all of them."""
     recorded = list(dict.fromkeys(row["version"] for row in rows))
     if unknown := set(versions) - set(recorded):
-        raise ValueError(f"{study} were recorded for {recorded}, not for {sorted(unknown)}")
-    shown = list(versions or recorded)
-    return shown, [row for row in rows if row["version"] in shown]
+        raise ValueError(f"{name} were recorded for {recorded}, not for {sorted(unknown)}")
+    return [row for row in rows if row["version"] in (versions or recorded)]
 
 
 def panels_of(rows: Rows) -> dict[str, Tracks]:
@@ -140,10 +135,9 @@ def panels_of(rows: Rows) -> dict[str, Tracks]:
 
 def timelines(*versions: str, results: Source = None) -> Figure:
     """The recorded timelines of these versions: by default, V1, V2 and V4."""
-    found = opened(results)
-    _, rows = recorded_rows(found, "timelines", versions)
-    figure = draw_timelines(rows)
-    return chart(figure.canvas, found, ["timelines"], figure.caption, figure.alt)
+    rows, figure = study(results, "timelines")
+    drawn = draw_timelines(rows_of(versions, rows, "timelines"))
+    return figure(drawn.canvas, drawn.caption, drawn.alt)
 
 
 def draw_timelines(rows: Rows) -> Figure:
@@ -164,7 +158,7 @@ def draw_timelines(rows: Rows) -> Figure:
 
 
 def draw_panels(
-    panels: Mapping[str, Tracks], legend: Mapping[str, str], axis: bool = True, estimated: str = ""
+    panels: Mapping[str, Tracks], legend: Mapping[str, str], estimated: str = ""
 ) -> Canvas:
     """Timelines on one scale, by title. `legend` has the words for each kind of span.
 
@@ -195,13 +189,9 @@ def draw_panels(
                 in_pixels = [s._replace(start=x(s.start), end=x(s.end)) for s in track]
                 y = _draw_track(canvas, in_pixels, y, bool(estimated))
             y += 8
-        canvas.height = y
-        if axis:
-            step = Axis.up_to("", (last - first) / 1e3).ticks[1]
-            ticks = (
-                i * step for i in range(-int(-first / 1e3 // step), int(last / 1e3 / step) + 1)
-            )
-            _draw_axis(canvas, left, right, {x(1e3 * tick): f"{tick:g}" for tick in ticks})
+        step = Axis.up_to("", (last - first) / 1e3).ticks[1]
+        ticks = (i * step for i in range(-int(-first / 1e3 // step), int(last / 1e3 / step) + 1))
+        _draw_axis(canvas, left, right, y, {x(1e3 * tick): f"{tick:g}" for tick in ticks})
 
     return both_layouts(draw)
 
@@ -233,8 +223,9 @@ def _draw_track(canvas: Canvas, spans: list[Span], top: float, outlined: bool) -
     return top + _ROW * max(1, len(ends)) + 4
 
 
-def _draw_axis(canvas: Canvas, left: float, right: float, ticks: dict[float, str]) -> None:
-    y = canvas.height
+def _draw_axis(
+    canvas: Canvas, left: float, right: float, y: float, ticks: dict[float, str]
+) -> None:
     canvas.line([(left, y), (right, y)], ink.MUTED)
     for x in ticks:
         canvas.line([(x, y), (x, y + 4)], ink.MUTED)
