@@ -144,7 +144,7 @@ def softmax_overlap() -> Figure:
 
     def plan(period: float, delay: float, warpgroups: int) -> Schedule:
         """A step's second product starts `delay` after its first."""
-        tracks = defaultdict(list)
+        tracks = defaultdict[str, list[Job]](list)
         for warpgroup, step in product(range(warpgroups), steps):
             start = step * period + warpgroup * 2 * product_time
             tracks["tensor cores"] += [
