@@ -9,13 +9,14 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     multiplies,
     produces,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT32
 from matmul_book.layouts.tensor_memory import COLUMNS, TmemLayout
-from matmul_book.parts import Launch, TensorMap, TmemPipeline, epilogues, tensor_memory
+from matmul_book.parts import TmemPipeline, epilogues, tensor_memory
 
 _SMALL = {"tile_n": 32, "tile_k": 16}
 
@@ -45,11 +46,8 @@ def accumulators_in_tensor_memory(answer: Any) -> str:
 
 def row_sums(kernel: Any) -> Simulated:
     do_without(kernel, "read", tensor_memory.rounded_pairs)
-
-    def launch_of(a: Any, b: Any, out: Any) -> Launch:
-        return Launch(kernel, 1, 128, (TensorMap(a, a.shape), TensorMap(b, b.shape), out))
-
     a, b = integers((128, 16)), integers((16, 32))
+    launch_of = launcher(kernel, 1, 128, a.shape, b.shape)
     run = produces((a.astype(FLOAT32) @ b).sum(axis=1), launch_of, a, b, seeds=range(2))
     run.require_tensor_cores()
     return Simulated("Each thread had a whole row, so no thread needed another's help.", run)
@@ -78,12 +76,8 @@ def late_release(kernel: Any) -> Simulated:
 
 def tmem_slices(kernel: Any) -> Simulated:
     do_without(kernel, epilogues.store_staged, epilogues.start_stores, epilogues.send_slice)
-
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        maps = TensorMap(a, a.shape), TensorMap(b, b.shape), TensorMap(c, (128, 16))
-        return Launch(kernel, 1, 128, maps)
-
     a, b = integers((128, 16)), integers((16, 48))
+    launch_of = launcher(kernel, 1, 128, a.shape, b.shape, (128, 16))
     run = produces(a @ b, launch_of, a, b, seeds=range(2))
     run.require_tensor_cores()
     demand(len(run.targets("store")) == 1, "all three slices should go through the one buffer")

@@ -11,6 +11,7 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     launches_product,
     produces,
 )
@@ -18,7 +19,7 @@ from matmul_book.exercises.speed import reaches
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16
 from matmul_book.layouts.hardware import SECTOR_BYTES
-from matmul_book.parts import Launch, TensorMap, epilogues
+from matmul_book.parts import epilogues
 
 _BUFFERS = 3
 
@@ -69,11 +70,8 @@ def staged_store(store: Any) -> Simulated:
         r_acc = parts.warpgroup_mma(parts.zero_accumulator(64, 80), s_a, s_b)
         store(g_c, parts.warpgroup_wait(r_acc), s_c)
 
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        maps = TensorMap(a, a.shape), TensorMap(b, b.shape), TensorMap(c, (64, 16))
-        return Launch(kernel, 1, 128, maps)
-
     a, b = integers((64, 16)), integers((16, 80))
+    launch_of = launcher(kernel, 1, 128, a.shape, b.shape, (64, 16))
     run = produces(a @ b, launch_of, a, b, seeds=range(2))
     order = [event.target for event in run.events("store")]
     in_turn = len(set(order)) == _BUFFERS and order[_BUFFERS:] == order[:-_BUFFERS]

@@ -11,12 +11,12 @@ from matmul_book.exercises.judging import (
     as_numbers,
     demand,
     integers,
+    launcher,
     produces,
     written,
 )
 from matmul_book.layouts.dtypes import FLOAT32
 from matmul_book.layouts.warp_fragments import APPLE_8X8, MMA_C
-from matmul_book.parts import Launch
 
 _APPLE_LANES = APPLE_8X8.gather(np.indices((APPLE_8X8.threads, APPLE_8X8.count))[0])
 
@@ -35,7 +35,7 @@ def fragment_owner(function: Any) -> str:
 
 def wmma_loop(kernel: Any) -> Simulated:
     a, b = integers((16, 64)), integers((64, 16))
-    run = produces(a.astype(FLOAT32) @ b, lambda *arrays: Launch(kernel, 1, 32, arrays), a, b)
+    run = produces(a.astype(FLOAT32) @ b, launcher(kernel, 1, 32), a, b)
     run.require_tensor_cores()
     once = run.trace.bytes["global_written"] == 16 * 16 * FLOAT32.itemsize
     demand(once, "C should be stored just once, after the last product")

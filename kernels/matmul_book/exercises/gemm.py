@@ -17,11 +17,12 @@ from matmul_book.exercises.judging import (
     as_numbers,
     expect,
     integers,
+    launcher,
     produces,
 )
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32, INT8
-from matmul_book.parts import Launch, TensorMap
+from matmul_book.parts import Launch
 from matmul_book.ptx.part import Part
 from matmul_book.ptx.user_function import UserFunction
 from matmul_book.running import simulate
@@ -132,11 +133,9 @@ def soft_cap(activation: Any) -> Simulated:
 
 
 def gated_pairs(kernel: Any) -> Simulated:
-    def launch_of(a: Any, b: Any, bias: Any, out: Any) -> Launch:
-        return Launch(kernel, 1, 128, (TensorMap(a, a.shape), TensorMap(b, b.shape), bias, out))
-
     a, b, bias = integers((64, 16)), integers((16, 32)), np.arange(-16, 16, dtype=FLOAT32)
     z = a.astype(FLOAT32) @ b + bias
+    launch_of = launcher(kernel, 1, 128, a.shape, b.shape)
     run = produces(np.maximum(z[:, ::2], 0) * z[:, 1::2], launch_of, a, b, bias, seeds=[0])
     run.require_tensor_cores()
     return Simulated("Half as many numbers left the registers as the product has.", run)

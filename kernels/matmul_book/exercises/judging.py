@@ -150,6 +150,16 @@ def unwritten(shape: tuple[int, ...], dtype: DType) -> Any:
     return np.full(shape, UNWRITTEN, f"i{dtype.itemsize}").view(dtype)
 
 
+def launcher(kernel: Any, grid: Any, block: Any, *tiles: Any) -> Callable[..., Launch]:
+    """A function of the kernel's arrays. The first few become tensor maps, with these tiles."""
+
+    def launch_of(*arrays: Any) -> Launch:
+        maps = map(TensorMap, arrays, tiles)
+        return Launch(kernel, grid, block, (*maps, *arrays[len(tiles) :]))
+
+    return launch_of
+
+
 def produces(
     want: Any,
     launch_of: Callable[..., Launch],
@@ -190,13 +200,8 @@ def launches_product(launch_of: Callable[..., Launch], *shapes: tuple[int, int, 
 
 def multiplies_one_tile(kernel: Any, threads: int, tile_k: int, n: int, k: int) -> Run:
     """One block multiplies 64 rows by `n` columns. The tiles of B are 32 columns wide."""
-
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        maps = TensorMap(a, (64, tile_k)), TensorMap(b, (tile_k, 32))
-        return Launch(kernel, 1, threads, (*maps, c))
-
     a, b = integers((64, k)), integers((k, n))
-    run = produces(a @ b, launch_of, a, b, seeds=[k])
+    run = produces(a @ b, launcher(kernel, 1, threads, (64, tile_k), (tile_k, 32)), a, b, seeds=[k])
     run.require_tensor_cores()
     return run
 

@@ -10,6 +10,7 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     produces,
     shuffled,
 )
@@ -34,14 +35,14 @@ def operations(answer: Any) -> str:
 
 def double(kernel: Any) -> Simulated:
     x = shuffled(100)
-    run = produces(2 * x, lambda *arrays: Launch(kernel, 4, 32, arrays), x)
+    run = produces(2 * x, launcher(kernel, 4, 32), x)
     return Simulated("All 128 threads ran, and none reached past the 100 numbers.", run)
 
 
 def outer_sum(kernel: Any) -> Simulated:
     for m, n in (5, 11), (10, 3):
         x, y = 100 * shuffled(m), shuffled(n)
-        run = produces(x[:, None] + y, lambda *arrays: Launch(kernel, (3, 3), (4, 4), arrays), x, y)
+        run = produces(x[:, None] + y, launcher(kernel, (3, 3), (4, 4)), x, y)
         writes = (cost for (_, what), cost in run.trace.sectors().items() if "write" in what)
         once = all(cost.requests <= run.launch.blocks for cost in writes)  # a block is one warp
         demand(once, "each thread should take one element, with no loop")
@@ -63,23 +64,21 @@ def _require_coalesced(run: Run) -> None:
 
 def coalesce_loop(kernel: Any) -> Simulated:
     x = shuffled(512)
-    run = produces(2 * x, lambda *arrays: Launch(kernel, 2, 32, arrays), x, seeds=[0])
+    run = produces(2 * x, launcher(kernel, 2, 32), x, seeds=[0])
     _require_coalesced(run)
     return Simulated("Every request is four whole sectors, with no byte that is not wanted.", run)
 
 
 def coalesce_transpose(kernel: Any) -> Simulated:
     x = shuffled(32, 48)
-    run = produces(
-        x.T.copy(), lambda *arrays: Launch(kernel, (3, 2), (16, 16), arrays), x, seeds=[0]
-    )
+    run = produces(x.T.copy(), launcher(kernel, (3, 2), (16, 16)), x, seeds=[0])
     _require_coalesced(run)
     return Simulated("Reads and writes both run along rows, in whole sectors.", run)
 
 
 def transpose(kernel: Any) -> Simulated:
     x = shuffled(32, 32)
-    run = produces(x.T.copy(), lambda *arrays: Launch(kernel, 1, 32, arrays), x)
+    run = produces(x.T.copy(), launcher(kernel, 1, 32), x)
     demand(run.trace.bytes["shared_read"] >= x.nbytes, "they must go through shared memory")
     for line, use in run.trace.banks().items():
         demand(not use.conflicts, f"`{line.text}` takes {use.turns} turns, not {use.fewest}")
@@ -118,7 +117,7 @@ def tiled_traffic(answer: Any) -> str:
 def two_by_two(kernel: Any) -> Simulated:
     for m, n, k in (6, 14, 5), (12, 10, 7):
         a, b = integers((m, k), FLOAT32), integers((k, n), FLOAT32)
-        run = produces(a @ b, lambda *x: Launch(kernel, (2, 2), (4, 4), x), a, b, seeds=[m])
+        run = produces(a @ b, launcher(kernel, (2, 2), (4, 4)), a, b, seeds=[m])
     each = run.trace.bytes["global_read"] / (m * n * k * FLOAT32.itemsize)
     demand(each <= 1, f"they take {each:.3g} loads for each multiply-add, and 1 would do")
     return Simulated("No more than one load for each multiply-add: half of V0's traffic.", run)

@@ -13,6 +13,7 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     produces,
     shuffled,
 )
@@ -57,11 +58,8 @@ def deal_tiles(deal: Any) -> str:
 
 
 def persistent_triangle(kernel: Any) -> Simulated:
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        return Launch(kernel, 2, 160, (TensorMap(a, (64, 64)), TensorMap(b, (64, 8)), c))
-
     a, b = np.tril(integers((320, 320))), integers((320, 8))
-    run = produces(a @ b, launch_of, a, b, seeds=[0])
+    run = produces(a @ b, launcher(kernel, 2, 160, (64, 64), (64, 8)), a, b, seeds=[0])
     needed = sum(range(1, 6)) * 64 * (64 + 8) * a.itemsize
     demand(run.trace.bytes["global_read"] <= needed, "it loads tiles that hold only zeros")
     run.require_tensor_cores()

@@ -14,6 +14,7 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     launches_product,
     multiplies,
     multiplies_one_tile,
@@ -22,7 +23,6 @@ from matmul_book.exercises.judging import (
 from matmul_book.exercises.speed import reaches
 from matmul_book.ladder.versions import configure
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.parts import Launch, TensorMap
 
 _WENT_ROUND = "The ring went round more than twice, with no race and no deadlock."
 
@@ -101,11 +101,8 @@ def _multiplies_through(ring: Any, stages: int, consumers: int) -> Run:
                 parts.tma_load(s_b[stage], g_b, 16 * step, 0, full)
                 stage, parity = pipe.advance(stage, parity)
 
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        maps = TensorMap(a, (len(a), 16)), TensorMap(b, (16, 16))
-        return Launch(kernel, 1, 128 * (consumers + 1), (*maps, c))
-
     a, b = integers((64 * consumers, 144)), integers((144, 16))
+    launch_of = launcher(kernel, 1, 128 * (consumers + 1), (len(a), 16), (16, 16))
     return produces(a @ b, launch_of, a, b, seeds=range(consumers))
 
 

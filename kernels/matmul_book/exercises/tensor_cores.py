@@ -14,6 +14,7 @@ from matmul_book.exercises.judging import (
     demand,
     expect,
     integers,
+    launcher,
     launches_product,
     multiplies,
     multiplies_one_tile,
@@ -26,7 +27,6 @@ from matmul_book.layouts.descriptors import Descriptor
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.mma_plan import plan_mma
 from matmul_book.layouts.tiles import TileLayout
-from matmul_book.parts import Launch, TensorMap
 from matmul_book.ptx.bytecode import names_in
 
 
@@ -117,11 +117,8 @@ def bare_product(product: Any) -> Simulated:
     def kernel(g_a: Any, g_b: Any, g_c: Any) -> None:
         parts.store_direct(g_c, 0, 0, accumulator(g_a, g_b))
 
-    def launch_of(a: Any, b: Any, c: Any) -> Launch:
-        return Launch(kernel, 1, 128, (TensorMap(a, a.shape), TensorMap(b, b.shape), c))
-
     a, b = integers((2, 64, 64))
-    run = produces(a @ b, launch_of, a, b, seeds=range(2))
+    run = produces(a @ b, launcher(kernel, 1, 128, a.shape, b.shape), a, b, seeds=range(2))
     run.require_tensor_cores()
     return Simulated("Nothing stood between you and the hardware. The rest is bookkeeping.", run)
 

@@ -7,7 +7,15 @@ from numba import cuda
 
 from matmul_book import parts
 from matmul_book.exercises.borrowing import do_without, require_own_part
-from matmul_book.exercises.judging import Simulated, Wrong, as_numbers, demand, produces, shuffled
+from matmul_book.exercises.judging import (
+    Simulated,
+    Wrong,
+    as_numbers,
+    demand,
+    launcher,
+    produces,
+    shuffled,
+)
 from matmul_book.layouts.dtypes import FLOAT16, FLOAT32
 from matmul_book.layouts.swizzle import BANK_BYTES, turns
 from matmul_book.layouts.tiles import TileLayout
@@ -54,11 +62,8 @@ def element_offset(answer: Any) -> str:
 
 
 def two_tiles(kernel: Any) -> Simulated:
-    def launch_of(x: Any, out: Any) -> Launch:
-        return Launch(kernel, 1, 64, (TensorMap(x, (8, 64)), out))
-
     x = shuffled(16, 64).astype(FLOAT16)
-    run = produces((x[:8] + x[8:]).astype(FLOAT32), launch_of, x)
+    run = produces((x[:8] + x[8:]).astype(FLOAT32), launcher(kernel, 1, 64, (8, 64)), x)
     demand(len(run.targets("load")) == 1, "both tiles should go through the one buffer")
     return Simulated("Every thread saw both loads land, and none was overtaken by a load.", run)
 
