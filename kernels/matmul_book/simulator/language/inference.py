@@ -201,11 +201,11 @@ class Inference:
         elif name in ("CALL", "CALL_KW"):
             keywords = [x.value for x in stack.pop()] if name == "CALL_KW" else self._keywords
             self._keywords = ()
-            stack.append(self._call(i, step, _take(stack, arg + 2), keywords))
+            stack.append(self._call(i, _take(stack, arg + 2), keywords))
         elif name != "PRECALL":
             stack[:] = _unknown_effect(step, stack, False)
 
-    def _call(self, i: int, step: Instr, taken: Sequence[Type], keywords: Sequence[str]) -> Type:
+    def _call(self, i: int, taken: Sequence[Type], keywords: Sequence[str]) -> Type:
         function, args = taken[taken[0] is _NULL], list(taken[2:])
         named = dict(zip(keywords, _take(args, len(keywords)), strict=True))
         self._whole.discard(i + 1)

@@ -230,7 +230,7 @@ def counting_barrier(name: str, verdict: Callable[[list[bool]], int]) -> Callabl
     def call(predicate: Any) -> Any:
         thread = running()
         block = thread.block
-        barrier = block.hardware_barrier(thread, 0, len(block.threads))
+        barrier = block.hardware_barrier(0, len(block.threads))
         votes = barrier.votes.setdefault(name, [])
         votes.append(_truth(name, predicate) and bool(cast(predicate, _INT32)))
         syncthreads()

@@ -117,7 +117,7 @@ class Block:
     def ended(self) -> bool:
         return all(thread.coroutine.dead for thread in self.threads)
 
-    def peer(self, thread: Thread, rank: int) -> "Block":
+    def peer(self, rank: int) -> "Block":
         """The block of this rank in the cluster."""
         blocks = self.cluster.blocks
         if not 0 <= rank < len(blocks):
@@ -183,19 +183,15 @@ class Block:
             self._groups[key] = Group(self, index - index % size, size)
         return self._groups[key]
 
-    def hardware_barrier(self, thread: Thread, barrier: int, size: int) -> HardwareBarrier:
+    def hardware_barrier(self, barrier: int, size: int) -> HardwareBarrier:
         """The hardware barrier of this number."""
         found = self._hardware_barriers.get(barrier)
         name = f"named barrier {barrier}" if barrier else "syncthreads"
-        clash = found and found.present and found.size != size
-        if clash or not 0 <= barrier < _HARDWARE_BARRIERS:
-            refuse(
-                BadAccess,
-                f"{name} is in use for another number of threads"
-                if clash
-                else f"there is no {name}",
-                "give each set of threads a barrier of its own, from 1 to 15",
-            )
+        fix = "give each set of threads a barrier of its own, from 1 to 15"
+        if not 0 <= barrier < _HARDWARE_BARRIERS:
+            refuse(BadAccess, f"there is no {name}", fix)
+        if found and found.present and found.size != size:
+            refuse(BadAccess, f"{name} is in use for another number of threads", fix)
         return self.barrier_of(barrier, name, size)
 
     def barrier_of(self, key: object, name: str, size: int) -> HardwareBarrier:

@@ -7,6 +7,7 @@ accesses after another's, unless a fence and an atomic do: see `fences.py`.
 import bisect
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 import numpy as np
@@ -182,7 +183,7 @@ class GlobalMemory:
         kind, access.cluster, access.origin = _AS[access.kind], block.cluster.number, block.name
         if region.written and (at := region.note_written(address, nbytes, kind == WRITE)):
             problem = f"{region.name_at(at)} is read, but nothing has written it yet"
-            block.fail(BadAccess, problem, [_local(access).actor()], FILL_FIRST)
+            block.fail(BadAccess, problem, [replace(access, origin=None).actor()], FILL_FIRST)
         if region.log is not None:
             if kind == READ and len(region.log) < _LONGEST_LOG:
                 region.log.append((address, nbytes, access))
@@ -261,10 +262,5 @@ def _race(block: "Block", name: str, first: Access, second: Access, clock: Vecto
     doing = {READ: "reading", WRITE: "writing", ATOMIC: "changing"}[_AS[first.kind]]
     done = {READ: "read", WRITE: "overwritten", ATOMIC: "changed"}[_AS[second.kind]]
     who = f"block {first.origin}" if across else first.doer
-    actors = [(x if across else _local(x)).actor() for x in (first, second)]
+    actors = [(x if across else replace(x, origin=None)).actor() for x in (first, second)]
     block.fail(Race, f"{name} is {done} while {who} may still be {doing} it", actors, fix)
-
-
-def _local(access: Access) -> Access:
-    """As its own block would name it."""
-    return Access(access.kind, access.threads, access.site, access.agent, access.time)

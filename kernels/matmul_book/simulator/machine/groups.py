@@ -212,7 +212,7 @@ class Group:
             self.block.count(shared_written=rows.nbytes)
             return
         for thread, address, row in zip(self.threads, addresses, rows, strict=True):
-            thread.write_bytes(address, row, site)  # lane by lane, which says just who is at fault
+            thread.write_shared(address, row, site)  # lane by lane, which says just who is at fault
 
     def _write_as_one(self, starts: Array, rows: Array, site: Site) -> bool:
         """True if the rows lie apart in one buffer, and every lane is free to write them all."""

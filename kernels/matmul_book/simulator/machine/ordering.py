@@ -10,6 +10,7 @@ numbering of agents, so order passes between them as it does between threads.
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,35 +36,20 @@ class NextFence:
 _NO_FENCE = NextFence()
 
 
+@dataclass(slots=True, eq=False)
 class Access:
     """One read or write of memory. It is over once `agent` has reached `time`."""
 
-    __slots__ = (
-        "agent",
-        "cluster",
-        "fence",
-        "kind",
-        "origin",
-        "site",
-        "source",
-        "swizzle",
-        "threads",
-        "time",
-    )
-
-    def __init__(
-        self, kind: str, threads: Sequence[int], site: Site, agent: int, time: int
-    ) -> None:
-        self.kind = kind
-        self.threads = threads
-        self.site = site
-        self.agent = agent
-        self.time = time
-        self.fence = _NO_FENCE  # for an ordinary write: the writer's next proxy fence
-        self.swizzle: int | None = None  # for a TMA load: how it laid the bytes out
-        self.source: Any = None  # and its tensor map
-        self.origin: str | None = None  # the block that it came from, if that is another one
-        self.cluster = 0  # whose agent `agent` is
+    kind: str
+    threads: Sequence[int]
+    site: Site
+    agent: int
+    time: int
+    fence: NextFence = _NO_FENCE  # for an ordinary write: the writer's next proxy fence
+    swizzle: int | None = None  # for a TMA load: how it laid the bytes out
+    source: Any = None  # and its tensor map
+    origin: str | None = None  # the block that it came from, if that is another one
+    cluster: int = 0  # whose agent `agent` is
 
     @property
     def published(self) -> int:

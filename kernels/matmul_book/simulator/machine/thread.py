@@ -240,7 +240,7 @@ class Thread:
         init.fence = self._barrier_fence
 
     def barrier(self, address: int, rank: int | None = None) -> MBarrier:
-        block = self.block if rank is None else self.block.peer(self, rank)
+        block = self.block if rank is None else self.block.peer(rank)
         barrier = block.barriers.get(address)
         if barrier and (
             self.clock.covers(barrier.init.agent, barrier.init.time)
@@ -248,10 +248,8 @@ class Thread:
             or not block.checks
         ):
             return barrier
-        user, fix = (
-            self.name,
-            "all call cuda.syncthreads(), and only then do the threads branch and use it",
-        )
+        user = self.name
+        fix = "all call cuda.syncthreads(), and only then do the threads branch and use it"
         if block is not self.block:
             user += f" of block {self.block.name}"
             fix = "all the cluster's threads call share_barriers(), then a peer can use it"
@@ -269,7 +267,7 @@ class Thread:
     def tile(
         self, start: int, addresses: Array, dtype: DType, swizzle: int, rank: int | None = None
     ) -> Cells:
-        block = self.block if rank is None else self.block.peer(self, rank)
+        block = self.block if rank is None else self.block.peer(rank)
         return block.shared.tile(self.name, start, addresses, dtype, swizzle)
 
     def read_shared(self, address: int, dtype: DType) -> Any:
@@ -281,10 +279,7 @@ class Thread:
         self.touch_shared(READ, buffer, offset, nbytes, site)
         return buffer.bytes[offset : offset + nbytes]
 
-    def write_shared(self, address: int, values: Array) -> None:
-        self.write_bytes(address, values, None)
-
-    def write_bytes(self, address: int, values: Array, site: Site | None) -> None:
+    def write_shared(self, address: int, values: Array, site: Site | None = None) -> None:
         buffer = self.block.shared.find(self.name, address, address + values.nbytes, values.nbytes)
         offset = address - buffer.start
         self.touch_shared(WRITE, buffer, offset, values.nbytes, site)
@@ -314,7 +309,7 @@ class Thread:
         if threads % WARP and (barrier or threads != len(self.block.threads)):
             fix = f"a barrier counts whole warps: make it a multiple of {WARP}"
             refuse(BadAccess, f"barrier {barrier} is given {threads} threads", fix)
-        found = self.block.hardware_barrier(self, barrier, threads)
+        found = self.block.hardware_barrier(barrier, threads)
         found.require_whole_warp(self)
         found.join(self, waits)
 

@@ -3,8 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,7 +15,7 @@ from matmul_book.simulator.machine.counting import counted
 from matmul_book.simulator.machine.fibers import running
 from matmul_book.simulator.machine.ordering import MMA, Access, ClockUpdate, common, reaching
 from matmul_book.simulator.machine.shared import Cells
-from matmul_book.simulator.source import Site, here
+from matmul_book.simulator.source import Site, here, position
 
 if TYPE_CHECKING:
     from matmul_book.simulator.machine.groups import Group
@@ -26,14 +24,8 @@ if TYPE_CHECKING:
 class _Place(NamedTuple):
     """One instruction of the compiled kernel, whose registers are the same at every turn."""
 
-    calls: tuple[tuple[int, int], ...]  # where each call on the way to it ends in its source
+    calls: tuple[tuple[int, ...], ...]  # the line and column at which each call on the way ends
     copy: int  # a loop in a part is unrolled, and each copy has registers of its own
-
-
-@cache
-def _end_of_call(code: CodeType, offset: int) -> tuple[int, int]:
-    _, line, _, column = list(code.co_positions())[offset // 2]
-    return line or 0, column or 0
 
 
 @dataclass(eq=False)
@@ -122,7 +114,7 @@ class TensorCores:
         leader.turns += not leader.inside_part  # the kernel itself has issued this
         if self._turn != leader.turns:
             self._turn, self._copies = leader.turns, Counter()
-        calls = tuple(_end_of_call(*call) for call in site)
+        calls = tuple(position(*call)[1::2] for call in site)
         self._copies[calls] += 1
         return _Place(calls, self._copies[calls])
 
