@@ -1,7 +1,6 @@
 """What every chapter has in common. Running a chapter with `outputs` or `record` applies it."""
 
 import re
-import textwrap
 from copy import deepcopy
 from typing import Any
 
@@ -16,7 +15,6 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}. {advice}") from None
 
 """
-_ROUND_IMPORTS = re.compile(r"(?s)try:\n(.*)\nexcept ModuleNotFoundError:.*else:\s+mb.where\(\)\s*")
 _BETWEEN_FOLDS = re.compile(r"(?<=</details>)\s+(?=<details>)")
 
 
@@ -31,8 +29,6 @@ def with_advice(source: str) -> str:
 
 def without_advice(source: str) -> str:
     """The reverse of `with_advice`. Any other cell stays as it is."""
-    if guarded := _ROUND_IMPORTS.fullmatch(source):
-        return f"{textwrap.dedent(guarded[1])}\n\n{_WHERE}"
     return source.removeprefix(_ADVICE)
 
 

@@ -38,6 +38,7 @@ _MOST_ELEMENTS = 2**27  # in any one array
 _MOST_SETS = 48  # so the smallest problems stay in L2, for both sides
 _CHECKED_QUERIES = 16
 _OURS = "ours"
+PEERS = {"cuDNN": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}  # PyTorch's kernels for attention
 
 
 class Contest(NamedTuple):
@@ -116,30 +117,44 @@ class Attention:
 
     def contest(self, torch: Any) -> Contest:
         q, k, v = (_normal(torch, x, self.dtype) for x in (self.q, self.kv, self.kv))
-        (_, heads, queries, depth), (_, shared, keys, _) = self.q, self.kv
-        choosing, masks = (import_module(f"torch.nn.attention{x}") for x in ("", ".bias"))
-        options: dict[str, Any] = {"is_causal": self.causal is True, "enable_gqa": heads > shared}
-        if self.causal == "lower_right":
-            options["attn_mask"] = masks.causal_lower_right(queries, keys)
-
-        def theirs(backend: str, q: Any, k: Any, v: Any) -> Any:
-            with choosing.sdpa_kernel(getattr(choosing.SDPBackend, backend)):
-                return torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
-
-        rows = torch.linspace(0, queries - 1, _CHECKED_QUERIES, device="cuda").long()
-        some = q[:, :, rows].double().unflatten(1, (shared, -1)).flatten(2, 3)
-        scores = (some @ k.double().mT / depth**0.5).unflatten(2, (-1, len(rows)))
-        if self.causal:
-            last = rows[:, None] + (0 if self.causal is True else keys - queries)
-            scores.masked_fill_(torch.arange(keys, device="cuda") > last, -math.inf)
-        want = (scores.softmax(-1).flatten(2, 3) @ v.double()).view(len(q), heads, -1, depth)
+        rows, want = some_rows_of_attention(q, k, v, self.causal, _CHECKED_QUERIES)
         near = timing.near(want, 2**-6)
         ways: dict[str, Callable[..., Any]] = {
             _OURS: partial(attention, causal=self.causal, backend="gpu"),
-            "cuDNN": partial(theirs, "CUDNN_ATTENTION"),
-            "flash": partial(theirs, "FLASH_ATTENTION"),
+            **{name: by_pytorch(name, self.causal, q, k) for name in PEERS},
         }
         return Contest(_copies(q, k, v), ways, lambda got: near(got[:, :, rows]))
+
+
+def by_pytorch(peer: str, causal: bool | str, q: Any, k: Any) -> Callable[[Any, Any, Any], Any]:
+    """`attention` by one of PEERS, for arrays of the same shapes as these."""
+    choosing, masks = (import_module(f"torch.nn.attention{x}") for x in ("", ".bias"))
+    sdpa = import_module("torch.nn.functional").scaled_dot_product_attention
+    options = {"is_causal": causal is True, "enable_gqa": q.shape[1] > k.shape[1]}
+    if causal == "lower_right":
+        options["attn_mask"] = masks.causal_lower_right(q.shape[2], k.shape[2])
+
+    def theirs(q: Any, k: Any, v: Any) -> Any:
+        with choosing.sdpa_kernel(getattr(choosing.SDPBackend, PEERS[peer])):
+            return sdpa(q, k, v, **options)
+
+    return theirs
+
+
+def some_rows_of_attention(q: Any, k: Any, v: Any, causal: bool | str, count: int) -> Any:
+    """The numbers of `count` queries, and every head's results for them in float64."""
+    (_, heads, queries, depth), (_, shared, keys, _), torch = (
+        q.shape,
+        k.shape,
+        timing.import_torch(),
+    )
+    rows = torch.linspace(0, queries - 1, count, device=q.device).long()
+    some = q[:, :, rows].double().unflatten(1, (shared, -1)).flatten(2, 3)
+    scores = (some @ k.double().mT / depth**0.5).unflatten(2, (-1, count))
+    if causal:
+        last = rows[:, None] + (0 if causal is True else keys - queries)
+        scores.masked_fill_(torch.arange(keys, device=q.device) > last, -math.inf)
+    return rows, (scores.softmax(-1).flatten(2, 3) @ v.double()).view(len(q), heads, -1, depth)
 
 
 def draw(seed: int) -> list[Product | Attention]:
@@ -222,7 +237,7 @@ def time_call(call: Product | Attention) -> dict[str, Any]:
             with timing.sums_in_float32():
                 result = way(*sets[0])
         except RuntimeError:
-            if name in ("cuDNN", "flash"):  # neither takes every kind of attention
+            if name in PEERS:  # neither takes every kind of attention
                 continue
             raise
         timing.require_right(f"{name} on {call}", check, result)

@@ -19,9 +19,9 @@ _SETTINGS = {
 }
 
 
-def lab(root: Path | None = None, options: Sequence[str] = ()) -> None:
+def lab(options: Sequence[str] = ()) -> None:
     """JupyterLab opens no link that leaves its root, so that is the folder above the chapters."""
-    root, digests = root or find_checkout(), json.loads(DIGESTS.read_bytes())
+    root, digests = find_checkout(), json.loads(DIGESTS.read_bytes())
     if not find_spec("jupyterlab"):
         raise RuntimeError(f'JupyterLab is not installed; run pip install ".[lab]" in {root}')
     if not (paths := [path for name in digests if (path := root / "notebooks" / name).is_file()]):

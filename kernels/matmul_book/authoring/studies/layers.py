@@ -16,8 +16,8 @@ from matmul_book.benchmark.cases import Case
 from matmul_book.benchmark.results import CUBLAS, Rows
 from matmul_book.benchmark.timing import (
     QUICK,
-    capture,
     compare,
+    graph_of,
     import_torch,
     make_inputs,
     medians,
@@ -56,7 +56,7 @@ def layers(cases: list[Case]) -> Rows:
         run(a, b, out=out)
         flag.zero_()
 
-    graph = capture(partial(alone, lambda *_, out: None), [(None, None, None)] * _SPACERS)
+    graph = graph_of([flag.zero_] * _SPACERS)
     spacer = statistics.median(seconds(graph.replay, 4) for _ in range(5)) / _SPACERS * 1e6
     ways: dict[str, Any] = {"tuned": None, "tuned_alone": partial(alone, runnable(None))}
     ways["cublas_alone"] = partial(alone, torch.matmul)
@@ -73,7 +73,7 @@ def layers(cases: list[Case]) -> Rows:
     lambda: [Case(None, (m, 4096, 4096), "F") for m in LENGTHS] + ["nn.py", "authoring/llama.py"]
 )
 def model(_: Any) -> Rows:
-    """`benchmark.llama`, with each contender in a new process that has an empty disk cache."""
+    """`authoring.llama`, with each contender in a new process that has an empty disk cache."""
     rows: Rows = []
     for contender in "pytorch", "ours":
         with tempfile.TemporaryDirectory() as folder:

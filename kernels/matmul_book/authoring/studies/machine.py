@@ -12,7 +12,7 @@ from numba import cuda
 from matmul_book.authoring.studies.study import study
 from matmul_book.benchmark.cases import Bare
 from matmul_book.benchmark.results import Rows
-from matmul_book.benchmark.timing import capture, import_torch, seconds
+from matmul_book.benchmark.timing import graph_of, import_torch, seconds
 from matmul_book.gpu.probe import find_gpu
 from matmul_book.layouts.hardware import LINE_BYTES, MAX_BLOCK_THREADS, WARP
 from matmul_book.layouts.strides import GlobalArray
@@ -141,7 +141,7 @@ def _seconds(kernel: Any, words: int, warps: int, option: int, turns: int, each:
     ones, sums = torch.ones(words, device="cuda"), torch.zeros(threads, device="cuda")
     block = min(warps * WARP, MAX_BLOCK_THREADS)
     launch = Launch(kernel, threads // block, block, (ones, sums, option, turns))
-    graph = capture(lambda *_, out: run(launch, backend="gpu"), [(None, None, None)])
+    graph = graph_of([lambda: run(launch, backend="gpu")])
     took = statistics.median(seconds(graph.replay, 2) for _ in range(3))
     if not (sums == turns * each).all():
         raise AssertionError(f"{kernel.py_func.__name__} did not add up all that it should")

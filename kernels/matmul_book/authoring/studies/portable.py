@@ -1,8 +1,6 @@
 """The portable ladder against the most that `mma.sync` can do. All of it is in float16."""
 
 import os
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,11 +14,11 @@ from matmul_book.benchmark.cases import Bare, Case
 from matmul_book.benchmark.results import BARE, CUBLAS, FED, Rows
 from matmul_book.benchmark.timing import (
     BURST,
+    by_turns,
     compare,
     import_torch,
     make_inputs,
     medians,
-    seconds,
 )
 from matmul_book.dispatch.gemm.api import compute
 from matmul_book.dispatch.gemm.request import Request
@@ -97,7 +95,7 @@ def _time_loop(name: str) -> float:
     from matmul_book.gpu.launch import prepare
 
     torch, gpu, (m, n, k) = import_torch(), find_gpu(), LOOPS[name][1].tile_shape
-    blocks, rule = _BLOCKS_EACH * gpu.multiprocessors, BURST["burst"]
+    blocks = _BLOCKS_EACH * gpu.multiprocessors
     a, b, c = (
         torch.randn(shape, device="cuda", dtype=torch.float16)
         for shape in _loop_shapes(name, gpu.multiprocessors)
@@ -105,15 +103,12 @@ def _time_loop(name: str) -> float:
     g_a, g_b, g_c = (take(name, x).view for x in (a, b, c))
     prepared = prepare(loop_launch(name, g_a, g_b, g_c, _STEPS), gpu)
     work = partial(prepared.start, torch.cuda.current_stream().cuda_stream)
-    repeats = max(1, int(rule.sample_seconds / seconds(work)))
+    work()
     exact = (a.double() @ b.double()).repeat(blocks, 1)
     if not torch.allclose(c.double() / _STEPS, exact, rtol=0.01, atol=0.01):
         raise AssertionError(f"the loop of {name} is wrong, so it was not timed")
-    took = []
-    for _ in range(rule.samples):
-        time.sleep(rule.rest_seconds)
-        took.append(seconds(work, repeats))
-    return float(f"{2 * m * n * k * _STEPS * blocks / statistics.median(took) / 1e12:.4g}")
+    took = medians(by_turns({name: work}, BURST))[name]
+    return float(f"{2 * m * n * k * _STEPS * blocks / took / 1e12:.4g}")
 
 
 def _as(arch: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
