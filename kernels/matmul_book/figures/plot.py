@@ -129,14 +129,11 @@ class Plot:
             outside = left < self.left or right > self.canvas.right or text.y > self.bottom - 6
             centre = (left + right) / 2, text.y
             astray = any(math.dist(centre, dot) < math.dist(centre, point) for dot in others)
-            return (
-                outside
-                + astray
-                + sum(
-                    left < end and start < right and abs(text.y - middle) < half + 7
-                    for start, end, middle, half in taken
-                )
+            covered = sum(
+                left < end and start < right and abs(text.y - middle) < half + 7
+                for start, end, middle, half in taken
             )
+            return outside + astray + covered
 
         places = [
             Text(x + across, y + down, words, 12, anchor, INK, False)
