@@ -115,7 +115,8 @@ def test_a_new_length_gives_the_bits_that_planning_would(torch, fused):
 def test_precompile_forks_beside_a_live_context(torch):
     a, b = bits(torch, 300, 256, dtype=torch.float32), bits(torch, 256, 512, dtype=torch.float32)
     tilings = portable_tilings.tilings(np.dtype(np.float32), False, HOPPER)
-    assert mb.precompile(a, b, activation=abs_of) == 2 * len(tilings) + 1  # split too; and the sum
+    kernels = len(tilings) + 2  # two are for one row
+    assert mb.precompile(a, b, activation=abs_of) == 2 * kernels + 1  # split too; and the sum
     assert torch.equal(mb.gemm(a, b, activation=abs_of), want(a, b))
 
 

@@ -297,6 +297,14 @@ def test_a_layer_that_needs_copies_is_planned_at_each_length(call):
     assert [call(9, **layer((m,), n=33, k=64))[1] for m in (4, 5, 5)] == [True, True, False]
 
 
+def test_a_narrow_layers_kernel_does_not_depend_on_the_lengths_before(call):
+    call(9, **layer((4000,), n=40, k=1712))
+    after_a_long_one = call(9, **layer((223,), n=40, k=1712, base=2))
+    assert not call(9, **layer((3000,), n=40, k=1712))[1]
+    replay.forget()
+    assert call(9, **layer((223,), n=40, k=1712, base=2)) == after_a_long_one
+
+
 def test_a_layer_keeps_no_array_alive(call):
     arguments = layer((4,))
     alive = weakref.WeakSet(arguments.values())
@@ -319,7 +327,7 @@ def test_after_precompile_no_layer_compiles_at_any_length(really_call, monkeypat
 
     counts = []
     call(9, function=lambda: counts.append(mb.precompile(**arguments(1, 512, 512))))
-    assert counts == [16]
+    assert counts == [16 + 5]  # the tuned kernel's; and one row's, with their own second sum
     assert re.search(r"\b(\d+)/\1\b", capsys.readouterr().err)
     monkeypatch.setattr(compiling, "_compile", None)
     monkeypatch.setattr(compiling.cache, "load", None)

@@ -39,20 +39,7 @@ def among_nans(shape, dtype, order, gap):
     return memory[:-1, : shape[1]], memory
 
 
-def launches_of(pick, a, b, out, **options):
-    problem, _ = Request.of(a, b, out, **options).with_result()
-    with launches_noted() as launches:
-        repacking.multiply(plan.HostWorkspace(), plan._in_place(pick), problem)
-    return problem, launches
-
-
-def check(tiling, splits, shape, case, backend):
-    (m, n, k), (dtype, options, orders, gaps, pieces) = shape, case
-    (a, _), (b, _) = map(among_nans, ((m, k), (k, n)), [dtype] * 2, orders, gaps)
-    (out, memory), bias = among_nans((m, n), dtype, "C", gaps[0] or 1), np.arange(n).astype(dtype)
-    problem, launches = launches_of(portable.Pick(tiling, splits), a, b, out, bias=bias, **options)
-    assert portable.takes_any_pitch(problem, HOPPER)
-    assert [*portable.pieces(problem)] == pieces
+def run_all(launches, backend):
     if backend == "gpu":
         from matmul_book.gpu import launch, probe, workspace
 
@@ -62,6 +49,24 @@ def check(tiling, splits, shape, case, backend):
     else:
         for each in launches:
             mb.run(each, backend=backend)
+
+
+def launches_of(family, a, b, out, **options):
+    problem, _ = Request.of(a, b, out, **options).with_result()
+    with launches_noted() as launches:
+        repacking.multiply(plan.HostWorkspace(), family, problem)
+    return problem, launches
+
+
+def check(tiling, splits, shape, case, backend):
+    (m, n, k), (dtype, options, orders, gaps, pieces) = shape, case
+    (a, _), (b, _) = map(among_nans, ((m, k), (k, n)), [dtype] * 2, orders, gaps)
+    (out, memory), bias = among_nans((m, n), dtype, "C", gaps[0] or 1), np.arange(n).astype(dtype)
+    family = plan._in_place(portable.Pick(tiling, splits))
+    problem, launches = launches_of(family, a, b, out, bias=bias, **options)
+    assert portable.takes_any_pitch(problem, HOPPER)
+    assert [*portable.pieces(problem)] == pieces
+    run_all(launches, backend)
     assert_same(out, (a.astype(float) @ b + bias).astype(dtype))
     assert np.isnan(memory).sum() == memory.size - out.size
 

@@ -10,6 +10,7 @@ from general.test_choosing import planned
 from general.test_portable_gemm import simulate_as, whole
 from matmul_book.general import problem, split_k
 from matmul_book.gpu.probe import ARCH_VARIABLE
+from matmul_book.simulator.run import launches_noted
 from support import assert_same
 
 
@@ -29,7 +30,7 @@ def test_scaled_bytes_are_split_before_they_can_overflow(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "longest"), [("f4", 2**12), ("f2", 2**17)])
-@pytest.mark.parametrize("shape", [(1, 8, 2**25), (8, 8, 10**6), (64, 64, 2**20)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 8, 2**25), (8, 8, 10**6), (64, 64, 2**20)], ids=str)
 def test_a_long_sum_of_floats_is_split(shape, dtype, longest, monkeypatch):
     simulate_as("sm_86" if dtype == "f4" else "sm_90a", monkeypatch)  # a Hopper sums it in float64
     assert shape[2] <= longest * splits_of(shape, dtype)
@@ -64,7 +65,9 @@ def test_more_splits_than_one_launch_adds_up(dtype, k, monkeypatch):
         monkeypatch.setattr(split_k, name, 2)
     a, b, bias = whole((2, k), dtype), whole((4, k), dtype).T, np.float32([1, 2, 3, 4])
     options = {"bias": bias, "out_dtype": np.float32}
-    assert len(planned((2, 4, k), dtype, **options)[0]) == 3
+    with launches_noted() as launches:
+        mb.gemm(a, b, backend="simulator", **options)
+    assert len(launches) == 3
     want = a.astype(np.float32) @ b.astype(np.float32) + bias
     assert_same(mb.gemm(a, b, backend="simulator", **options), want)
 

@@ -157,7 +157,7 @@ def test_a_split_product_keeps_all_of_float64s_bits(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86"])
-@pytest.mark.parametrize("shape", [(1, 4096, 4096), (4096, 8, 4096), (64, 64, 100_000)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 4096, 4096), (4096, 8, 4096), (64, 64, 100_000)], ids=str)
 def test_a_thin_product_fills_the_card_and_little_of_a_tile_is_wasted(shape, arch, monkeypatch):
     simulate_as(arch, monkeypatch, multiprocessors=80)
     launch = planned(shape, np.float16)[0][0]
@@ -166,8 +166,28 @@ def test_a_thin_product_fills_the_card_and_little_of_a_tile_is_wasted(shape, arc
 
 
 def test_a_hopper_gives_many_small_products_to_the_portable_kernel():
-    kernels = [planned((16, 16, 16), count=count)[0][0].kernel for count in (8, 4096)]
+    kernels = [planned((16, 16, 16), "i1", count=count)[0][0].kernel for count in (8, 4096)]
     assert [kernel is portable.kernel for kernel in kernels] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("shape", "orders", "count", "is_slight"),
+    [
+        ((223, 40, 1712), "CC", 1, True),
+        ((3, 72, 480), "CC", 82, True),
+        ((5124, 264, 8), "CF", 1, True),
+        ((512, 192, 8192), "CF", 1, False),
+        ((16, 4096, 4096), "CF", 1, False),
+    ],
+)
+def test_and_those_that_would_leave_its_tiles_nearly_empty(shape, orders, count, is_slight):
+    assert (planned(shape, "f2", orders, count)[0][0].kernel is portable.kernel) == is_slight
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((4659, 4621, 17), "f2"), ((1864, 4392, 2), "f4")])
+def test_a_very_short_k_takes_short_steps(shape, dtype):
+    (launch,), _ = planned(shape, dtype, "CC")
+    assert launch.args[-1].is_shallow
 
 
 @pytest.mark.gpu

@@ -175,6 +175,9 @@ def _product(rng: random.Random, kind: str) -> Product:
     unit = max(unit, 16) if is_byte else unit
     m = _between(rng, 17 if is_byte else 1, 16384)
     n, k = (round_up(_between(rng, 32, high), unit) for high in (16384, 32768))
+    if not is_byte and rng.random() < 0.2:  # a vector, an outer product, or nearly one
+        tiny = _between(rng, 1, 4)
+        m, n, k = rng.choice([(tiny, n, k), (m, tiny, k), (m, n, tiny)])
     a_order, b_order = "CF" if is_byte else (rng.choice("CCCF"), rng.choice("CF"))
     extra = "" if is_byte else rng.choice(("", "", "", "batch", "bias", "relu", "gelu_tanh"))
     count = _between(rng, 2, 4096) if extra == "batch" else 1

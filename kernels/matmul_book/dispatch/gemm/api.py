@@ -93,7 +93,8 @@ def gemm(
         out_dtype: The result's type, which is otherwise `out`'s or `a`'s. fp8 gives bfloat16 and
             the integers give int32, or float32 with a scale. Floats narrower than float32 may give
             float32.
-        precision: "tf32" lets the tensor cores round float32 inputs to 11 significant bits.
+        precision: "tf32" lets the tensor cores round float32 inputs to 11 significant bits. A
+            lone row or column is mostly multiplied without them, and so keeps every bit.
             "bf16x6", for a Hopper, has them keep all 24, as three bfloat16 terms. Where K is under
             512 that could be less accurate than the default, which is then used.
         backend: As for `matmul`.
@@ -132,9 +133,9 @@ def precompile(
 ) -> int:
     """Compile, side by side, every kernel that `gemm` could pick for a call of this kind.
 
-    The kind is the arrays' types, orders and alignment, and the epilogue. On a Hopper their sizes
-    do not matter, so one call serves every layer of a model, at every length. Nothing is
-    multiplied.
+    The kind is the arrays' types, orders and alignment, and the epilogue. On a Hopper one call
+    serves every layer of a model, at every length, unless N is at most 192 or K at most 8: such
+    layers have more kernels, and need a call of their own. Nothing is multiplied.
 
     Args:
         a: As for `gemm`, like `b`, `c` and the `options`.

@@ -123,13 +123,13 @@ def family_on(
         return Family("wgmma", _only_the_epilogue)
     if problem.precision == "bf16x6" and problem.shape[2] >= bf16x6.SHORTEST_K:
         return Family("bf16x6", partial(_in_terms, simulated))
-    rival = None if simulated or wanted else _without_copies
+    rival = None if simulated or wanted else _rival
     if arch.has_wgmma and not problem.is_full_width:
         return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None), rival=rival)
     return Family("portable gemm", partial(_portable, None, simulated), along_k=True, rival=rival)
 
 
-def _without_copies(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
+def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
     """A kernel that takes the arrays as they are, if that is the quicker way."""
     if matvec_cost.suits(problem):
         return _as_vector(matvec_cost.choose(problem, space.multiprocessors))
@@ -190,16 +190,16 @@ def menu(arch: Architecture, problem: Problem) -> Iterator[tuple[Family, Problem
     row = problem if 1 in problem.shape[:2] else _first_row(problem)
     for cfg in matvec.settings(matvec.with_one_row(row)) if matvec.takes(row) else ():
         for splits in 1, 2:
-            vector = _as_vector(matvec.Pick(cfg, 1, splits))
-            yield replace(family, rival=partial(_always, vector)), row
+            yield replace(family, rival=partial(_if_a_vector, matvec.Pick(cfg, 1, splits))), row
 
 
 def _first_row(problem: Problem) -> Problem:
     return problem.with_arrays(lambda name, x: x if name == "b" else x[..., :1, :])
 
 
-def _always(family: Family, *_: object) -> Family:
-    return family
+def _if_a_vector(pick: matvec.Pick, _: Workspace, problem: Problem, *__: object) -> Family | None:
+    """A batch's first rows are a matrix again, if they share B."""
+    return _as_vector(pick) if matvec.takes(problem) else None
 
 
 def _if_a_choice(
