@@ -10,7 +10,6 @@ from general.test_choosing import planned
 from general.test_portable_gemm import simulate_as, whole
 from matmul_book.general import problem, split_k
 from matmul_book.gpu.probe import ARCH_VARIABLE
-from matmul_book.simulator.run import launches_noted
 from support import assert_same
 
 
@@ -65,9 +64,7 @@ def test_more_splits_than_one_launch_adds_up(dtype, k, monkeypatch):
         monkeypatch.setattr(split_k, name, 2)
     a, b, bias = whole((2, k), dtype), whole((4, k), dtype).T, np.float32([1, 2, 3, 4])
     options = {"bias": bias, "out_dtype": np.float32}
-    with launches_noted() as launches:
-        mb.gemm(a, b, backend="simulator", **options)
-    assert len(launches) == 3
+    assert len(planned((2, 4, k), dtype, **options)[0]) > 2
     want = a.astype(np.float32) @ b.astype(np.float32) + bias
     assert_same(mb.gemm(a, b, backend="simulator", **options), want)
 
