@@ -66,6 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add["outputs"]("notebooks", nargs="*", type=Path, help="default: all the chapters")
     add["fit"]("--measure", action="store_true", help="on a Hopper GPU: time them first")
     add["accuracy"]("--fit", action="store_true", help="print the estimate's constants instead")
+    add["accuracy"]("--measure", action="store_true", help="on a GPU: time the launches to fit to")
     return parser
 
 

@@ -21,6 +21,10 @@ GROUPS = LADDER, OTHERS, COARSE
 APART = 1.1  # two launches differ if one takes this many times as long
 
 
+def group_of(kernel: str) -> str:
+    return next((name for name, kernels in _KERNELS.items() if kernel in kernels), COARSE)
+
+
 class Compared(NamedTuple):
     """One launch. `limit` is the estimate's, and the times are in microseconds."""
 
@@ -38,7 +42,7 @@ class Compared(NamedTuple):
 
     @property
     def group(self) -> str:
-        return next((name for name, x in _KERNELS.items() if self.kernel in x), COARSE)
+        return group_of(self.kernel)
 
     @property
     def label(self) -> str:

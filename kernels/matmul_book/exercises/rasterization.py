@@ -15,7 +15,7 @@ from matmul_book.exercises.judging import (
 )
 from matmul_book.exercises.speed import reaches
 from matmul_book.figures.order import tiles_in_order
-from matmul_book.simulator.timing.cache import Panel, misses
+from matmul_book.simulator.timing.cache import Panel, misses, reads_of
 from matmul_book.simulator.timing.cards import CARDS
 
 _ROWS, _COLS, _K = 128, 64, 8192  # the chapter's large problem, in tiles of 128×256
@@ -67,14 +67,14 @@ def _in_groups(group: int) -> list[tuple[int, int]]:
 
 def _gigabytes(order: list[tuple[int, int]]) -> float:
     """What the estimate's model of L2 says that an H200 reads from DRAM."""
-    reads = [
+    panels = [
         Panel(block, 0, start, nbytes)
         for block, (row, col) in enumerate(order)
         for start, nbytes in ((2 * row, _OF_A), (2 * col + 1, _OF_B))
     ]
     card, each = CARDS["H200"], _OF_A + _OF_B
-    share = misses(reads, len(order), card.multiprocessors, 2 * 128 * 256 / each, card)[0].missed
-    return share * each * len(order) / 1e9
+    reads = reads_of(panels, len(order), card.multiprocessors, 2 * 128 * 256 / each)
+    return misses(reads, card)[0].missed * each * len(order) / 1e9
 
 
 def own_order(answer: Any) -> str:

@@ -19,6 +19,7 @@ Choices = Mapping[str, Sequence[Any]]
 
 _MOST_ERROR = 0.02  # of the result's norm
 _BRIEF_OPERATIONS = 2**36
+_VARIED_SEEDS = {"H200": range(10, 14), "H100": range(14, 17)}
 
 
 def _side(rng: random.Random, low: int, high: int, multiple: int) -> int:
@@ -70,7 +71,7 @@ _STRIDES = 2, 4, 8, 16
 
 # A kernel, how many settings to draw, from what, and how many shapes of which sort each gets.
 Draws = list[tuple[str, int, Choices, int, str]]
-_DRAWS: Draws = [
+_WITH_TMA: Draws = [
     ("v1", 6, _TILES, 5, "product"),
     ("v2", 4, _RING, 5, "product"),
     ("v3", 4, _GROUPS, 5, "product"),
@@ -85,6 +86,9 @@ _DRAWS: Draws = [
     ("gated", 2, {**_OWN, "lag": (0, 1)}, 3, "product"),
     ("alternating", 2, {**_OWN, "tile_n": (128,), "stages": (3, 4, 6)}, 3, "product"),
     ("tma_copy", 2, {"rows": (16, 64, 128), "stages": (1, 2, 4)}, 2, "matrix"),
+]
+_DRAWS: Draws = [
+    *_WITH_TMA,
     ("v0", 1, {"tile": (8, 16, 32)}, 2, "small product"),
     ("v0_tiled", 1, {"tile": (8, 16, 32)}, 2, "small product"),
     ("v0_registers", 2, {"tile": (8, 16), "patch": (2, 4, 8)}, 2, "small product"),
@@ -109,10 +113,10 @@ _UNSEEN: Draws = [  # no launch of these kernels is fitted to
 ]
 
 
-def draw(seed: int, draws: Draws = _DRAWS) -> Rows:
-    """Several kernels get each shape, so that they can be ranked on it."""
+def draw(seed: int, draws: Draws = _DRAWS, variety: int = 1) -> Rows:
+    """Several kernels get each shape, so that they can be ranked on it. With `variety`, fewer."""
     rng, rows = random.Random(seed), []
-    shapes = {sort: [one(rng) for _ in range(count)] for sort, (count, one) in _SHAPES.items()}
+    shapes = {sort: [one(rng) for _ in range(n * variety)] for sort, (n, one) in _SHAPES.items()}
     for kernel, count, choices, each, sort in draws:
         drawn: list[Rows] = []
         while len(drawn) < count:
@@ -126,6 +130,12 @@ def draw(seed: int, draws: Draws = _DRAWS) -> Rows:
                 drawn.append(some)
         rows += [row for some in drawn for row in some]
     return rows
+
+
+def more_to_fit(card: str) -> Rows:
+    """A draw for both cards, and others of kernels with TMA, on shapes that seldom repeat."""
+    draws = [(name, 2 * count, choices, 3, sort) for name, count, choices, _, sort in _WITH_TMA]
+    return draw(3) + [x for seed in _VARIED_SEEDS[card] for x in draw(seed, draws, variety=50)]
 
 
 def _can_run(row: Mapping[str, Any]) -> bool:
@@ -174,21 +184,22 @@ def _require_right(row: Mapping[str, Any], trial: Trial) -> None:
         raise AssertionError(f"{row} is wrong by {error:.2g} of its norm, so it was not timed")
 
 
+def time_rows(rows: Rows) -> Rows:
+    from matmul_book.gpu.compiler.compile import compile_all
+
+    compile_all([trial_of(row).launch for row in rows], find_gpu().arch)
+    inputs, results = Pool(), Pool()
+    return [time_row(row, inputs, results) for row in rows]
+
+
 def _timing(rows: Callable[[], Rows]) -> Study:
     """The fingerprint covers a launch of each kernel, since compiling them all takes minutes."""
 
     def runs() -> list[Bare]:
         return [Bare(trial_of(x).launch) for x in {x["kernel"]: x for x in rows()}.values()]
 
-    def measure(_: Any) -> Rows:
-        from matmul_book.gpu.compiler.compile import compile_all
-
-        compile_all([trial_of(row).launch for row in rows()], find_gpu().arch)
-        inputs, results = Pool(), Pool()
-        return [time_row(row, inputs, results) for row in rows()]
-
-    return Study(runs, measure)
+    return Study(runs, lambda _: time_rows(rows()))
 
 
 fitted_launches = _timing(lambda: draw(2) + draw(0) + draw(1) + lessons())
-held_out_launches = _timing(lambda: draw(3, _DRAWS + _UNSEEN))
+held_out_launches = _timing(lambda: [x for seed in (20, 21) for x in draw(seed, _DRAWS + _UNSEEN)])

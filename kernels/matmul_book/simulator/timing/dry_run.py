@@ -32,13 +32,6 @@ class Sample(NamedTuple):
     blocks: list[list[list[Op]]]
 
 
-class Boxes(NamedTuple):
-    """What one place loads with TMA, on average."""
-
-    inside: float  # bytes of a box that lie inside its matrix
-    reaching: float = 1  # the share of boxes that have any
-
-
 @dataclass
 class DryRun:
     name: str
@@ -55,7 +48,7 @@ class DryRun:
     samples: list[Sample]  # the longest cluster and, unless all are alike, the shortest
     sizes: list[float]  # of the clusters in their order, or of evenly spaced ones
     panels: list[Panel]  # of the first blocks
-    boxes: dict[int, Boxes]  # by place
+    inside: dict[int, float]  # by place: the bytes of a box that lie in its matrix, on average
     promoted: dict[int, float]  # and the share of boxes that came into L2 with an earlier one
 
     @cached_property
@@ -130,7 +123,7 @@ def _survey(dry: DryLaunch, launch: Launch, registers: int | None) -> DryRun:
         each = registers or _registers(dry, kinds)
         slots = _resident(dry.threads, dry.block.shared.nbytes, each) * _CARD.multiprocessors
         dry.one_wave = dry.blocks <= slots
-        panels, glanced, boxes = _glance(dry, roles, first, slots)
+        panels, glanced, inside = _glance(dry, roles, first, slots)
         distinct = {frozenset(x.uses): x.thread for x in reversed(roles)}
         sizes, probed = _sizes(dry, [*distinct.values()], typical, glanced)
         longest, shortest = (pick(probed, key=probed.__getitem__) for pick in (max, min))
@@ -151,7 +144,7 @@ def _survey(dry: DryLaunch, launch: Launch, registers: int | None) -> DryRun:
     return DryRun(
         *(dry.name, dry.blocks, size, dry.threads, each, dry.block.shared.nbytes, launch.overlap),
         *(dry.lines, dry.barriers, [end - start for start, end in dry.spans], roles, samples),
-        *(sizes, panels, boxes, {x: float(np.mean(y)) for x, y in dry.promoted.items()}),
+        *(sizes, panels, inside, {x: float(np.mean(y)) for x, y in dry.promoted.items()}),
     )
 
 
@@ -196,8 +189,8 @@ def _registers(dry: DryLaunch, kinds: set[str]) -> int:
 
 def _glance(
     dry: DryLaunch, roles: list[Role], ops: list[list[Op]], slots: int
-) -> tuple[list[Panel], dict[int, float], dict[int, Boxes]]:
-    """The first blocks' panels, the bytes that some clusters load, and `DryRun.boxes`."""
+) -> tuple[list[Panel], dict[int, float], dict[int, float]]:
+    """The first blocks' panels, the bytes that some clusters load, and `DryRun.inside`."""
     fresh: dict[int, float] = defaultdict(float)  # for ordinary loads
     loaders: dict[frozenset[int], int] = {}
     for role, own in zip(roles, ops, strict=True):
@@ -212,8 +205,8 @@ def _glance(
         found = []
         for thread in [x for places, x in loaders.items() if places] or [roles[0].thread]:
             for i, loads in enumerate(dry.run(block, thread, Mode.GLANCE).rounds):
-                for place, (start, visits, nbytes, reaching) in loads.items():
-                    totals[place].append([visits, nbytes, reaching])
+                for place, (start, visits, nbytes) in loads.items():
+                    totals[place].append([visits, nbytes])
                     size = fresh[place] * visits if fresh[place] else nbytes
                     found.append(Panel(block, i, start // DRAM_UNIT, size, start // APART))
         if block % dry.cluster == 0:
@@ -230,7 +223,7 @@ def _glance(
         if cluster not in glanced and dry.effort - start < _GLANCES / 4:
             panels_of(cluster * dry.cluster)
     sums = {place: np.sum(x, 0, float) for place, x in totals.items()}
-    return panels, glanced, {place: Boxes(*(x[1:] / x[0]).tolist()) for place, x in sums.items()}
+    return panels, glanced, {place: float(x[1] / x[0]) for place, x in sums.items()}
 
 
 def _sizes(

@@ -17,7 +17,7 @@ from matmul_book.simulator.timing.cards import Rates, rates_of
 from matmul_book.simulator.timing.dry_run import DryRun, Sample, dry_run
 from matmul_book.simulator.timing.programs import Program, Surroundings
 from matmul_book.simulator.timing.replay import Replay, Stuck
-from matmul_book.simulator.timing.traffic import Traffic, traffic
+from matmul_book.simulator.timing.traffic import Traffic, demand_of, traffic
 
 USUAL_ERRORS = {"wgmma": 0.09, "coarse": 0.25}
 
@@ -120,13 +120,19 @@ class Timing(NamedTuple):
 
 
 def timing(run: DryRun, moved: Traffic, rates: Rates) -> Timing:
+    """TMA's loads take longer while DRAM is busy. A first timing says how busy it is."""
+    first = _timing(run, moved, rates, 0)
+    return _timing(run, moved, rates, first.dram / first.both) if run.barriers else first
+
+
+def _timing(run: DryRun, moved: Traffic, rates: Rates, dram_busy: float) -> Timing:
     places, clusters = run.multiprocessors // run.cluster, run.blocks // run.cluster
     longest = run.samples[0].size or 1
     sizes = [x / longest if run.samples[1:] else 1 for x in run.sizes]  # 1 is the longest's
     count = _busiest(sizes, clusters, places)
     busy = min(run.multiprocessors, run.blocks * sum(sizes) / len(sizes) / count)
     reads, writes = rates.l2_reads / busy, rates.l2_writes / busy
-    around = Surroundings(busy, reads, writes, moved.misses)
+    around = Surroundings(busy, reads, writes, moved.misses, dram_busy)
 
     # One multiprocessor's first few blocks are played. Each further one adds the same.
     count = math.ceil(count - 0.1)
@@ -149,10 +155,11 @@ def timing(run: DryRun, moved: Traffic, rates: Rates) -> Timing:
     )
     cycles = _slower(alone, l2, rates.l2_sharpness)
     dram = (moved.read + moved.written) / rates.dram / 1e3
+    sharpness = rates.sharpness if run.blocks > run.wave else rates.one_wave_sharpness
     ghz = top = rates.tensor_ghz if tensor else rates.ghz
     for _ in range(3):  # the clock falls as the card draws more power
         on_chip = cycles / ghz / 1e3
-        both = _slower(on_chip, dram, rates.sharpness)
+        both = _slower(on_chip, dram, sharpness)
         power = tensor * filled / cycles * on_chip / both
         ghz = top * (1 - rates.throttle * power**2)
     launch = 0 if run.overlap else rates.launch
@@ -165,7 +172,7 @@ def _slower(one: float, other: float, sharpness: float) -> float:
 
 
 def predict(run: DryRun, rates: Rates) -> Estimate:
-    moved = traffic(run, rates)
+    moved = traffic(run, demand_of(run), rates)
     launch, on_chip, dram, both, ghz, filled, queueing, replay = timing(run, moved, rates)
     waves, nbytes = run.blocks / run.wave, moved.read + moved.written
     found = limits.causes(run, replay, queueing)

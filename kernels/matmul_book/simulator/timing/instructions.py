@@ -20,7 +20,7 @@ Model = Callable[..., Any]
 
 _OPCODE = re.compile(r"(?:^|[;{:])\s*(?:@!?\w+\s+)?([a-z]\w*)[\w.:${}]*\s")
 _SPECIAL = {"ex2", "lg2", "rcp", "rsqrt", "sqrt", "sin", "cos", "tanh", "div"}
-_HALF_RATE = {"cvt", "max", "min", "selp", "setp", "lop3", "prmt", "shf", "shr", "shl"}
+_HALF_RATE = {"cvt", "max", "min", "lop3", "prmt", "shf", "shr", "shl"}
 _MMA = re.compile(r"mma\.sync\S*?\.m(\d+)n(\d+)k(\d+)(\S*)")
 _ELEMENT_BYTES = {"f64": 32, "tf32": 4, "e4m3": 2, "e5m2": 2, "s8": 1, "u8": 1}  # as to their cost
 
@@ -97,7 +97,7 @@ def _box(thread: "LoneThread", instruction: Instruction, *args: Any) -> None:
         fields, given["along"], given["across"], given.get("layer")
     )
     lines, length = fields.box[1], fields.box[0] * fields.lines.dtype.itemsize
-    place, pitch = thread.place(), fields.lines.strides[-2]
+    place, pitch = thread.place(array), fields.lines.strides[-2]
     aligned = math.gcd(pitch, LINE_BYTES)
     aligned = aligned if aligned < length else LINE_BYTES  # so short a line straddles nothing
     if "barrier" not in given:

@@ -32,6 +32,7 @@ class Surroundings(NamedTuple):
     reads: float  # bytes in a cycle, from L2
     writes: float  # and to it
     misses: dict[int, Misses]  # by array
+    dram: float = 0  # the share of the time for which DRAM is busy
 
 
 class Program:
@@ -120,7 +121,7 @@ class Program:
         own = plain * rates.own + special * rates.own_special + shuffles * rates.own_shared
         self._use(
             op[1],
-            own=own + functions * rates.function,
+            own=own + functions * rates.function * rates.slow_function,
             issue=(plain + special + shuffles) * warps * self._issue / SCHEDULERS,
             special=special * warps * WARP / _SPECIAL_LANES,
             shared=shuffles * warps,
@@ -226,18 +227,22 @@ class Program:
     ) -> None:
         """Neighbouring boxes for one barrier make one step."""
         boxes, rates, nbytes = self.role.use(op).threads, self.rates, lines * length
-        inside, reaching = self.run.boxes.get(op[1], (nbytes, 1))
+        inside = self.run.inside.get(op[1], nbytes)
         _, cold, merged = self.around.misses.get(array, Misses())
-        cold = cold**rates.slowest_line * (1 - rates.promotion * self.run.promoted.get(op[1], 0))
-        port, l2 = _STRADDLING.get(aligned, (1, 1))
+        cold += (1 - cold) * rates.always_cold
+        cold *= 1 - rates.promotion * self.run.promoted.get(op[1], 0)
+        port, straddling = _STRADDLING.get(aligned, (1, 1))
         each = 1 if length < LINE_BYTES else rates.port_line
         port = lines * each + (port - 1) * inside / LINE_BYTES
+        merged *= rates.multicast_merging if mask else 1
         if aligned in _STRADDLING:  # lines that start inside a sector are never merged
             merged *= rates.straddle_merging * (aligned >= SECTOR_BYTES)
         narrow = (length < LINE_BYTES) * rates.narrow_line / length
-        l2 = (l2 * (1 - merged) + narrow * (1 - merged / 2)) * inside / self.around.reads
-        zeros = (reaching * nbytes - inside) * self.around.busy / rates.zeros
-        costs = boxes, boxes * nbytes, boxes * port, boxes * l2, boxes * zeros
+        l2 = straddling * (1 - merged + narrow * (1 - merged / 2)) * inside / self.around.reads
+        # What lies outside the matrix goes the same way as a load, and takes longer.
+        zeros = (nbytes - inside) * max(length, LINE_BYTES / 2) / length / LINE_BYTES
+        l2 += zeros * (rates.zero_line + self.around.busy / rates.zero_lines)
+        costs = boxes, boxes * nbytes, boxes * port, boxes * l2
         self.demands["port", op[1]] += costs[2] * self._times
         self.demands["l2", op[1]] += costs[3] * self._times
         if self._last[:1] == ("load",) and self._last[2:4] == (barrier, mask):

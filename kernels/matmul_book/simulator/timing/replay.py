@@ -13,8 +13,8 @@ from matmul_book.simulator.timing.dry_run import DryRun
 from matmul_book.simulator.timing.programs import MOST_STEPS, UNITS, Program, Surroundings
 
 TENSOR, PORT, L2, WRITES = map(UNITS.index, ("tensor", "port", "l2", "writes"))
-# More queues: TMA's stores, the zeros that fill its boxes, and tiles' lines in shared memory.
-STORES, ZEROS, TILES = range(len(UNITS), len(UNITS) + 3)
+# More queues: TMA's stores, and tiles' lines in shared memory.
+STORES, TILES = range(len(UNITS), len(UNITS) + 2)
 _BRIEF = 40  # cycles: so short a burst slips in between the instructions of a longer one
 _TURNS = 3, 7, 1, 5, 2, 6, 0, 4  # loads take these eighths of an exponential distribution in turn
 _EIGHTHS = 0.065, 0.209, 0.376, 0.578, 0.830, 1.170, 1.693, 3.079  # the mean of each
@@ -51,10 +51,14 @@ class _Block:
     followers: list[Player] = field(default_factory=list)  # waiting for a wgmma to be started
 
 
-def _from_dram(cold: float, eighth: int, rates: Rates) -> float:
-    """One load's wait for DRAM. It varies, so a ring that just hides the mean is too short."""
-    cold += rates.cold_or_not * (min(1, max(0, 8 * cold - 7 + eighth)) - cold)
-    return cold * rates.tma_cold * (1 + rates.cold_spread * (_EIGHTHS[eighth] - 1))
+def _from_dram(cold: float, eighth: int, busy: float, rates: Rates) -> float:
+    """One load's wait for DRAM. It varies, so a ring that just hides the mean is too short.
+
+    A box waits for its last line. So a share `cold` of them bear the whole wait, and the rest none.
+    """
+    usual = rates.tma_cold * (1 + rates.dram_queue * busy)
+    share = min(1, max(0, 8 * cold - 7 + eighth))
+    return share * usual * (1 + rates.cold_spread * (_EIGHTHS[eighth] - 1))
 
 
 class Replay:
@@ -188,26 +192,27 @@ class Replay:
             elif kind == "arrive":
                 _, _, address, rank, threads, nbytes = step
                 target = block if rank is None else blocks[rank]
-                barrier, now = self._barrier(target, address), now + rates.signal
+                barrier = self._barrier(target, address)
+                now += rates.signal if nbytes else rates.release
                 barrier.arrived, barrier.nbytes = barrier.arrived + threads, barrier.nbytes + nbytes
                 if nbytes and barrier.asked is None:
                     barrier.asked = start
                 self._signal(target, barrier, now + (0 if target is block else rates.remote))
                 kind = "load" if nbytes else "compute"
             elif kind == "load":
-                _, _, address, mask, cold, boxes, nbytes, port, l2, zeros = step
-                # These two serve the whole card, so a block that is within its share never queues.
-                free[L2], free[ZEROS] = max(free[L2] + l2, now), max(free[ZEROS] + zeros, now)
-                fetched = max(free[L2], free[ZEROS])
+                _, _, address, mask, cold, boxes, nbytes, port, l2 = step
+                # L2 serves the whole card, so a block that is within its share never queues.
+                fetched = free[L2] = max(free[L2], now - rates.l2_slack) + l2
                 now += boxes * rates.tma_issue
-                latency = rates.tma_latency + _from_dram(cold, next(block.luck), rates)
+                latency = rates.tma_latency
+                latency += _from_dram(cold, next(block.luck), self.around.dram, rates)
                 landing = nbytes / LINE_BYTES * rates.landing
                 self.filled.add(address)
                 for target in [x for i, x in enumerate(blocks) if mask >> i & 1] or [block]:
                     received = target.free[PORT] = max(target.free[PORT], start) + port
                     target.free[TILES] = max(target.free[TILES], start) + landing
                     (barrier := self._barrier(target, address)).nbytes -= nbytes
-                    self._signal(target, barrier, max(fetched, received, now) + latency)
+                    self._signal(target, barrier, max(fetched, max(received, now) + latency))
             elif kind == "wgmma":
                 committed[kind] += 1
                 if cycles := step[2]:

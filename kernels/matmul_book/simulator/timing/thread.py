@@ -142,8 +142,9 @@ class LoneThread(Thread):
 
     # What it notes.
 
-    def place(self) -> int:
-        frame, key = sys._getframe(1), list[int]()
+    def place(self, array: int = -1) -> int:
+        """One line that reaches several arrays, in a loop over them, is a place for each."""
+        frame, key = sys._getframe(1), [array, 0]
         while frame and frame.f_code is not _START:
             key += id(frame.f_code), frame.f_lasti
             frame = frame.f_back  # type: ignore[assignment]
@@ -180,14 +181,14 @@ class LoneThread(Thread):
             self.addresses.setdefault(place, []).append(address)
 
     def note_load(self, place: int, address: int, nbytes: int) -> None:
-        """A glance keeps the first address, the visits, their bytes, and how many had any."""
+        """A glance keeps the first address, the visits, and their bytes."""
         self.loaded += 1
         if self.loop:
             self.launch.loop_of.setdefault(place, id(self.loop))
         if self.mode is Mode.GLANCE:
-            found = self.rounds[-1].setdefault(place, [address, 0, 0, 0])
-            for i, more in enumerate((1, nbytes, nbytes > 0), 1):
-                found[i] += more * self.stands_for
+            found = self.rounds[-1].setdefault(place, [address, 0, 0])
+            found[1] += self.stands_for
+            found[2] += nbytes * self.stands_for
 
     def next_round(self, most: int) -> None:
         self.loaded_by_last_round = self.loaded
@@ -368,7 +369,7 @@ class LoneThread(Thread):
 
     def touch_global(self, kind: str, array: Any, address: Any, nbytes: int) -> None:
         whole = array.dtype.kind in "iu"
-        self.note(kind, place := self.place(), nbytes, array.number, whole)
+        self.note(kind, place := self.place(array.number), nbytes, array.number, whole)
         address = int(address) + array.shift
         if self.mode is Mode.SKETCH:
             self.addresses.setdefault(place, []).append(address)

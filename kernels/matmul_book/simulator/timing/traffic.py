@@ -1,16 +1,29 @@
 """What a whole launch does: its operations, and the bytes that it moves to and from DRAM."""
 
 from collections import defaultdict
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.hardware import SECTOR_BYTES, WARP, WARPGROUP
-from matmul_book.simulator.timing.cache import Misses, misses
+from matmul_book.simulator.timing.cache import Misses, Panel, Reads, misses, reads_of
 from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import DryRun, Sample, counted
+from matmul_book.simulator.timing.launch import APART
 
-_KEPT = 0.4  # of L2's capacity: an array so small stays there, in whatever order it is read
+_ENOUGH_BLOCKS, _ENOUGH_WAVES = 1024, 3  # to show how often a panel is read again
+
+
+class Demand(NamedTuple):
+    """What a launch asks for, on any card."""
+
+    flop: float
+    loaded: dict[int, float]  # bytes, by array
+    written: float
+    reads: Reads
+    seen: float  # the share of the loads that those stand for
 
 
 class Traffic(NamedTuple):
@@ -21,7 +34,7 @@ class Traffic(NamedTuple):
     misses: dict[int, Misses]  # by array
 
 
-def traffic(run: DryRun, rates: Rates) -> Traffic:
+def demand_of(run: DryRun) -> Demand:
     """Each block lies between the shortest and the longest, as its size does."""
     ends = [_totals(run, x) for x in (run.samples[0], run.samples[-1])]
     long = 1.0
@@ -33,26 +46,54 @@ def traffic(run: DryRun, rates: Rates) -> Traffic:
     }
     loaded = {i: x for (what, i), x in whole.items() if what == "loaded"}
     written = sum(min(x, run.array_bytes[i]) for (what, i), x in whole.items() if what == "stored")
-    asked, panels, seen = sum(loaded.values()), run.panels, 1.0
-    if run.blocks > run.wave:
+    asked, panels = sum(loaded.values()) or 1, run.panels
+    if run.blocks > run.wave and panels:
         each = defaultdict[int, float](float)
         for panel in panels:
             each[panel.block] += panel.nbytes
         own = sum(x for (what, _), x in ends[0].items() if what == "loaded") / run.cluster
-        if (scale := own / (max(each.values(), default=0) or 1)) > 2:  # it has a `while` loop
+        if (scale := own / (max(each.values()) or 1)) > 2:  # it has a `while` loop
             panels = [x._replace(nbytes=x.nbytes * scale) for x in panels]
-        seen = min(1, sum(x.nbytes for x in panels) / (asked or 1))
-    found = misses(panels, run.blocks, run.wave, written / (asked or 1), rates, seen)
-    read = 0.0
-    for i, nbytes in loaded.items():
+        panels = _continued(panels, run)
+    reads = reads_of(panels, run.blocks, run.wave, written / asked)
+    flop = whole.get(("tensor", 0)) or whole.get(("ordinary", 0), 0)
+    return Demand(flop, loaded, written, reads, min(1, reads.nbytes.sum() / asked))
+
+
+def _continued(panels: list[Panel], run: DryRun) -> list[Panel]:
+    """Later blocks are taken to do as the first do, further on in each array, round and round.
+
+    They go on where the first left off, if those were still finding new panels. If not, they move
+    just fast enough for the launch to cover the array.
+    """
+    seen = panels[-1].block + 1
+    wanted = min(run.blocks, max(_ENOUGH_BLOCKS, _ENOUGH_WAVES * run.wave))
+    if seen >= wanted:
+        return panels
+    found = []
+    for array in dict.fromkeys(x.array for x in panels):
+        own = [x for x in panels if x.array == array]
+        numbers = {start: i for i, start in enumerate(dict.fromkeys(x.start for x in own))}
+        count = max(len(numbers), round(run.array_bytes[array] / max(1, *(x.nbytes for x in own))))
+        finding = len({x.start for x in own if 2 * x.block <= seen}) < len(numbers)
+        step = numbers[own[-1].start] + 1 if finding else seen * count / run.blocks
+        for i, (block, turn, start, nbytes, _) in product(range(ceil_div(wanted, seen)), own):
+            number = (numbers[start] + int(i * step)) % count
+            found.append(Panel(block + i * seen, turn, array * APART + number, nbytes, array))
+    return sorted((x for x in found if x.block < run.blocks), key=lambda x: x[:2])
+
+
+def traffic(run: DryRun, demand: Demand, rates: Rates) -> Traffic:
+    """A small array stays in L2, in whatever order it is read."""
+    found, read = misses(demand.reads, rates, demand.seen), 0.0
+    for i, nbytes in demand.loaded.items():
         once = min(nbytes, size := run.array_bytes[i])
-        most = once + (nbytes - once) * max(0, 1 - _KEPT * rates.l2_capacity / size)
+        most = once + (nbytes - once) * max(0, 1 - rates.kept * rates.near_capacity / size)
         missed, cold, merged = found.get(i, Misses())
         kept = min(1, most / (nbytes * missed or 1))
         found[i] = Misses(missed * kept, cold * kept, merged)
         read += nbytes * missed * kept
-    flop = whole.get(("tensor", 0)) or whole.get(("ordinary", 0), 0)
-    return Traffic(flop, asked, read, written, found)
+    return Traffic(demand.flop, sum(demand.loaded.values()), read, demand.written, found)
 
 
 def _totals(run: DryRun, sample: Sample) -> dict[tuple[str, int], float]:
@@ -63,7 +104,7 @@ def _totals(run: DryRun, sample: Sample) -> dict[tuple[str, int], float]:
             for op, times in counted(ops):
                 match op:
                     case "load" | "store" as kind, place, lines, length, array, *_:
-                        nbytes = role.use(op).threads * run.boxes.get(place, [lines * length])[0]
+                        nbytes = role.use(op).threads * run.inside.get(place, lines * length)
                         found["loaded" if kind == "load" else "stored", array] += times * nbytes
                     case "read", _, _, array, _:
                         found["loaded", array] += times * role.use(op).fresh
