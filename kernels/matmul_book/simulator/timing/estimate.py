@@ -155,7 +155,8 @@ def _timing(run: DryRun, moved: Traffic, rates: Rates, dram_busy: float) -> Timi
     )
     cycles = _slower(alone, l2, rates.l2_sharpness)
     dram = (moved.read + moved.written) / rates.dram / 1e3
-    sharpness = rates.sharpness if run.blocks > run.wave else rates.one_wave_sharpness
+    steady = run.barriers and run.blocks <= run.wave
+    sharpness = rates.one_wave_sharpness if steady else rates.sharpness
     ghz = top = rates.tensor_ghz if tensor else rates.ghz
     for _ in range(3):  # the clock falls as the card draws more power
         on_chip = cycles / ghz / 1e3

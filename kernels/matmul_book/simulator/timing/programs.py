@@ -48,7 +48,7 @@ class Program:
         )
         self.steps: list[Step] = []
         self._last: Step = ()
-        self.length, self.starts_products, self.writes = 0, False, False
+        self.length, self.starts_products = 0, False
         self.demands: dict[tuple[str, int], float] = defaultdict(float)
         self._burst: dict[str, float] = defaultdict(float)
         self._place, self._weight = 0, 0.0  # of the burst's longest part
@@ -185,7 +185,7 @@ class Program:
         sent = (use.sectors + use.partial * rates.partial_sector) * SECTOR_BYTES
         writes = sent / self.around.writes
         self._access(op, use.turns, port, writes * rates.write_share, writes)
-        self._burst["written"], self.writes = 1, True
+        self._burst["written"] = 1
 
     def _atomic(self, op: Op, nbytes: int, array: int, whole: bool) -> None:
         """Those on one cache line take turns. A warp's on one integer are first added up."""
@@ -229,8 +229,7 @@ class Program:
         boxes, rates, nbytes = self.role.use(op).threads, self.rates, lines * length
         inside = self.run.inside.get(op[1], nbytes)
         _, cold, merged = self.around.misses.get(array, Misses())
-        cold += (1 - cold) * rates.always_cold
-        cold *= 1 - rates.promotion * self.run.promoted.get(op[1], 0)
+        cold *= 1 - self.run.promoted.get(op[1], 0)
         port, straddling = _STRADDLING.get(aligned, (1, 1))
         each = 1 if length < LINE_BYTES else rates.port_line
         port = lines * each + (port - 1) * inside / LINE_BYTES

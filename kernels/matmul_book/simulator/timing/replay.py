@@ -254,7 +254,7 @@ class Replay:
                     end = max(end, queued if cycles > _BRIEF or latency else now + cycles)
                 for unit, cycles in copies:
                     free[unit] = max(free[unit], now) + cycles
-                    landed = max(free[unit], end - own * rates.copies_early) + program.latency
+                    landed = max(free[unit], end) + program.latency
                     open_until["copies"] = max(open_until["copies"], landed)
                 if latency and spans is not None:
                     spans.append(("loads", place, now, start := now + latency))
@@ -271,7 +271,7 @@ class Replay:
                     now = yield None
                 elif waits:
                     now = barrier.ended
-                now, kind = now + rates.meet + size / 16, "wait"
+                now, kind = now + waits * (rates.meet + size / 16), "wait"
             elif kind == "store":
                 free[STORES] = max(free[STORES], now) + step[2]
                 free[WRITES] = max(free[WRITES], now) + step[3]
@@ -284,7 +284,7 @@ class Replay:
                 groups[step[2]].append(open_until[step[2]])
             if spans is not None and now > start:
                 spans.append((kind, place, start, now))
-        ended.append(max(now, open_until["stores"]) + rates.store_drain * program.writes)
+        ended.append(max(now, open_until["stores"]))
         if len(ended) == len(blocks) * len(self.run.roles):
             self.cycles = max(self.cycles, *ended)
             if blocks[0].watched:
