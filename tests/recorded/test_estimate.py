@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
-from matmul_book.authoring.accuracy import compare, held_out
+from matmul_book.authoring.accuracy import best_constants, compare, held_out
+from matmul_book.authoring.accuracy import fitted as fitted_to
+from matmul_book.authoring.studies.launches import more_to_fit
 from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.benchmark import accuracy
 from matmul_book.benchmark.accuracy import COARSE, LADDER, OTHERS
 from matmul_book.benchmark.results import of_card
-from matmul_book.simulator.timing.cards import CARDS, Measured
+from matmul_book.simulator.timing.cards import CARDS, Fitted, Measured
 from matmul_book.simulator.timing.estimate import USUAL_ERRORS
+from support import ROOT
 
 H200, STORED, HELD_OUT = of_card("H200"), accuracy.load(), held_out()
 BOX = 128 * 64 * 2  # bytes
@@ -63,23 +66,39 @@ def test_the_measured_constants_are_the_studies():
     assert CARDS["H100"].dram / CARDS["H200"].dram == pytest.approx(h100 / h200, rel=0.01)
 
 
-def test_no_held_out_launch_was_fitted_to():
-    def key(row):
-        return row["kernel"], str(row["settings"]), str(row["shape"])
+def key(row):
+    return row["kernel"], str(row["settings"]), str(row["shape"])
 
-    fitted = H200.study("fitted_launches")
-    assert not {*map(key, fitted)} & {*map(key, H200.study("held_out_launches"))}
+
+def test_no_held_out_launch_was_fitted_to():
+    fitted = fitted_to(ROOT)
+    assert not {*map(key, fitted)} & {*map(key, HELD_OUT)}
     assert not {x["kernel"] for x in fitted} & {"grouped", "chained", "matvec"}
     assert [x.measured for x in STORED] == [x["microseconds"] for x in HELD_OUT]
 
 
 @pytest.mark.not_quick
+@pytest.mark.parametrize("card", CARDS)
+def test_the_launches_that_were_fitted_to_can_be_drawn_again(card):
+    stored, drawn = [key(x) for x in fitted_to(ROOT) if x["card"] == card], more_to_fit(card)
+    assert stored[-len(drawn) :] == [*map(key, drawn)]
+
+
+@pytest.mark.slow
+def test_the_fit_follows_the_clock():
+    """On a card with slower memory, a ring of one stage would wait longer for its loads."""
+    rows = [x for x in fitted_to(ROOT) if x["kernel"] == "v2" and x["settings"].get("stages") == 1]
+    found = best_constants([x | {"microseconds": 1.3 * x["microseconds"]} for x in rows[:8]], 1)
+    assert found["tma_latency"] + found["tma_cold"] > 1.05 * (Fitted.tma_latency + Fitted.tma_cold)
+
+
+@pytest.mark.not_quick
 @pytest.mark.parametrize(
-    "first", [pytest.param(i, marks=[pytest.mark.slow] * bool(i)) for i in range(48)]
+    "first", [pytest.param(i, marks=[pytest.mark.slow] * bool(i)) for i in range(96)]
 )
 def test_the_stored_estimates_are_the_models(first):
-    found = [compare(row).estimated for row in HELD_OUT[first::48]]
-    stored = [row.estimated for row in STORED[first::48]]
+    found = [compare(row).estimated for row in HELD_OUT[first::96]]
+    stored = [row.estimated for row in STORED[first::96]]
     assert found == pytest.approx(stored, rel=0.01), "run python -m matmul_book accuracy"
 
 
@@ -92,15 +111,7 @@ def test_the_median_error(group, most):
     assert errors(group)[0] <= min(most, USUAL_ERRORS["coarse" if group == COARSE else "wgmma"])
 
 
-def missed(*values):
-    """An aim that is not yet met. The bound beside it keeps the error from growing."""
-    return pytest.param(*values, marks=pytest.mark.xfail(strict=True, reason="not yet met"))
-
-
-@pytest.mark.parametrize(
-    ("group", "most"),
-    [missed(LADDER, 0.15), (LADDER, 0.21), missed(OTHERS, 0.20), (OTHERS, 0.21), (COARSE, 0.50)],
-)
+@pytest.mark.parametrize(("group", "most"), [(LADDER, 0.15), (OTHERS, 0.20), (COARSE, 0.50)])
 def test_nine_in_ten(group, most):
     assert errors(group)[1] <= most
 

@@ -284,3 +284,31 @@ def test_a_division_is_counted_as_a_function():
 
     ((ops,),) = dry_run(mb.Launch(divide, 1, 1, (np.ones(4, np.float32),))).samples[0].blocks
     assert sum(op[4] for op in ops if op[0] == "work") == 1
+
+
+def test_one_line_that_loads_two_arrays_is_a_place_for_each():
+    @cuda.jit
+    def add(g_x, g_y, g_sums):
+        total = F32(0)
+        for g in g_x, g_y:
+            total += g[cuda.grid(1)]
+        g_sums[cuda.grid(1)] = total
+
+    panels = dry_run(mb.Launch(add, 2, 32, (empty(64), empty(64), empty(64)))).panels
+    assert {x.array for x in panels} == {0, 1}
+
+
+def test_blocks_that_no_glance_reaches_share_what_they_read():
+    """A column of this grid has more blocks than are looked at, and a wave has several columns."""
+    row = {"kernel": "v1", "settings": {"tile_m": 64, "tile_n": 64}, "shape": [16384, 1024, 4096]}
+    launch, columns, of_a = trial_of(row).launch, 1024 // 64, 2 * 16384 * 4096
+    assert dry_run(launch).panels[-1].block < 16384 // 64
+    assert mb.estimate(launch).dram_read < columns * of_a / 2
+
+
+def test_rows_of_zeros_take_longer_than_rows_of_numbers():
+    def time(m):
+        row = {"kernel": "v2", "settings": {"tile_n": 32}, "shape": [m, 4224, 4096]}
+        return mb.estimate(trial_of(row).launch).microseconds
+
+    assert time(16) > 1.3 * time(128)

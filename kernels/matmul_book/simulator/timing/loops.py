@@ -65,6 +65,8 @@ def for_loop(thread: "LoneThread", items: Iterable[Any], count: int, size: int) 
         return _repeating(thread, loop, place, items, count, size)
     if not loop.works and count * loop.effort < _DEAR:
         return iter(items)
+    if isinstance(items, tuple) and _is_unrolled(items, count):  # each may be another array
+        return iter(items)
     if thread.mode is Mode.SKETCH:
         return _sketched(thread, loop, place, items, count)
     return _glanced(thread, loop, items, count, size)
