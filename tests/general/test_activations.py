@@ -11,6 +11,7 @@ from numba import cuda
 
 import matmul_book as mb
 from general.test_choosing import planned
+from matmul_book.parts import exp2
 from support import on_both
 
 
@@ -62,7 +63,13 @@ def test_the_gated_activations_are_right_far_into_their_tails(name, backend):
 @pytest.mark.compiler
 @pytest.mark.parametrize("name", ["silu", "gelu_tanh"])
 def test_in_float32_they_neither_divide_nor_widen(name):
-    assert not re.search(r"\.f64|(div|rcp)\S*\.f32", ptx_of(name))
+    assert not re.search(r"\.f64|(div|rcp\.r)\S*\.f32", ptx_of(name))
+
+
+@on_both
+def test_an_activation_may_call_an_instruction(backend):
+    got = applied(lambda x: exp2(x) + x, np.float32([0, 3]), backend)
+    assert got[:2].tolist() == [1, 11]
 
 
 @pytest.mark.compiler

@@ -62,10 +62,11 @@ def test_each_team_on_the_card(dtype, order, gap, load):
 
 
 @on_both
-@pytest.mark.parametrize("splits", [1, 2])
-def test_a_batch_of_columns_with_any_strides_and_the_whole_epilogue(splits, backend):
-    a, b = whole((3, 10, 40), "f4")[:, ::2, ::-2], whole((3, 20, 2), "f4")[..., :1]
-    c, scale, bias = whole((3, 5, 1), "f4"), np.float32([[1], [2], [3], [4], [5]]), np.float32([7])
+@pytest.mark.parametrize(("n", "splits"), [(1, 1), (1, 2), (3, 1), (4, 2)])
+def test_a_batch_with_any_strides_and_the_whole_epilogue(n, splits, backend):
+    a, b = whole((3, 10, 40), "f4")[:, ::2, ::-2], whole((3, 20, 4), "f4")[..., :n]
+    c, bias = whole((3, 5, n), "f4"), np.arange(n, dtype="f4")
+    scale = np.float32([[1], [2], [3], [4], [5]])
     want = np.maximum(2 * (scale * a) @ b + 3 * c + bias, 0)
     options = {"alpha": 2, "beta": 3, "scale_a": scale, "bias": bias, "activation": "relu"}
     multiply(a, b, c, 2, splits, backend, c=c, **options)
@@ -94,6 +95,7 @@ def test_float64_keeps_every_bit_from_thread_to_thread(backend):
         ((1, 4096, 4096), "f2", "CF", 1, {}),
         ((4659, 1, 5213), "f4", "CC", 1, {}),
         ((1, 1, 99), "f4", "CF", 14582, {}),
+        ((14, 4, 14), "f2", "CF", 9238, {}),
         ((1, 256, 192), "f8", "CF", 1, {}),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from matmul_book.layouts.dtypes import FLOAT32, INT32, DType
+from matmul_book.ptx.arithmetic import exp2, maximum, reciprocal
 from matmul_book.ptx.user_function import UserFunction
 
 NAMES = ("relu", "gelu", "silu", "gelu_tanh")
@@ -62,7 +63,7 @@ def _quick_gelu() -> Callable[[Any], Any]:
         size, power = min(abs(x), far), highest
         for term in terms:
             power = power * size + term
-        return (zero if x < zero else x) - size * np.float32(math.exp2(power))
+        return (zero if x < zero else x) - size * exp2(power)
 
     return gelu
 
@@ -73,15 +74,10 @@ def _gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
     It has no division, whose branch would keep an epilogue's many calls from overlapping.
     """
     slope, curve = (np.float32(-math.log2(math.e) * float(x)) for x in (linear, cubic))
-    zero, one, far = map(np.float32, (0, 1, 128))  # by then the sigmoid is 0 or 1
-    c3, c2, c1, c0 = map(np.float32, (-0.2218, 0.6655, -0.9428, 0.9983))
+    one, far = np.float32(1), np.float32(-128)  # by then the sigmoid is 0
 
     def gated(x: Any) -> Any:
-        size = min(abs(x), far)
-        e = np.float32(math.exp2(size * (slope + curve * size * size if curve else slope)))
-        guess = ((c3 * e + c2) * e + c1) * e + c0  # within 0.2% of 1 / (1 + e)
-        miss = one - guess * (one + e)
-        inverse = guess + guess * (miss + miss * miss)  # which cubes that error
-        return (zero if x < zero else x) - size * e * inverse
+        sigmoid = reciprocal(one + exp2(x * (slope + curve * (x * x) if curve else slope)))
+        return maximum(x, far) * sigmoid
 
     return gated

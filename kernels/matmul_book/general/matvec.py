@@ -3,6 +3,8 @@
 Each number of the matrix is used once, so the tensor cores and the ring have nothing to offer. The
 threads read it straight into registers, where it lies, and a block shares out K among them. That
 often fills the card in one launch, where tiles would need a second to add up their splits.
+
+It also takes a large batch of tiny products, row by row: a block for each would be slow to start.
 """
 
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from matmul_book.general.portable import begin, make_way
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import Sums
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
-from matmul_book.layouts.batches import stacked
+from matmul_book.layouts.batches import broadcast, stacked, with_side
 from matmul_book.layouts.dtypes import FLOAT64, DType, accumulator_dtype
 from matmul_book.layouts.hardware import WARP, Architecture
 from matmul_book.layouts.strides import Strided, is_aligned, nearest_order, tma_can_write
@@ -167,15 +169,20 @@ def _over_the_block(s_sums: int, thread: int, sums: Sums, teams: Teams, cfg: Set
 
 
 def takes(problem: Problem) -> bool:
-    """Whether it can read the arrays where they lie, and count its teams and K in 32 bits."""
-    (m, n, k), arrays = problem.shape, (problem.a, problem.b, problem.out)
-    fits = max(problem.count * m * n, k) <= MAX_INDEX // 2 and problem.a.dtype.itemsize > 1
-    return 1 in (m, n) and fits and all(map(is_aligned, arrays))
+    """Whether it can read the arrays where they lie, and count all that it must in 32 bits."""
+    (m, n, k), arrays = problem.shape, with_one_row(problem).arrays.values()
+    counts = problem.count * m * n, k, *(stacked(x)[0].shape[0] for x in arrays)
+    fits = max(counts) <= MAX_INDEX // 2 and problem.a.dtype.itemsize > 1
+    return fits and all(map(is_aligned, (problem.a, problem.b, problem.out)))
 
 
 def with_one_row(problem: Problem) -> Problem:
-    """All that follows takes the problem in this form."""
-    return problem if problem.shape[0] == 1 else problem.transposed()
+    """All that follows takes the problem in this form. Several rows become a batch."""
+    m, n, k = problem.shape
+    if 1 in (m, n):
+        return problem if m == 1 else problem.transposed()
+    b = broadcast(with_side(problem.b, -3), (*problem.batch, m, k, n))
+    return problem.with_arrays(lambda name, x: b if name == "b" else with_side(x, -2))
 
 
 def runs_along_k(problem: Problem) -> bool:

@@ -5,13 +5,12 @@ Its rates, in nanoseconds, were fitted to timings on an H100 and an H200.
 
 import math
 
-from matmul_book.general import matvec
+from matmul_book.general import matvec, portable_cost
 from matmul_book.general.matvec import Pick
-from matmul_book.general.portable_cost import second_sum
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div
-from matmul_book.layouts.hardware import LINE_BYTES, WARP
+from matmul_book.layouts.hardware import LINE_BYTES, WARP, Architecture
 
 _LAUNCH = 970.0
 # A block's delays, which other blocks can hide.
@@ -29,12 +28,18 @@ _DRAM = 0.000191  # a byte
 _SCATTERED = 10.4  # as many bytes more for each run of them that a block reads
 
 _LARGE = 2**21  # elements
+_MANY, _TINY = 256, 2**12  # products, and the multiply-adds in one
 
 
-def suits(problem: Problem) -> bool:
+def suits(problem: Problem, arch: Architecture, multiprocessors: int) -> bool:
     """Whether it beats tiles. They read a large matrix better if its aligned lines cross K."""
-    if not matvec.takes(problem):
+    is_vector = 1 in problem.shape[:2]
+    are_tiny = problem.count >= _MANY and math.prod(problem.shape) <= _TINY
+    if not ((is_vector or are_tiny) and matvec.takes(problem)):
         return False
+    if not is_vector:
+        time = Model(matvec.with_one_row(problem), multiprocessors).best()[0]
+        return time < portable_cost.Model(problem, arch, multiprocessors).best()[0]
     _, n, k = (problem := matvec.with_one_row(problem)).shape
     in_tiles = matvec.settings(problem)[0].cols > 1 and not problem.is_full_width
     return not (in_tiles and n >= 64 and n * k >= _LARGE)
@@ -84,9 +89,11 @@ class Model:
         dram = _DRAM * self.count * self.n * self.k * self.itemsize
         dram *= 1 + _SCATTERED / run * (max(run, LINE_BYTES) < length)
         work, delays = blocks * cfg.threads / WARP * warp, ceil_div(blocks, resident) * alone
-        return _LAUNCH + work + delays + dram + second_sum(splits, self.sum_bytes)
+        return _LAUNCH + work + delays + dram + portable_cost.second_sum(splits, self.sum_bytes)
+
+    def best(self) -> tuple[float, Pick]:
+        return min(((self.nanoseconds(x), x) for x in self.candidates()), key=lambda x: x[0])
 
 
 def choose(problem: Problem, multiprocessors: int) -> Pick:
-    model = Model(matvec.with_one_row(problem), multiprocessors)
-    return min(model.candidates(), key=model.nanoseconds)
+    return Model(matvec.with_one_row(problem), multiprocessors).best()[1]

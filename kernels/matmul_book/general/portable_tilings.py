@@ -10,7 +10,7 @@ from matmul_book.parts import GroupedCopyTiling
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
 _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
-_SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16)
+_SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 64, 16, 64), (16, 16, 16, 16)
 _K_BLOCK_BYTES = 32
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from matmul_book.layouts.dtypes import DType
 from matmul_book.ptx.backend import current
 from matmul_book.ptx.origins import package_of
+from matmul_book.ptx.part import is_part
 from matmul_book.ptx.reach import Reach
 
 _COPIED = (tuple, ModuleType, np.ndarray, np.generic, np.dtype, np.ufunc)
@@ -103,7 +104,7 @@ def _require_one_argument(function: FunctionType) -> None:
 
 def _require_usable(name: str, value: Any) -> None:
     known = package_of(value) in _KNOWN_MODULES and not isinstance(value, list | dict | set)
-    if not (known or isinstance(value, _COPIED) or hasattr(value, "py_func")):
+    if not (known or isinstance(value, _COPIED) or hasattr(value, "py_func") or is_part(value)):
         raise TypeError(
             f"the function uses `{name}`, a {type(value).__name__}, which a GPU cannot: use "
             "numbers, tuples, NumPy arrays, `math`, and helpers marked @cuda.jit(device=True)"

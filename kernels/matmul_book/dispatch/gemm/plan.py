@@ -131,7 +131,7 @@ def family_on(
 
 def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
     """A kernel that takes the arrays as they are, if that is the quicker way."""
-    if matvec_cost.suits(problem):
+    if matvec_cost.suits(problem, space.arch, space.multiprocessors):
         return _as_vector(matvec_cost.choose(problem, space.multiprocessors))
     if not _has_a_choice(space.arch, problem, copied):
         return None
@@ -199,7 +199,7 @@ def _first_row(problem: Problem) -> Problem:
 
 def _if_a_vector(pick: matvec.Pick, _: Workspace, problem: Problem, *__: object) -> Family | None:
     """A batch's first rows are a matrix again, if they share B."""
-    return _as_vector(pick) if matvec.takes(problem) else None
+    return _as_vector(pick) if 1 in problem.shape[:2] else None
 
 
 def _if_a_choice(
