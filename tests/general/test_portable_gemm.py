@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import matmul_book as mb
+from general.test_any_pitch import launches_of, run_all
 from general.test_choosing import planned
+from matmul_book.dispatch.gemm import plan
 from matmul_book.general import portable, portable_cost, portable_tilings
 from matmul_book.gpu.probe import ARCH_VARIABLE
 from matmul_book.layouts.hardware import HOPPER, Architecture
@@ -163,6 +165,20 @@ def test_a_thin_product_fills_the_card_and_little_of_a_tile_is_wasted(shape, arc
     launch = planned(shape, np.float16)[0][0]
     assert launch.blocks >= 64
     assert min(launch.args[-1].tile_shape[:2]) <= max(16, min(shape[:2]))
+
+
+@on_both
+@pytest.mark.parametrize(("k", "splits"), [(7, 1), (70, 2)])
+def test_a_brief_block_takes_several_tiles(k, splits, backend, monkeypatch):
+    tilings = portable_tilings.tilings(np.dtype("f4"), False, Architecture(90))
+    cfg = next(x for x in tilings if x.is_brief)
+    monkeypatch.setattr(portable, "_MANY_BLOCKS", 2)
+    family = plan._in_place(portable.Pick(cfg, splits))
+    a, b, out = whole((5, 3, k), "f4"), whole((5, k, 5), "f4"), np.zeros((5, 3, 5), "f4")
+    launches = launches_of(family, a, b, out)[1]
+    run_all(launches, backend)
+    assert launches[0].blocks < 5 * splits
+    assert_same(out, a @ b)
 
 
 def test_a_hopper_gives_many_small_products_to_the_portable_kernel():

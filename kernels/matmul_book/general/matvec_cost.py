@@ -27,6 +27,7 @@ _LINE = 0.233  # each cache line that a load touches
 _DRAM = 0.000191  # a byte
 _SCATTERED = 10.4  # as many bytes more for each run of them that a block reads
 
+_BY_ROWS = 1.33  # the time of products that are taken row by row, over what the model predicts
 _LARGE = 2**21  # elements
 _MANY, _TINY = 256, 2**12  # products, and the multiply-adds in one
 
@@ -39,7 +40,7 @@ def suits(problem: Problem, arch: Architecture, multiprocessors: int) -> bool:
         return False
     if not is_vector:
         time = Model(matvec.with_one_row(problem), multiprocessors).best()[0]
-        return time < portable_cost.Model(problem, arch, multiprocessors).best()[0]
+        return _BY_ROWS * time < portable_cost.Model(problem, arch, multiprocessors).best()[0]
     _, n, k = (problem := matvec.with_one_row(problem)).shape
     in_tiles = matvec.settings(problem)[0].cols > 1 and not problem.is_full_width
     return not (in_tiles and n >= 64 and n * k >= _LARGE)

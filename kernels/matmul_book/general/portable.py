@@ -10,6 +10,7 @@ from numba import cuda
 
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import FLOAT64
 from matmul_book.layouts.hardware import SM_80, Architecture
@@ -37,6 +38,9 @@ from matmul_book.parts.warp_product import warp_fma, widening_mma
 from matmul_book.ptx.backend import target
 from matmul_book.ptx.mma import narrow_run
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
+
+# Brief blocks end sooner than the card can start others. Past so many, each takes a few tiles.
+_MANY_BLOCKS, _TILES_EACH = 1584, 3
 
 
 class Pick(NamedTuple):
@@ -114,31 +118,38 @@ def kernel(
     tiles: Divisor,
     splits: Divisor,
     raster: Raster,
+    work_tiles: int,
     cfg: TypedTiling,
 ) -> None:
-    out_index, tile = fast_divmod(cuda.blockIdx.x, tiles)
-    batch_index, split = fast_divmod(out_index, splits)
-    tile_row, tile_col = raster.tile(tile)
-    row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
-    g_left = g_a.matrices.layer(g_a.layers.of(batch_index))
-    g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
-    steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
+    block = cuda.blockIdx.x
+    while True:
+        out_index, tile = fast_divmod(block, tiles)
+        batch_index, split = fast_divmod(out_index, splits)
+        tile_row, tile_col = raster.tile(tile)
+        row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
+        g_left = g_a.matrices.layer(g_a.layers.of(batch_index))
+        g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
+        steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
 
-    begin()
-    ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
-    for step in range(cfg.ahead):
-        ring = ring.fill(step)
+        begin()
+        ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
+        for step in range(cfg.ahead):
+            ring = ring.fill(step)
 
-    r_acc, r_held = _start(g_left, g_right, cfg)
-    for step in range(steps + (split < longer_splits)):
-        wait_for_copies(cfg.pending)
-        cuda.syncthreads()  # this step has landed, and the last step's stage is free
-        r_acc, r_held = _multiply(r_acc, r_held, ring, step)
-        ring = ring.fill(step + cfg.ahead)
-    r_acc = _finish(r_acc, r_held, cfg)
-    wait_for_copies(0)
-    cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
-    finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
+        r_acc, r_held = _start(g_left, g_right, cfg)
+        for step in range(steps + (split < longer_splits)):
+            wait_for_copies(cfg.pending)
+            cuda.syncthreads()  # this step has landed, and the last step's stage is free
+            r_acc, r_held = _multiply(r_acc, r_held, ring, step)
+            ring = ring.fill(step + cfg.ahead)
+        r_acc = _finish(r_acc, r_held, cfg)
+        wait_for_copies(0)
+        cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
+        finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
+        block += cuda.gridDim.x
+        if not cfg.is_brief or block >= work_tiles:
+            break
+        cuda.syncthreads()  # the epilogue has finished with the ring
 
 
 def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
@@ -158,8 +169,10 @@ def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1])
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
-    args = g_a, g_b, g_out, problem.fusion(), *order, cfg
-    blocks = problem.count * splits * rows * cols
+    work_tiles = problem.count * splits * rows * cols
+    args = g_a, g_b, g_out, problem.fusion(), *order, work_tiles, cfg
+    fewer = max(_MANY_BLOCKS, ceil_div(work_tiles, _TILES_EACH))
+    blocks = min(work_tiles, fewer) if cfg.is_brief else work_tiles
     return Launch(kernel, blocks, cfg.threads, args, overlap=arch.has_wgmma)
 
 

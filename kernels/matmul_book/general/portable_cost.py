@@ -14,44 +14,45 @@ from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_spl
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import without_repeats
 from matmul_book.layouts.hardware import Architecture
-from matmul_book.layouts.strides import Strided
+from matmul_book.layouts.strides import Strided, nearest_order
 from matmul_book.layouts.swizzle import CHUNK
 
 # A block's work, on one multiprocessor.
-_PLAIN_MULTIPLY = 0.00281  # a multiply-add without the tensor cores
-_DOUBLE_MULTIPLY = 0.00241  # one of float64 with them
-_TENSOR_MULTIPLY = 0.000109  # any other, for each byte of an element
-_PLAIN_READ = 0.0349  # a number that a warp reads for `fma`
-_READ = 0.000195  # a byte that it reads for `mma.sync`
-_WIDEN = 0.00054  # more, for a float32 that becomes a float64
-_WORD_READ = 0.00615  # more, for a 32-bit number that `ldmatrix` cannot read
-_CHUNK = 0.071  # to copy one
-_PIECE = 0.0463  # to copy a smaller piece
-_WARP_STEP = 2.48  # a warp's barrier and addresses
-_AHEAD = 0.396  # steps' worth of filling the ring and draining it
-_TILE = 0.0426  # an element of the tile, in the epilogue
-_STORE = 0.00567  # a byte of the result
-_UNALIGNED_STORE = 0.00922  # more for an element, if rows are not whole chunks
-_UNALIGNED_ROW = 1.57  # and for each warp's share of such a row
+_PLAIN_MULTIPLY = 0.00289  # a multiply-add without the tensor cores
+_DOUBLE_MULTIPLY = 0.00237  # one of float64 with them
+_TENSOR_MULTIPLY = 0.000111  # any other, for each byte of an element
+_PLAIN_READ = 0.0333  # a number that a warp reads for `fma`
+_READ = 0.000156  # a byte that it reads for `mma.sync`
+_WIDEN = 0.000397  # more, for a float32 that becomes a float64
+_WORD_READ = 0.005  # more, for a 32-bit number that `ldmatrix` cannot read
+_CHUNK = 0.0761  # to copy one
+_PIECE = 0.0465  # to copy a smaller piece
+_WARP_STEP = 2.86  # a warp's barrier and addresses
+_AHEAD = 0.442  # steps' worth of filling the ring and draining it
+_TILE = 0.0498  # an element of the tile, in the epilogue
+_STORE = 0.00385  # a byte of the result
+_UNALIGNED_STORE = 0.00678  # more for an element, if rows are not whole chunks
+_UNALIGNED_ROW = 1.88  # and for each warp's share of such a row
 # Its delays, which other blocks can hide.
-_FULL_WARPS = 3.53  # with fewer warps than this, a block cannot keep the multiprocessor busy
-_STEP = 11.0
-_REGISTER_STEP = 123.0  # more, if the next step waits in registers
-_IN_FLIGHT = 147.0  # for a load, shared among the steps that are on their way
-_START = 37.7
+_FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multiprocessor busy
+_STEP = 9.01
+_REGISTER_STEP = 115.0  # more, if the next step waits in registers
+_IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
+_START = 39.4
 # Memory.
-_LOAD = 0.00234  # a byte, into a multiprocessor
-_CROOKED = 2.35  # the share more, for lines that start anywhere
+_LOAD = 0.00171  # a byte, into a multiprocessor
+_CROOKED = 2.88  # the share more, for lines that start anywhere
 _DRAM = 0.000228  # a byte
-_SHARPNESS = 1.51  # how nearly the slowest of these alone sets the pace
+_SHARPNESS = 1.53  # how nearly the slowest of these alone sets the pace
 # Launches.
-_BLOCK = 158.0  # the least from one block's start to the next's, on one multiprocessor
-_LAUNCH = 1120.0
-_SECOND_SUM = 1320.0  # one that adds up partial sums
+_BLOCK = 161.0  # the least from one block's start to the next's, on one multiprocessor
+_LAUNCH = 1100.0
+_SECOND_SUM = 1330.0  # one that adds up partial sums
 _EACH_SPLIT = 40.5
-_PARTIAL_SUM = 0.000439  # a byte of them
+_PARTIAL_SUM = 0.000441  # a byte of them
 _COPY = 1410.0  # one that repacks an array
 _COPY_BYTE = 0.000588
+_COPY_LINE = 0.18
 
 _MOST_BLOCKS = 32  # on a multiprocessor
 
@@ -89,7 +90,7 @@ class Model:
                 min(most, room, x * self.multiprocessors // tiles) for x in (0, 1, 2, 3, 4, 8)
             )
             least = 1 if isinstance(cfg, WideningTiling) else fewest  # float64 sums do not drift
-            if cfg.suits(self.arrays.pieces):
+            if cfg.suits(self.arrays.pieces) and cfg.is_for(m, n):
                 picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
         return list(dict.fromkeys(picks))
 
@@ -160,4 +161,6 @@ def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick:
 
 def repack(array: Strided) -> float:
     """The time to copy an array to one with aligned lines."""
-    return _COPY + _COPY_BYTE * math.prod(without_repeats(array).shape) * array.dtype.itemsize
+    size = math.prod(without_repeats(array).shape)
+    lines = size / array.shape[-1 if nearest_order(array) == "C" else -2]
+    return _COPY + _COPY_LINE * lines + _COPY_BYTE * size * array.dtype.itemsize

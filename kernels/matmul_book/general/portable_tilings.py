@@ -10,7 +10,8 @@ from matmul_book.parts import GroupedCopyTiling
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
 _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
-_SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 64, 16, 64), (16, 16, 16, 16)
+# The same, with steps of one k-block, for a very short K.
+_SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16), (16, 64, 16, 64), (64, 16, 64, 16)
 _K_BLOCK_BYTES = 32
 
 
@@ -27,6 +28,16 @@ class TypedTiling(GroupedCopyTiling):
     @property
     def is_shallow(self) -> bool:
         return self.tile_k * self.itemsize == _K_BLOCK_BYTES
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether a block is one warp, with shallow steps."""
+        return self.is_shallow and self.warps.warps == 1
+
+    def is_for(self, m: int, n: int) -> bool:
+        """Where a brief block's tile has a side of 16, the result's must be no longer."""
+        sides = (self.tile_m, m), (self.tile_n, n)
+        return not self.is_brief or all(tile > 16 or side <= 16 for tile, side in sides)
 
     def suits(self, pieces: tuple[int, ...]) -> bool:
         """16-bit pieces wait in a register each, for which large, deep tiles have no room."""
@@ -71,7 +82,7 @@ def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple
         return cfg if arch.includes(SM_80) else replace(cfg, stages=2)
 
     small = tiling((64, 64, 32, 32), 3), *(tiling(sides, 4) for sides in _SKINNY)
-    if size in (2, 4) and arch.includes(SM_80):  # a step of one k-block, for a very short K
+    if size in (2, 4) and arch.includes(SM_80):
         small = *(tiling(sides, 4, _K_BLOCK_BYTES) for sides in _SHALLOW), *small
     if dtype == FLOAT64 and not plain:  # its products are slow, so half-empty tiles cost more
         small = small[0], tiling((32, 64, 32, 16), 4), tiling((64, 32, 16, 32), 3), *small[1:]
