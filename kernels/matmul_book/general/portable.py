@@ -40,7 +40,7 @@ from matmul_book.ptx.mma import narrow_run
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 # Brief blocks end sooner than the card can start others. Past so many, each takes a few tiles.
-_MANY_BLOCKS, _TILES_EACH = 1584, 3
+_MANY_BLOCKS, _TILES_EACH = 1584, 2
 
 
 class Pick(NamedTuple):
