@@ -116,6 +116,10 @@ def test_nine_in_ten(group, most):
     assert errors(group)[1] <= most
 
 
+def test_a_short_loop_of_32_turns_is_unrolled():
+    assert all(0.5 < x.estimated / x.measured < 1.5 for x in STORED if x.kernel == "v0_tiled")
+
+
 def test_pairs_come_out_in_order():
     assert np.mean(accuracy.in_order(STORED)) >= 0.97
 

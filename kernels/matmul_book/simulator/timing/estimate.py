@@ -19,7 +19,7 @@ from matmul_book.simulator.timing.programs import Program, Surroundings
 from matmul_book.simulator.timing.replay import Replay, Stuck
 from matmul_book.simulator.timing.traffic import Traffic, demand_of, traffic
 
-USUAL_ERRORS = {"wgmma": 0.09, "coarse": 0.25}
+USUAL_ERRORS = {"wgmma": 0.06, "coarse": 0.25}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

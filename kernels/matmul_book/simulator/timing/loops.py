@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from matmul_book.simulator.timing.thread import LoneThread
 
-UNROLLED = 16  # the compiler is taken to unroll a loop of so few turns
+UNROLLED = 16  # the compiler is taken to unroll a loop of so few turns,
+_UNROLLED_SIZE = 4096  # and a longer one whose turns come to no more bytecode than this
 _LONGEST_PERIOD = 32
 _LAST_TURNS = 4  # are always run, since they often differ
 _CHECKS = 4  # stretches of skipped turns, each followed by two that are run
@@ -65,10 +66,10 @@ def for_loop(thread: "LoneThread", items: Iterable[Any], count: int, size: int) 
         return _repeating(thread, loop, place, items, count, size)
     if not loop.works and count * loop.effort < _DEAR:
         return iter(items)
-    if isinstance(items, tuple) and _is_unrolled(items, count):  # each may be another array
+    if isinstance(items, tuple) and _is_unrolled(items, count, size):  # each may be another array
         return iter(items)
     if thread.mode is Mode.SKETCH:
-        return _sketched(thread, loop, place, items, count)
+        return _sketched(thread, loop, place, items, count, size)
     return _glanced(thread, loop, items, count, size)
 
 
@@ -82,9 +83,10 @@ def while_turn(thread: "LoneThread", turn: int, size: int) -> None:
         thread.next_round(_MOST_ROUNDS)
 
 
-def _is_unrolled(items: Iterable[Any], count: int) -> bool:
+def _is_unrolled(items: Iterable[Any], count: int, size: int) -> bool:
     """A short loop's bounds are taken to be constants, unless it has a step of its own."""
-    return 0 <= count <= UNROLLED and getattr(items, "step", 1) == 1
+    is_short = 0 <= count <= UNROLLED or 0 < count * size <= _UNROLLED_SIZE
+    return is_short and getattr(items, "step", 1) == 1
 
 
 class _Turn(NamedTuple):
@@ -100,7 +102,7 @@ def _repeating(
     turns: list[_Turn] = []  # since the last change
     foreseen: list[_Turn] = []
     done = run = period = 0
-    long, was_unrolled = not _is_unrolled(items, count), thread.unrolled
+    long, was_unrolled = not _is_unrolled(items, count, size), thread.unrolled
     try:
         while (item := next(rest, _END)) is not _END:
             if long:  # the compiler unrolls such a loop four times
@@ -209,9 +211,9 @@ def _from(items: Iterable[Any], first: int) -> Iterator[Any]:
 
 
 def _sketched(
-    thread: "LoneThread", loop: Loop, place: int, items: Iterable[Any], count: int
+    thread: "LoneThread", loop: Loop, place: int, items: Iterable[Any], count: int, size: int
 ) -> Iterator[Any]:
-    if not _is_unrolled(items, count):
+    if not _is_unrolled(items, count, size):
         thread.note("turn", place, 0)
     if loop.short is None:  # lanes that differ by a turn must be sketched alike, to be compared
         loop.short = count * loop.effort < _CHEAP / 2
