@@ -11,7 +11,6 @@ import matmul_book as mb
 from matmul_book.dispatch.gemm import api
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general import work
-from matmul_book.general.activations import named_activation
 from matmul_book.general.tuning import CLUSTERS, Choice
 from matmul_book.simulator.workspace import Workspace
 from support import HALVES, assert_same, exact, integers, on_both, operands
@@ -74,12 +73,10 @@ def test_matrices_that_lie_both_ways(shape, dtype, backend):
 
 
 def test_gelu_is_as_close_as_it_says():
-    gelu, x = (
-        named_activation("gelu", np.dtype("f4")).function,
-        np.linspace(-20, 20, 4001, dtype="f4"),
-    )
+    x, empty = np.linspace(-20, 20, 4001, dtype="f4"), np.zeros((4001, 0), "f4")
+    got = mb.gemm(empty[:1], empty.T, bias=x, activation="gelu", backend="simulator")[0]
     want = np.array([value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()])
-    error = abs(np.array([gelu(value) for value in x]) - want)
+    error = abs(got - want)
     assert (error <= 5e-7 + 2**-24 * abs(want)).all()
     assert (error <= 1e-4 * abs(want))[x > -6].all()
 
