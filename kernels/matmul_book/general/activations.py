@@ -29,7 +29,7 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
     lowest = np.float32(-math.inf)  # there GELU and SiLU tend to 0, but their formulas give NaN
 
     def relu(x: Any) -> Any:
-        return zero if x < zero else x  # a NaN stays a NaN
+        return zero if x <= zero else x  # a NaN stays a NaN
 
     def gelu(x: Any) -> Any:
         return zero if x == lowest else half * x * (one + math.erf(root_half * x))

@@ -1,5 +1,6 @@
 """The tuned kernel's epilogue: V5's, with the fusion, for any tile and type, swapped or not."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -8,7 +9,7 @@ from matmul_book.general.problem import Problem
 from matmul_book.general.scheduler import WorkTile
 from matmul_book.general.tuning import KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
-from matmul_book.layouts.dtypes import DType
+from matmul_book.layouts.dtypes import FLOAT32, DType
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
@@ -89,12 +90,17 @@ class StripScales(Part):
             return None
         if len(self.cols) == 1:
             return self.cols * (width // 4)
-        my_pair = thread_in_warpgroup() % 4
-        return tuple(
-            read_lane(self.cols[col // _SPAN * 2 + i], col % _SPAN // 2 + my_pair)
-            for col in range(right, right + width, 8)
-            for i in range(2)
-        )
+        return _handed_round(self.cols, right, width)
+
+
+def _handed_round(held: Sequence[Any], right: int, width: int) -> tuple[Any, ...]:
+    """This thread's columns of a slice, when lane i has `held` columns 2i and 2i + 1 of every 64."""
+    my_pair = thread_in_warpgroup() % 4
+    return tuple(
+        read_lane(held[col // _SPAN * 2 + i], col % _SPAN // 2 + my_pair)
+        for col in range(right, right + width, 8)
+        for i in range(2)
+    )
 
 
 @part
@@ -210,14 +216,25 @@ class Epilogue(Part):
         """Scale, fuse and round the slices whose first column is `right`."""
         # The bands can share their columns' scales if promotion has left registers free.
         of_cols = cache(r_scales.of_cols) if self.cfg.promotes else r_scales.of_cols
-        done = []
+        bias, done = self._bias_of_cols(tile, right, width), []
         for band, sums in enumerate(r_acc.bands):
             patch, down = _as_patch(sums[right // 2 : (right + width) // 2]), band * WGMMA_M
             if self.scales is not None:
                 patch = self.scales.apply(patch, r_scales.of_rows(down), of_cols(right, width))
-            finished = _fused(self.fusion, tile, strip.row + down, right, patch)
+            finished = _fused(self.fusion, tile, strip.row + down, right, patch, bias)
             done += [_rounded(finished, self.cfg.out_dtype)]
         return tuple(done)
+
+    def _bias_of_cols(self, tile: WorkTile, right: int, width: int) -> Patch | None:
+        """A slice's bias, if every row has the same. A warp reads each number once, and shares it."""
+        bias = self.fusion.bias
+        if bias is None or self.fusion.dtype != FLOAT32:
+            return None
+        if tuple(bias.matrices.broadcast_sides) != (True, False):
+            return None
+        mine = tile.col + right + thread_in_warpgroup() % WARP * 2
+        (held,) = bias.read(tile.batch_index, [0], [mine, mine + 1])
+        return [_handed_round(held, 0, width)] * 2
 
     def _send(self, strip: Strip, staging: Staging, i: int, slices: Slices) -> None:
         cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]
@@ -265,7 +282,9 @@ def _as_patch(registers: Any) -> Patch:
     return [registers[i] for i in upper], [registers[i + 2] for i in upper]
 
 
-def _fused(fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch) -> tuple[Any, ...]:
+def _fused(
+    fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch, bias: Patch | None
+) -> tuple[Any, ...]:
     """Apply `fusion` to a slice, and put its registers back in their order."""
     my_row, my_col = accumulator_position(thread_in_warpgroup(), 0)
     registers = range(2 * len(patch[0]))
@@ -273,7 +292,7 @@ def _fused(fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch) -
     cols = [tile.col + my_col + x for x in inside]
     if fusion.c is not None:  # past the tile's edge, another block may be writing it
         cols = [select(x < tile.width, col, MAX_INDEX) for x, col in zip(inside, cols, strict=True)]
-    done = fusion.apply(tile.batch_index, (row + my_row, row + my_row + 8), cols, patch)
+    done = fusion.apply(tile.batch_index, (row + my_row, row + my_row + 8), cols, patch, bias)
     return tuple(done[i // 2 % 2][i // 4 * 2 + i % 2] for i in registers)
 
 

@@ -56,18 +56,26 @@ class Fusion(Part):
         self.dtype, self.alpha, self.beta = dtype, alpha, beta
         self.c, self.bias, self.activation, self.scales = c, bias, activation, scales
 
-    def apply(self, product: int, rows: Sequence[int], cols: Sequence[int], sums: Patch) -> Patch:
+    def apply(
+        self,
+        product: int,
+        rows: Sequence[int],
+        cols: Sequence[int],
+        sums: Patch,
+        bias: Patch | None = None,
+    ) -> Patch:
         """Finish a patch in which `sums[i][j]` is at `(rows[i], cols[j])` of a batch's product.
 
-        The patch may hang over the result's edges; what comes back there is of no use.
+        The patch may hang over the result's edges; what comes back there is of no use. Give the
+        patch's `bias` if it has been read already.
         """
         if (scales := self.scales) is not None:
             sums = scales.apply(sums, scales.of_rows(product, rows), scales.of_cols(product, cols))
         if self.alpha is not None:
             sums = [[self.alpha * x for x in row] for row in sums]
-        for scale, stack in (self.beta, self.c), (None, self.bias):
+        for scale, stack, read in (self.beta, self.c, None), (None, self.bias, bias):
             if stack is not None:
-                terms = stack.read(product, rows, cols)
+                terms = read or stack.read(product, rows, cols)
                 sums = [
                     [x + (y if scale is None else scale * y) for x, y in zip(*pair, strict=True)]
                     for pair in zip(sums, terms, strict=True)
