@@ -9,6 +9,7 @@ import numpy as np
 from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
+from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
 from matmul_book.gpu.probe import Gpu
 from matmul_book.ladder.versions import Version, configure
@@ -45,10 +46,8 @@ class Case:
     scales: bool = False
     a_order: str = "C"
 
-    def launches(self) -> list[Launch]:
-        """What the call starts on a card the size of an H100. The arrays are never touched."""
-        from matmul_book.gpu.workspace import NotingWorkspace
-
+    def problem(self) -> Problem:
+        """The call, on arrays that are never touched."""
         m, n, k = self.shape
 
         def matrix(rows: int, cols: int, order: str) -> Any:
@@ -60,7 +59,13 @@ class Case:
         bias = np.empty(n, self.dtype) if self.bias else None
         sides = {"scale_a": (m, 1), "scale_b": (1, n)} if self.scales else {}
         scales: dict[str, Any] = {name: np.empty(side, np.float32) for name, side in sides.items()}
-        problem, _ = Request.of(a, b, bias=bias, **scales, **self.options).with_result()
+        return Request.of(a, b, bias=bias, **scales, **self.options).with_result()[0]
+
+    def launches(self) -> list[Launch]:
+        """What the call starts on a card the size of an H100."""
+        from matmul_book.gpu.workspace import NotingWorkspace
+
+        problem = self.problem()
         wanted = configure(self.version) if isinstance(self.version, str) else self.version
         space = NotingWorkspace(Gpu(0, "", self.arch, H100_MULTIPROCESSORS, 0))
         repacking.multiply(space, plan.family_on(self.arch, problem, wanted), problem)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -13,11 +13,15 @@ import numpy as np
 
 from matmul_book.benchmark import cublas, timing
 from matmul_book.benchmark.cases import Case
-from matmul_book.benchmark.results import Rows, name_shape
+from matmul_book.benchmark.results import Rows, Shape, name_shape
 from matmul_book.benchmark.tables import markdown
-from matmul_book.dispatch import backends
+from matmul_book.benchmark.timing import Regime
+from matmul_book.dispatch import backends, replay
 from matmul_book.dispatch.attention import attend, attention
-from matmul_book.dispatch.gemm.api import gemm
+from matmul_book.dispatch.gemm.api import compute, gemm
+from matmul_book.dispatch.gemm.request import Request
+from matmul_book.dispatch.workspaces import Unpoisoned
+from matmul_book.general.tuning import Choice
 from matmul_book.layouts.arithmetic import round_up
 from matmul_book.layouts.hardware import HOPPER
 
@@ -52,6 +56,17 @@ class Product:
     kind: str  # a key of `cublas.FORMATS`
     case: Case
 
+    @classmethod
+    def of(
+        cls, kind: str, shape: Shape, orders: str, count: int, bias: bool, activation: str | None
+    ) -> "Product":
+        options = {"activation": activation} if activation else {}
+        options |= {"precision": kind} if kind == cublas.TF32 else {}
+        dtype, batch = cublas.FORMATS[kind].given, (count,) if count > 1 else ()
+        return cls(
+            kind, Case(None, shape, orders[1], dtype, batch, bias, options, a_order=orders[0])
+        )
+
     def __str__(self) -> str:
         x = self.case
         words = [f"{x.batch[0]} of" if x.batch else "", name_shape(x.shape), x.a_order + x.b_order]
@@ -61,7 +76,8 @@ class Product:
     def launches(self) -> list[Any]:
         return self.case.launches()
 
-    def contest(self, torch: Any) -> Contest:
+    def contest(self, torch: Any, choices: Sequence[Choice] = ()) -> Contest:
+        """With `choices`, the tuned kernel takes part with each of them too, named by number."""
         x, (m, n, k), form = self.case, self.case.shape, cublas.FORMATS[self.kind]
         activation, tf32 = x.options.get("activation"), self.kind == cublas.TF32
 
@@ -87,11 +103,18 @@ class Product:
         def ours(a: Any, b: Any, out: Any) -> Any:
             return gemm(a, b, bias=bias, out=out, backend="gpu", **x.options)
 
+        def chosen(version: Unpoisoned, a: Any, b: Any, out: Any) -> Any:
+            call = replay.describe((a, b, bias, out), (version, *x.options.items()))
+            if not call or replay.repeat(call) is None:
+                compute(Request.of(a, b, out, bias=bias, **x.options), version, "gpu", call=call)
+            return out
+
         if activation:
             gelu = partial(torch.nn.functional.gelu, approximate="tanh")
             want = want.relu() if activation == "relu" else gelu(want)
         check = timing.near(want, _PRODUCTS[self.kind][1])
-        return Contest(_copies(a, b, c), {_OURS: ours, "cuBLAS": theirs}, check)
+        ways = {str(i): partial(chosen, Unpoisoned(each)) for i, each in enumerate(choices)}
+        return Contest(_copies(a, b, c), {_OURS: ours, "cuBLAS": theirs, **ways}, check)
 
 
 @dataclass(frozen=True)
@@ -164,7 +187,7 @@ def draw(seed: int) -> list[Product | Attention]:
     return [*products, *(_attention(rng, x) for x, n in _ATTENTIONS.items() for _ in range(n))]
 
 
-def _between(rng: random.Random, low: int, high: int) -> int:
+def between(rng: random.Random, low: int, high: int) -> int:
     """Each doubling is as likely as any other."""
     return round(low * (high / low) ** rng.random())
 
@@ -173,34 +196,31 @@ def _product(rng: random.Random, kind: str) -> Product:
     form, unit = cublas.FORMATS[kind], rng.choice((1, 8, 8, 8, 64, 64))
     is_byte = np.dtype(form.given).itemsize == 1  # cuBLAS takes these in one layout, and alone
     unit = max(unit, 16) if is_byte else unit
-    m = _between(rng, 17 if is_byte else 1, 16384)
-    n, k = (round_up(_between(rng, 32, high), unit) for high in (16384, 32768))
+    m = between(rng, 17 if is_byte else 1, 16384)
+    n, k = (round_up(between(rng, 32, high), unit) for high in (16384, 32768))
     if not is_byte and rng.random() < 0.2:  # a vector, an outer product, or nearly one
-        tiny = _between(rng, 1, 4)
+        tiny = between(rng, 1, 4)
         m, n, k = rng.choice([(tiny, n, k), (m, tiny, k), (m, n, tiny)])
     a_order, b_order = "CF" if is_byte else (rng.choice("CCCF"), rng.choice("CF"))
     extra = "" if is_byte else rng.choice(("", "", "", "batch", "bias", "relu", "gelu_tanh"))
-    count = _between(rng, 2, 4096) if extra == "batch" else 1
+    count = between(rng, 2, 4096) if extra == "batch" else 1
     too_long = 2 * count * m * n * k > _LONGEST * _PEAKS.get(kind, 5e14)
     if too_long or count * max(m * k, k * n, m * n) > _MOST_ELEMENTS:
         return _product(rng, kind)
-    options = {"activation": extra} if extra in ("relu", "gelu_tanh") else {}
-    options |= {"precision": kind} if kind == cublas.TF32 else {}
-    batch, bias = (count,) if count > 1 else (), extra not in ("", "batch")
-    case = Case(None, (m, n, k), b_order, form.given, batch, bias, options, a_order=a_order)
-    return Product(kind, case)
+    bias, activation = extra not in ("", "batch"), extra if extra in ("relu", "gelu_tanh") else None
+    return Product.of(kind, (m, n, k), a_order + b_order, count, bias, activation)
 
 
 def _attention(rng: random.Random, kind: str) -> Attention:
-    batch, shared = _between(rng, 1, 64), rng.choice((1, 2, 4, 8, 8, 12, 16))
+    batch, shared = between(rng, 1, 64), rng.choice((1, 2, 4, 8, 8, 12, 16))
     heads, depth = shared * rng.choice((1, 1, 4, 8)), rng.choice((32, 64, 64, 80, 96, 128, 128))
-    keys = _between(rng, 128, 16384)
+    keys = between(rng, 128, 16384)
     if kind == "decoding":
-        queries = rng.choice((1, 1, _between(rng, 2, 32)))
+        queries = rng.choice((1, 1, between(rng, 2, 32)))
         causal: bool | str = queries > 1 and "lower_right"
     else:
         causal = rng.choice((False, False, True, True, "lower_right"))
-        queries = _between(rng, 33, keys) if causal == "lower_right" else keys
+        queries = between(rng, 33, keys) if causal == "lower_right" else keys
     q, kv = (batch, heads, queries, depth), (batch, shared, keys, depth)
     if 4 * math.prod(q) * keys > _LONGEST * 5e14 or math.prod(max(q, kv, key=math.prod)) > (
         _MOST_ELEMENTS
@@ -232,9 +252,9 @@ def measure(calls: Sequence[Product | Attention]) -> Rows:
     return sorted((time_call(call) for call in calls), key=lambda row: row["ratio"])
 
 
-def time_call(call: Product | Attention) -> dict[str, Any]:
-    sets, ways, check = call.contest(timing.import_torch())
-    works = {}
+def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> dict[str, float]:
+    """For one call in each way, once its result has been checked."""
+    (sets, ways, check), works = contest, {}
     for name, way in ways.items():
         try:
             with timing.sums_in_float32():
@@ -246,10 +266,15 @@ def time_call(call: Product | Attention) -> dict[str, Any]:
         timing.require_right(f"{name} on {call}", check, result)
         timing.spoil(result)
         works[name] = timing.as_work([partial(way, *each) for each in sets], capturable=True)
-    took = timing.medians(timing.by_turns(works, timing.QUICK))
+    took = timing.medians(timing.by_turns(works, method))
+    return {name: seconds / len(sets) for name, seconds in took.items()}
+
+
+def time_call(call: Product | Attention) -> dict[str, Any]:
+    took = seconds_of(call, call.contest(timing.import_torch()), timing.QUICK)
     ours, peer = took.pop(_OURS), min(took, key=took.__getitem__)
     return {"kind": call.kind, "call": str(call), "peer": peer} | {
-        "microseconds": round(1e6 * ours / len(sets), 2),
+        "microseconds": round(1e6 * ours, 2),
         "ratio": round(took[peer] / ours, 3),
     }
 

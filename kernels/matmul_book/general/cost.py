@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from matmul_book.general.tuning import Choice
+from matmul_book.general.tuning import FEW_COLUMNS, Choice
 from matmul_book.general.work import (
     Partition,
     TileConfig,
@@ -23,6 +23,7 @@ from matmul_book.general.work import (
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT8S
 from matmul_book.layouts.hardware import LINE_BYTES
+from matmul_book.layouts.mma_plan import WGMMA_M
 
 _IN_A_GPC, _IN_THE_LARGEST_GPC = 16, 18  # multiprocessors
 _STEPS_TO_HALF_LOSS = 150  # by then, half of `Rates.step_loss` is lost
@@ -35,46 +36,72 @@ class Rates:
     They are fitted to timings on an H100 and an H200, by `python -m matmul_book fit`.
     """
 
-    launch: float = 1740
-    cluster: float = 145  # more, for each doubling of a cluster
-    multiply: float = 0.0181  # an element, for one step
-    idle: float = 0.251  # the share of an idle multiprocessor's power that speeds up the rest
-    receive: float = 0.732  # a line, into one multiprocessor
-    fill: float = 0.937  # a line of zeros
-    cold: float = 1.16  # more than `request`, for a line from DRAM
-    reuse: float = 1  # the share of a GPC's repeated requests that L2 merges
-    shared_line: float = 0.216  # more, for a line that every block wants
-    straddle: float = 0.232  # more, for one that lies across two cache lines
-    straddle_sectors: float = 0.877  # or for one that also starts inside a 32-byte sector
-    halves: float = 0.274  # more, for a line that is received in halves
-    halves_straddle: float = 1.3  # the share more that such a line pays for straddling
-    delay: float = 1080  # from asking for a stage until it has landed
-    store: float = 0.0447  # an element
-    hidden: float = 0.87  # the share of `store` that is saved by storing late
-    last_store: float = 1.31  # the share of `store` for the last tile, in ping-pong
-    fuse: float = 0.126  # an element, for a bias and an activation
-    dram: float = 0.0293  # a line
-    ragged: float = 0.196  # the share more, to write tiles whose rows end inside a cache line
-    finish: float = 1840  # to run the kernel that adds up the splits
-    gather: float = 0.0388  # a line of their partial sums
-    sharpness: float = 8.53  # how nearly the slowest of several things alone sets a step's pace
-    issue: float = 97.1  # for a consumer to go round its loop
-    exposed: float = 0.0902  # the share of its own wgmmas' time that it adds to that
-    handover: float = 458  # from one tile to the next, unless in ping-pong
-    idle_dram: float = 0.606  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.131  # the share more for DRAM, with K split
-    request: float = 1.92  # a line from L2, for each block of a full GPC
-    request_power: float = 0.198  # what its power takes from the tensor cores
-    row_power: float = 0.0872  # the same for a row of A's tile, which a narrow wgmma reads as often
-    line_power: float = 0.0581  # and for a line that is received
-    late_start: float = 679  # more to launch, with `by_gpc`
-    order: float = 0.193  # without it, the share of neighbouring blocks that still meet in a GPC
-    spread: float = 0.333  # and how far they spread out from the fullest GPC
-    wave_loss: float = 0.0749  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.518  # the same, over a very long run of steps
-    swapped: float = 0.12  # the same, with `swap`
-    misplaced: float = 0.097  # the share more of a request, for clusters that count on `by_gpc`
-    floor: float = 3.06  # `sharpness`, for the kernel against DRAM
+    # Starting.
+    launch: float = 1300
+    cluster: float = 110  # more, for each doubling of a cluster
+    consumer: float = 167  # and for each consumer
+    late_start: float = 773  # more, with `by_gpc`
+    crowd: float = 1.32  # for each block that reads the same tile at once
+    short_crowd: float = 4.83  # more, if its lines are 128 bytes long and lie across cache lines
+    crooked_crowd: float = 10.2  # or if they also start inside sectors
+
+    # The tensor cores, and the power that they share.
+    multiply: float = 0.0177  # an element, for one step
+    idle: float = 0.203  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.0392  # what a `request`'s power takes from the tensor cores
+    row_power: float = 0.0239  # the same for a row of A's tile, which a narrow wgmma reads as often
+    line_power: float = 0.202  # and for a line that is received
+    issue: float = 89.8  # for a consumer to go round its loop
+    exposed: float = 0.0472  # the share of its own wgmmas' time that it adds to that
+
+    # From L2 into a GPC.
+    request: float = 1.88  # a line, for each block of a full GPC
+    cold: float = 1.4  # more than `request`, for a line from DRAM
+    shared_line: float = 0.199  # more, for a line that every block wants
+    straddle: float = 0.46  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.28  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 1.05  # the share more for that, if the line is received in halves
+    reuse: float = 0.915  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.186  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    spread: float = 0.529  # and how far they spread out from the fullest GPC
+    wave_loss: float = 0.0734  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.341  # the same, over a very long run of steps
+    swapped: float = 0.0828  # the same, with `swap`
+    misplaced: float = 0.0674  # the share more of a request, for clusters that count on `by_gpc`
+
+    # Into a multiprocessor.
+    receive: float = 0.676  # a line
+    fill: float = 0.245  # a line of zeros
+    halves: float = 0.191  # more, for a line that is received in halves
+    crooked: float = 0.731  # the share of the cost of straddling that is paid again here
+    delay: float = 918  # from asking for a stage until it has landed
+
+    # The epilogue.
+    store: float = 0.0274  # an element
+    slice: float = 121  # a slice of a band
+    clear: float = 1.05  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.68  # the share of these three that a long loop hides, by storing late
+    fuse: float = 2.98  # a column of a band, for each consumer's activation
+    fuse_alone: float = 2.81  # more, however many consumers there are
+    rivalry: float = 0.161  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 47.8  # a slice of a band, with `swap`
+    column_bias: float = 140  # a slice, without it
+    handover: float = 392  # from one tile to the next, unless in ping-pong
+    turn: float = 513  # from one of a consumer's tiles to its next, in ping-pong
+
+    # DRAM, and the second kernel.
+    dram: float = 0.0322  # a line
+    ragged: float = 0.263  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.49  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.617  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.141  # the share more for DRAM, with K split
+    finish: float = 1450  # to run the kernel that adds up the splits
+    gather: float = 0.0515  # a line of their partial sums
+
+    # Where times overlap.
+    sharpness: float = 5.54  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 8.29  # `sharpness`, for that against the two consumers' loops
+    floor: float = 3.29  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()
@@ -112,23 +139,63 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     )
     loop = step * steps
 
-    plain = tile.tile_m * width * rates.store * maximum(work.out_dtype.itemsize, 4 * split) / 2
-    store = plain + tile.tile_m * width * rates.fuse * work.fused * (partition.splits == 1)
-    late = minimum(1, tile.deferred_columns / width) * plain * rates.hidden
-    together = partition.waves * (loop + store) + (partition.waves - 1) * (rates.handover - late)
-    # One consumer stores at half the speed of two, behind the other's loop.
-    in_turn = partition.waves * _slowest(rates.sharpness, loop, loop / 2 + store)
-    kernel = where(tile.alternate, in_turn + store * rates.last_store, together)
+    waves, (send, fuse) = partition.waves, _epilogue(work, tile, partition, width, consumers, rates)
+    late = minimum(1, tile.deferred_columns / width) * rates.hidden * send * loop / (send + loop)
+    together = waves * (loop + send + fuse) + (waves - 1) * (rates.handover - late)
+    # In ping-pong, the loops follow one another, and so do each consumer's tiles.
+    own = send + fuse * (1 + rates.rivalry * (waves > 1))
+    by_one = (waves - 1) // 2 * (loop + own + rates.turn) + (2 - waves % 2) * loop
+    in_turn = _slowest(rates.turn_sharpness, waves * loop, by_one * (waves > 2)) + own
+    kernel = where(tile.alternate, in_turn, together)
 
-    elements = 1.0 * partition.m * partition.n
-    ragged = (1 - tile.swap) * (partition.unit * work.out_dtype.itemsize < LINE_BYTES)
-    written = elements * work.out_dtype.itemsize * (1 + rates.ragged * ragged)
+    # A cache line that is written in two halves costs more, unless they come at the same moment.
+    elements, out_bytes = 1.0 * partition.m * partition.n, work.out_dtype.itemsize
+    ragged = (1 - tile.swap) * (partition.unit * out_bytes < LINE_BYTES)
+    seams = (work.shape[1] * out_bytes % LINE_BYTES != 0) / where(tile.swap, consumers, 1)
+    written = elements * out_bytes * (1 + rates.ragged * ragged + rates.seam * seams)
     read = (partition.m + partition.n) * 1.0 * k_bytes
     dram = rates.dram * work.count * (read + written) / LINE_BYTES
     dram *= (1 + rates.idle_dram * (1 - busy) ** 2) * (1 + rates.mixed * split)
     second = rates.finish + rates.gather * partition.splits * work.count * elements * 4 / LINE_BYTES
-    start = rates.cluster * (tile.down * tile.across // 2) + rates.late_start * tile.by_gpc
-    return rates.launch + start + _slowest(rates.floor, kernel, dram) + second * split
+    start = rates.launch + rates.cluster * (tile.down * tile.across // 2)
+    start += rates.consumer * consumers + rates.late_start * tile.by_gpc
+    start = start + waves * _crowding(work, tile, partition, rates)
+    return start + _slowest(rates.floor, kernel, dram) + second * split
+
+
+def _epilogue(
+    work: Work, tile: TileConfig, partition: Partition, width: Any, consumers: Any, rates: Rates
+) -> tuple[Any, Any]:
+    """A tile's time to send its slices, and to fuse them first."""
+    slices, whole = np.ceil(width / tile.slice_n), partition.splits == 1
+    halves = maximum(work.out_dtype.itemsize, 4 * (1 - whole)) / 2  # 16-bit numbers' worth
+    send = rates.store * consumers * WGMMA_M * width * halves
+    send = tile.bands * (send + rates.slice * slices + rates.clear * tile.widest)
+    few = tile.swap * (1 - tile.alternate) * (width <= FEW_COLUMNS)
+    columns = where(few, FEW_COLUMNS, slices * tile.slice_n)
+    fuse = work.fused * tile.bands * columns * (rates.fuse_alone + rates.fuse * consumers)
+    bias = work.biased * slices * where(tile.swap, rates.row_bias * tile.bands, rates.column_bias)
+    return send, (fuse + bias) * whole
+
+
+def _crowding(work: Work, tile: TileConfig, partition: Partition, rates: Rates) -> Any:
+    """Blocks queue for the lines that they all read, most where short ones lie side by side."""
+    (m, n, k), crooked = work.shape, (0, rates.short_crowd, rates.crooked_crowd)
+    lengths = k if work.orders[0] == "C" else m, n if work.orders[1] == "C" else k
+    each = (
+        rates.crowd + crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5
+        for straddle, length in zip(work.straddling, lengths, strict=True)
+    )
+    (of_a, of_b), (rows, cols) = as_tiled(tile, *each), _wave(tile, partition)
+    return of_a * cols / tile.across + of_b * rows / tile.down
+
+
+def _wave(tile: TileConfig, partition: Partition) -> tuple[Any, Any]:
+    """The rows and the columns of tiles that run at once."""
+    blocks = partition.work_tiles / partition.waves
+    tall = minimum(maximum(partition.group, tile.down), partition.rows)
+    rows = maximum(minimum(tall, blocks), minimum(partition.rows, blocks / partition.cols))
+    return rows, minimum(partition.cols, blocks / rows)
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:
@@ -137,10 +204,8 @@ def _slowest(sharpness: float, *times: Any) -> Any:
 
 def _requests(tile: TileConfig, partition: Partition, steps: Any, rates: Rates) -> Any:
     """The lines that L2 sends to a GPC in a step, for each of its blocks."""
-    blocks = partition.work_tiles / partition.waves
+    wave_rows, wave_cols = _wave(tile, partition)
     tall = minimum(maximum(partition.group, tile.down), partition.rows)
-    wave_rows = maximum(minimum(tall, blocks), minimum(partition.rows, blocks / partition.cols))
-    wave_cols = minimum(partition.cols, blocks / wave_rows)
     # The rows and the columns of tiles that a GPC has, if its blocks are neighbours in the raster.
     tall, others = minimum(tall, _IN_A_GPC), _IN_A_GPC - 1
     rows = minimum(minimum(partition.rows, _IN_A_GPC), tall + others / partition.cols)
@@ -183,4 +248,5 @@ def _loads(
     rows, cols = partition.loaded_m - partition.m, partition.loaded_n - partition.n
     zeros = maximum(0, rows) + maximum(0, cols)
     receive = rates.receive * (partition.loaded_m + partition.loaded_n) + rates.fill * zeros
+    receive += rates.crooked * (a * of_a + b * of_b)
     return fetch, receive + rates.halves * halves * b

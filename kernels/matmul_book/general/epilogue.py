@@ -7,7 +7,7 @@ from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.scheduler import WorkTile
-from matmul_book.general.tuning import KernelConfig
+from matmul_book.general.tuning import FEW_COLUMNS, KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.dtypes import FLOAT32, DType
 from matmul_book.layouts.fragments import accumulator_position
@@ -36,7 +36,6 @@ from matmul_book.ptx.tma import commit_stores
 Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
 
 _PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
-_FEW = 16  # columns
 _SPAN = 2 * WARP  # columns whose scales fill two registers of each lane
 
 
@@ -94,7 +93,7 @@ class StripScales(Part):
 
 
 def _handed_round(held: Sequence[Any], right: int, width: int) -> tuple[Any, ...]:
-    """This thread's columns of a slice, when lane i has `held` columns 2i and 2i + 1 of every 64."""
+    """This thread's columns of a slice. Lane i has `held` columns 2i and 2i + 1 of every 64."""
     my_pair = thread_in_warpgroup() % 4
     return tuple(
         read_lane(held[col // _SPAN * 2 + i], col % _SPAN // 2 + my_pair)
@@ -161,8 +160,8 @@ class Epilogue(Part):
         finish = partial(self._only_wanted, finish_whole, strip)
         send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
-            # A branch costs more than rounding columns that nobody wants, but less than GELU.
-            wanted = self.fusion.activation is None or right < strip.width
+            # A branch costs more than rounding columns that nobody wants, but less than fusing.
+            wanted = not self._fuses() or right < strip.width
             kept += [finish(right, width) if wanted else self._zeros(width)]
         if last:
             for i, slices in enumerate(kept):
@@ -188,6 +187,9 @@ class Epilogue(Part):
             finish_stores()  # the tile's other slices may have had either buffer last
         self._send(r_deferred.strip, staging, i, r_deferred.slices[i])
 
+    def _fuses(self) -> bool:
+        return self.fusion.bias is not None or self.fusion.activation is not None
+
     def _top(self, tile: WorkTile, warpgroup: int) -> int:
         return tile.row + warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
 
@@ -198,11 +200,19 @@ class Epilogue(Part):
 
     def _only_wanted(self, finish: Any, strip: Strip, right: int, width: int) -> Slices:
         """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
-        fuses = self.fusion.bias is not None or self.fusion.activation is not None
-        if right or width <= _FEW or self.cfg.alternate or not (self.cfg.swap and fuses):
+        if (
+            right
+            or width <= FEW_COLUMNS
+            or self.cfg.alternate
+            or not (self.cfg.swap and self._fuses())
+        ):
             return finish(right, width)
-        rest = self._zeros(width - _FEW)[0]
-        return tuple(x + rest for x in finish(0, _FEW)) if strip.width <= _FEW else finish(0, width)
+        rest = self._zeros(width - FEW_COLUMNS)[0]
+        return (
+            tuple(x + rest for x in finish(0, FEW_COLUMNS))
+            if strip.width <= FEW_COLUMNS
+            else finish(0, width)
+        )
 
     def _finish(
         self,
@@ -226,7 +236,7 @@ class Epilogue(Part):
         return tuple(done)
 
     def _bias_of_cols(self, tile: WorkTile, right: int, width: int) -> Patch | None:
-        """A slice's bias, if every row has the same. A warp reads each number once, and shares it."""
+        """A slice's bias, if every row has the same: a warp reads each number only once."""
         bias = self.fusion.bias
         if bias is None or self.fusion.dtype != FLOAT32:
             return None

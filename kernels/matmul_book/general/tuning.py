@@ -19,6 +19,7 @@ from matmul_book.parts.tiling import WithProducer
 # For each value of `shares`, a cluster's tiles: down, and across.
 CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
 MOST_STAGES = 16
+FEW_COLUMNS = 16  # a swapped tile this narrow fuses no more than these
 TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
 _A_REGISTERS = 16  # a thread's share of a band of A, for one step
 _LOOP_REGISTERS = 24  # those of WORKING_REGISTERS that the mainloop needs

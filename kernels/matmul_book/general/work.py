@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from matmul_book.general.activations import named_activation
 from matmul_book.general.problem import TERMS_FOR_16_BITS, Problem
 from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, TILE_BYTES, Choice, KernelConfig
 from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
@@ -27,17 +28,20 @@ class Work:
     dtype: DType = BFLOAT16
     orders: str = "CC"  # of A and of B
     out_dtype: DType = BFLOAT16
-    fused: bool = False
+    fused: bool = False  # whether it reads c, or has an activation that takes time
     multiprocessors: int = H100_MULTIPROCESSORS
     straddling: tuple[int, int] = 0, 0  # for A and B: see `straddle_of`
     reads_c: bool = False
     scaled: bool = False  # by arrays, whose scales take registers
     longest_sum: int = TERMS_FOR_16_BITS
+    biased: bool = False
 
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
         a, b, orders, reads_c = problem.a, problem.b, problem.orders, problem.c is not None
-        fused = reads_c or problem.activation is not None
+        # ReLU becomes a part of the instruction that rounds.
+        free = None, named_activation("relu", problem.epilogue_dtype)
+        fused = reads_c or problem.activation not in free
         lines = a if orders[0] == "C" else a.mT, b if orders[1] == "C" else b.mT
         straddling = straddle_of(row_pitch(lines[0])), straddle_of(row_pitch(lines[1]))
         scaled = problem.scale_a is not None or problem.scale_b is not None
@@ -53,6 +57,7 @@ class Work:
             reads_c,
             scaled,
             problem.longest_sum,
+            problem.bias is not None,
         )
 
     @classmethod
@@ -101,7 +106,7 @@ def _config(
     shared = dict(zip(_COMPILED_IN, settings, strict=True))
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
-        widest = 192 - 16 * fused * (1 + scaled)
+        widest = 192 - (32 * fused if scaled else 16 * reads_c)
     while True:
         cfg = KernelConfig(
             **shared, widest=widest, dtype=dtype, out_dtype=out_dtype, by_registers=by_registers
@@ -126,6 +131,9 @@ class TileConfig(NamedTuple):
     by_rows: Any  # whether the lines of the right-hand operand run along the tile's rows
     may_be_short: Any  # whether it loads no rows past the left-hand operand's last
     ring_bytes: Any
+    widest: Any
+    slice_n: Any
+    bands: Any
     deferred_columns: Any
     borrow: Any
     by_gpc: Any
@@ -145,6 +153,9 @@ class TileConfig(NamedTuple):
                 choice.shift and not cfg.alternate and "a" not in choice.shares and orders[0] == "C"
             ),
             cfg.ring_bytes,
+            cfg.widest,
+            cfg.slice_n,
+            cfg.bands,
             cfg.deferred_slices * cfg.slice_n,
             int(choice.borrow),
             int(choice.by_gpc),

@@ -60,6 +60,7 @@ class TiledMatrix(Part):
         swizzle: int | None = None,
         order: str | None = None,
         any_pitch: bool = False,
+        by_l1: bool = False,
     ) -> None:
         matrix = matrix_or_stack(matrix)
         order = order or tma_order(matrix) or nearest_order(matrix)
@@ -74,6 +75,7 @@ class TiledMatrix(Part):
         self.piece = np.dtype(f"V{widest_piece(lines)}")  # as a type, it is fixed when compiled
         cut_short = lines.shape[-1] * matrix.dtype.itemsize % self.piece.itemsize
         self.ends = _RAGGED if cut_short else _WHOLE
+        self.cache = "L1" if (by_l1 and not cut_short) or self.piece.itemsize < CHUNK else "L2"
 
     def layer(self, index: int) -> "TiledMatrix":
         """One matrix of a stack."""
@@ -98,7 +100,7 @@ def start_copy(tile: Tile, source: TiledMatrix, row: int, col: int, threads: int
     start, piece = cp_async if source.ends == _RAGGED else cp_async_whole, source.piece.itemsize
     if piece < 4:
         raise ValueError("cp.async moves 4 bytes or more, and these lines allow 2: use copy_tile")
-    if piece < CHUNK:
+    if source.cache == "L1":
         start = partial(cp_async_piece, size=piece)
     pairs = zip(_targets(tile, threads, piece), _sources(source, row, col, threads), strict=True)
     for address, chunk in pairs:
