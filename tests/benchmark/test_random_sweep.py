@@ -8,6 +8,7 @@ from matmul_book.benchmark import random_sweep
 def test_a_seed_fixes_the_calls_and_every_kind_is_drawn():
     first, again, other = (list(map(str, random_sweep.draw(seed))) for seed in (5, 5, 6))
     assert first == again
+    assert any(call.endswith("plus c") for call in first)
     assert len({*first} & {*other}) < 3
     for word in " of ", "FC", "CF", "bias", "relu", "gelu_tanh", "causal", "lower_right", " 1×":
         assert any(word in call for call in first), word

@@ -221,7 +221,7 @@ def test_one_tile_too_many_costs_a_wave():
 def test_the_model_expects_no_late_stores_from_a_kernel_that_reads_c():
     plain, late, prompt = Work.dense((8192, 8192, 512)), Choice(), Choice(late=False)
     assert predict(plain, late) < predict(plain, prompt)
-    with_c = replace(plain, fused=True, reads_c=True)
+    with_c = replace(plain, reads_c=True)
     assert predict(with_c, late) == predict(with_c, prompt)
 
 

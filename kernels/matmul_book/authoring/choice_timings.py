@@ -84,13 +84,15 @@ def long_problems() -> list[Product]:
         n, k = (side(1536, 8192, 256), side(1024, 28672, 256))[:: rng.choice([1, -1])]
         seeded += [((side(shortest, longest, 1), n, k), "FFFFFFC"[i % 7])]
     every = *product(SUITE_SHAPES, "CF"), *(x for x in seeded if x[0] not in UNSEEN)
-    return [_product("bfloat16", *x) for x in every]
+    return [Product.of("bfloat16", shape, "C" + order, 1, "") for shape, order in every]
 
 
 def brief_problems(seed: int = 0) -> list[Product]:
     """Those in which starting, fusing and storing take much of the time."""
     rng = random.Random(seed)
-    return [_brief(rng, ranges) for count, *ranges in _BRIEF for _ in range(count)]
+    drawn = [_brief(rng, ranges) for count, *ranges in _BRIEF for _ in range(count)]
+    with_relu = [x.case for x in drawn if x.epilogue == "relu"]
+    return drawn + [Product.of("bfloat16", x.shape, "C" + x.b_order, 1, "c") for x in with_relu]
 
 
 def _brief(rng: random.Random, ranges: list[Any]) -> Product:
@@ -101,15 +103,8 @@ def _brief(rng: random.Random, ranges: list[Any]) -> Product:
     if too_large or count * m * n * k > _MOST_BRIEF_WORK or (is_byte and (count > 1 or m < 17)):
         return _brief(rng, ranges)
     fuses = kind == "bfloat16" and count == 1
-    activation = rng.choice((None, "relu", "gelu_tanh")) if fuses else None
-    return _product(kind, (m, n, k), "F" if is_byte else rng.choice("CF"), count, activation)
-
-
-def _product(
-    kind: str, shape: Shape, b_order: str, count: int = 1, activation: str | None = None
-) -> Product:
-    """An activation comes with a bias."""
-    return Product.of(kind, shape, "C" + b_order, count, bool(activation), activation)
+    epilogue = rng.choice(("", "relu", "gelu_tanh")) if fuses else ""
+    return Product.of(kind, (m, n, k), "CF" if is_byte else "C" + rng.choice("CF"), count, epilogue)
 
 
 def _work(call: Product) -> Work:
@@ -138,7 +133,7 @@ def time_choices(call: Product, choices: list[Any], regime: Regime) -> Rows:
     took = random_sweep.seconds_of(call, contest, {"burst": regime})
     speeds = {name: float(f"{2e-12 * _size(call) / each:.4g}") for name, each in took.items()}
     unusual = {"kind": call.kind != "bfloat16" and call.kind, "count": x.batch and x.batch[0]}
-    unusual["activation"] = x.options.get("activation")
+    unusual["epilogue"] = call.epilogue
     labels = {"b_order": x.b_order, "shape": list(x.shape)} | {
         k: v for k, v in unusual.items() if v
     }
@@ -174,8 +169,8 @@ def measure(root: Path) -> None:
 
 
 def problem_in(row: dict[str, Any]) -> Product:
-    others = row["b_order"], row.get("count", 1), row.get("activation")
-    return _product(row.get("kind", "bfloat16"), tuple(row["shape"]), *others)
+    others = "C" + row["b_order"], row.get("count", 1), row.get("epilogue", "")
+    return Product.of(row.get("kind", "bfloat16"), tuple(row["shape"]), *others)
 
 
 def timings_in(found: Results) -> list[list[Timing]]:

@@ -32,6 +32,7 @@ class Case:
         options: The other keyword arguments of `gemm`.
         labels: What a study's row says about this case.
         a_order: "C" for A stored (M, K); "F" for A stored (K, M).
+        beta: Unless it is 0, the call adds to this multiple of a `c`.
     """
 
     version: str | Version | Choice | None
@@ -45,6 +46,7 @@ class Case:
     labels: Mapping[str, Any] = field(default_factory=dict)
     scales: bool = False
     a_order: str = "C"
+    beta: float = 0
 
     def problem(self) -> Problem:
         """The call, on arrays that are never touched."""
@@ -59,7 +61,9 @@ class Case:
         bias = np.empty(n, self.dtype) if self.bias else None
         sides = {"scale_a": (m, 1), "scale_b": (1, n)} if self.scales else {}
         scales: dict[str, Any] = {name: np.empty(side, np.float32) for name, side in sides.items()}
-        return Request.of(a, b, bias=bias, **scales, **self.options).with_result()[0]
+        c = matrix(m, n, "C") if self.beta else None
+        terms = {"c": c, "bias": bias, "beta": self.beta, **scales}
+        return Request.of(a, b, **terms, **self.options).with_result()[0]
 
     def launches(self) -> list[Launch]:
         """What the call starts on a card the size of an H100."""

@@ -3,9 +3,10 @@
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from operator import methodcaller
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ _PEAKS = {"float32": 5e13, "float64": 5e13}
 _MOST_ELEMENTS = 2**27  # in any one array
 _MOST_SETS = 48  # so the smallest problems stay in L2, for both sides
 _CHECKED_QUERIES = 16
+_BETA = 0.5  # under 1, so that a c which is updated again and again stays finite
 _OURS = "ours"
 PEERS = {"cuDNN": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}  # PyTorch's kernels for attention
 
@@ -49,6 +51,7 @@ class Contest(NamedTuple):
     sets: list[tuple[Any, ...]]  # each has the arguments of a call
     ways: dict[str, Callable[..., Any]]  # ours, and each of PyTorch's; they return the result
     check: Callable[[Any], None]  # of the first set's
+    reset: Callable[[Any], Any] = timing.spoil  # readies that result for the next way
 
 
 @dataclass(frozen=True)
@@ -57,20 +60,23 @@ class Product:
     case: Case
 
     @classmethod
-    def of(
-        cls, kind: str, shape: Shape, orders: str, count: int, bias: bool, activation: str | None
-    ) -> "Product":
-        options = {"activation": activation} if activation else {}
+    def of(cls, kind: str, shape: Shape, orders: str, count: int, epilogue: str) -> "Product":
+        """`epilogue` is "", "bias", "c" (updated in place), or an activation to follow a bias."""
+        options = {} if epilogue in ("", "bias", "c") else {"activation": epilogue}
         options |= {"precision": kind} if kind == cublas.TF32 else {}
-        dtype, batch = cublas.FORMATS[kind].given, (count,) if count > 1 else ()
-        return cls(
-            kind, Case(None, shape, orders[1], dtype, batch, bias, options, a_order=orders[0])
-        )
+        case = Case(None, shape, orders[1], cublas.FORMATS[kind].given, (count,) * (count > 1))
+        bias, beta = epilogue not in ("", "c"), _BETA * (epilogue == "c")
+        return cls(kind, replace(case, bias=bias, options=options, a_order=orders[0], beta=beta))
+
+    @property
+    def epilogue(self) -> str:
+        x = self.case
+        return str(x.options.get("activation", "bias" if x.bias else "c" if x.beta else ""))
 
     def __str__(self) -> str:
         x = self.case
         words = [f"{x.batch[0]} of" if x.batch else "", name_shape(x.shape), x.a_order + x.b_order]
-        words += ["bias" if x.bias else "", x.options.get("activation", "")]
+        words += ["bias" if x.bias else "plus c" if x.beta else "", x.options.get("activation", "")]
         return " ".join(filter(None, words))
 
     def launches(self) -> list[Any]:
@@ -89,24 +95,32 @@ class Product:
         a, b, c = matrix(m, k, x.a_order), matrix(k, n, x.b_order), matrix(m, n, "C", form.result)
         bias = _normal(torch, (n,), form.given) if x.bias else None
         want = a.double() @ b.double() + (0 if bias is None else bias.double())
+        want += x.beta * c.double()
         plain = cublas.peer(torch, a.dtype, tf32)
 
         def theirs(a: Any, b: Any, out: Any) -> Any:
-            if bias is None:
+            if not self.epilogue:
                 plain(a, b, out=out)
                 return out
             with cublas.allowing_tf32(torch, tf32):
+                if x.beta:
+                    return out.addmm_(a, b, beta=x.beta)
                 if not activation:
                     return torch.addmm(bias, a, b, out=out)
                 return torch._addmm_activation(bias, a, b, use_gelu=activation != "relu", out=out)
 
         def ours(a: Any, b: Any, out: Any) -> Any:
-            return gemm(a, b, bias=bias, out=out, backend="gpu", **x.options)
+            c = out if x.beta else None
+            return gemm(a, b, c, beta=x.beta, bias=bias, out=out, backend="gpu", **x.options)
 
         def chosen(version: Unpoisoned, a: Any, b: Any, out: Any) -> Any:
-            call = replay.describe((a, b, bias, out), (version, *x.options.items()))
+            c, numbers = out if x.beta else None, (1, x.beta, None, None)
+            call = replay.describe((a, b, bias, out), (version, str(self), self.kind), numbers)
             if not call or replay.repeat(call) is None:
-                compute(Request.of(a, b, out, bias=bias, **x.options), version, "gpu", call=call)
+                request = Request.of(
+                    a, b, out, c, bias, 1, x.beta, **x.options
+                )
+                compute(request, version, "gpu", call=call)
             return out
 
         if activation:
@@ -114,7 +128,8 @@ class Product:
             want = want.relu() if activation == "relu" else gelu(want)
         check = timing.near(want, _PRODUCTS[self.kind][1])
         ways = {str(i): partial(chosen, Unpoisoned(each)) for i, each in enumerate(choices)}
-        return Contest(_copies(a, b, c), {_OURS: ours, "cuBLAS": theirs, **ways}, check)
+        reset = methodcaller("copy_", c.clone()) if x.beta else timing.spoil
+        return Contest(_copies(a, b, c), {_OURS: ours, "cuBLAS": theirs, **ways}, check, reset)
 
 
 @dataclass(frozen=True)
@@ -202,13 +217,12 @@ def _product(rng: random.Random, kind: str) -> Product:
         tiny = between(rng, 1, 4)
         m, n, k = rng.choice([(tiny, n, k), (m, tiny, k), (m, n, tiny)])
     a_order, b_order = "CF" if is_byte else (rng.choice("CCCF"), rng.choice("CF"))
-    extra = "" if is_byte else rng.choice(("", "", "", "batch", "bias", "relu", "gelu_tanh"))
+    extra = "" if is_byte else rng.choice(("", "", "", "batch", "bias", "relu", "gelu_tanh", "c"))
     count = between(rng, 2, 4096) if extra == "batch" else 1
     too_long = 2 * count * m * n * k > _LONGEST * _PEAKS.get(kind, 5e14)
     if too_long or count * max(m * k, k * n, m * n) > _MOST_ELEMENTS:
         return _product(rng, kind)
-    bias, activation = extra not in ("", "batch"), extra if extra in ("relu", "gelu_tanh") else None
-    return Product.of(kind, (m, n, k), a_order + b_order, count, bias, activation)
+    return Product.of(kind, (m, n, k), a_order + b_order, count, "" if count > 1 else extra)
 
 
 def _attention(rng: random.Random, kind: str) -> Attention:
@@ -254,7 +268,7 @@ def measure(calls: Sequence[Product | Attention]) -> Rows:
 
 def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> dict[str, float]:
     """For one call in each way, once its result has been checked."""
-    (sets, ways, check), works = contest, {}
+    (sets, ways, check, reset), works = contest, {}
     for name, way in ways.items():
         try:
             with timing.sums_in_float32():
@@ -264,7 +278,7 @@ def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> 
                 continue
             raise
         timing.require_right(f"{name} on {call}", check, result)
-        timing.spoil(result)
+        reset(result)
         works[name] = timing.as_work([partial(way, *each) for each in sets], capturable=True)
     took = timing.medians(timing.by_turns(works, method))
     return {name: seconds / len(sets) for name, seconds in took.items()}

@@ -86,6 +86,9 @@ class Rates:
     rivalry: float = 0.161  # the share more in ping-pong, where the other may be fusing too
     row_bias: float = 47.8  # a slice of a band, with `swap`
     column_bias: float = 140  # a slice, without it
+    c_delay: float = 250  # for a slice of a band of c to come from L2
+    c: float = 2  # and a column of it, for each consumer
+    swapped_c: float = 3  # the same, with `swap`
     handover: float = 392  # from one tile to the next, unless in ping-pong
     turn: float = 513  # from one of a consumer's tiles to its next, in ping-pong
 
@@ -153,7 +156,7 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     ragged = (1 - tile.swap) * (partition.unit * out_bytes < LINE_BYTES)
     seams = (work.shape[1] * out_bytes % LINE_BYTES != 0) / where(tile.swap, consumers, 1)
     written = elements * out_bytes * (1 + rates.ragged * ragged + rates.seam * seams)
-    read = (partition.m + partition.n) * 1.0 * k_bytes
+    read = (partition.m + partition.n) * 1.0 * k_bytes + work.reads_c * elements * out_bytes
     dram = rates.dram * work.count * (read + written) / LINE_BYTES
     dram *= (1 + rates.idle_dram * (1 - busy) ** 2) * (1 + rates.mixed * split)
     second = rates.finish + rates.gather * partition.splits * work.count * elements * 4 / LINE_BYTES
@@ -175,7 +178,9 @@ def _epilogue(
     columns = where(few, FEW_COLUMNS, slices * tile.slice_n)
     fuse = work.fused * tile.bands * columns * (rates.fuse_alone + rates.fuse * consumers)
     bias = work.biased * slices * where(tile.swap, rates.row_bias * tile.bands, rates.column_bias)
-    return send, (fuse + bias) * whole
+    c = columns * consumers * where(tile.swap, rates.swapped_c, rates.c)
+    c = work.reads_c * tile.bands * (c + rates.c_delay * slices)
+    return send, (fuse + bias + c) * whole
 
 
 def _crowding(work: Work, tile: TileConfig, partition: Partition, rates: Rates) -> Any:

@@ -1,15 +1,15 @@
 """The tuned kernel's epilogue: V5's, with the fusion, for any tile and type, swapped or not."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.scheduler import WorkTile
+from matmul_book.general.terms import StripScales, as_c, bias_of_cols, load_strip_scales, prefetch_c
 from matmul_book.general.tuning import FEW_COLUMNS, KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
-from matmul_book.layouts.dtypes import FLOAT32, DType
+from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.fragments import accumulator_position
 from matmul_book.layouts.hardware import WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
@@ -21,22 +21,21 @@ from matmul_book.parts.epilogues import (
     wait_for_buffers,
     write_pairs,
 )
-from matmul_book.parts.fusion import Fusion, Scales
+from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.tiles import Tile
 from matmul_book.parts.tma import TensorMap, tma_store
 from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.arithmetic import pack, select
 from matmul_book.ptx.memory import fence_proxy_async, stmatrix, store
-from matmul_book.ptx.part import Part, part
+from matmul_book.ptx.part import Part, changed
 from matmul_book.ptx.tensor_map import MapFields
-from matmul_book.ptx.threads import read_lane, wait_for_previous_kernel
+from matmul_book.ptx.threads import wait_for_previous_kernel
 from matmul_book.ptx.tma import commit_stores
 
 Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
 
 _PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
-_SPAN = 2 * WARP  # columns whose scales fill two registers of each lane
 
 
 class Strip(Part):
@@ -64,57 +63,6 @@ class Staging(Part):
         return self.start + (self.warpgroup * STAGING_BUFFERS + i % STAGING_BUFFERS) * nbytes
 
 
-class StripScales(Part):
-    """One warpgroup's scales for its strip of a tile. A side that has none is None.
-
-    They are loaded before the mainloop, so that the epilogue need not wait. A thread's sums lie in
-    a quarter of the tile's columns, and it has no registers for so many scales. So a warp holds
-    each column's scale just once, and hands them round by shuffles at the end.
-
-    `rows` has this thread's two rows of each band. In `cols`, lane i has columns 2i and 2i + 1 of
-    every 64; or there is one number, which serves all the columns.
-    """
-
-    def __init__(self, rows: tuple[Any, ...] | None, cols: tuple[Any, ...] | None) -> None:
-        self.rows, self.cols = rows, cols
-
-    def of_rows(self, down: int) -> tuple[Any, ...] | None:
-        """For this thread's rows of the band that starts at row `down`."""
-        first = 2 * (down // WGMMA_M)
-        return None if self.rows is None else self.rows[first : first + 2]
-
-    def of_cols(self, right: int, width: int) -> tuple[Any, ...] | None:
-        """For this thread's columns of a slice. All of a warp's lanes call it together."""
-        if self.cols is None:
-            return None
-        if len(self.cols) == 1:
-            return self.cols * (width // 4)
-        return _handed_round(self.cols, right, width)
-
-
-def _handed_round(held: Sequence[Any], right: int, width: int) -> tuple[Any, ...]:
-    """This thread's columns of a slice. Lane i has `held` columns 2i and 2i + 1 of every 64."""
-    my_pair = thread_in_warpgroup() % 4
-    return tuple(
-        read_lane(held[col // _SPAN * 2 + i], col % _SPAN // 2 + my_pair)
-        for col in range(right, right + width, 8)
-        for i in range(2)
-    )
-
-
-@part
-def _load_strip_scales(
-    scales: Scales, batch_index: int, top: int, left: int, cfg: KernelConfig
-) -> StripScales:
-    thread = thread_in_warpgroup()
-    my_row, my_col = top + accumulator_position(thread, 0)[0], left + thread % WARP * 2
-    rows = [my_row + down + i for down in range(0, cfg.strip, WGMMA_M) for i in (0, 8)]
-    cols = [my_col + right + i for right in range(0, cfg.widest, _SPAN) for i in (0, 1)]
-    if scales.b is not None and scales.b.matrices.broadcast_sides[1]:
-        cols = cols[:1]
-    return StripScales(scales.of_rows(batch_index, rows), scales.of_cols(batch_index, cols))
-
-
 class Epilogue(Part):
     """Results leave by TMA, a slice at a time. Where a tile ends inside one, it goes in pieces."""
 
@@ -123,23 +71,26 @@ class Epilogue(Part):
         piece = cfg.unit if cfg.swap else _PIECE_BYTES // cfg.out_dtype.itemsize
         self.whole = TensorMap(out.matrices, (WGMMA_M, cfg.slice_n), order=order)
         self.pieces = TensorMap(out.matrices, (WGMMA_M, piece), order=order)
-        self.layers, self.fusion, self.cfg = out.layers, problem.fusion(with_scales=False), cfg
-        self.scales = problem.scales()
+        fusion = problem.fusion(with_scales=False)
+        self.fusion = fusion if problem.c is None else changed(fusion, c=as_c(problem.c))
+        self.layers, self.scales, self.cfg = out.layers, problem.scales(), cfg
 
     def maps(self) -> list[MapFields]:
         return [self.whole.fields, self.pieces.fields]
 
     def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
-        """Start loading the scales of this warpgroup's strip, and prefetch its bias, if any."""
+        """Start loading the scales of this warpgroup's strip, and prefetch its bias and c."""
         if self.fusion.bias is not None or self.scales is not None:
             wait_for_previous_kernel()  # it may be writing them
         if self.fusion.bias is not None:
             ahead = 2 * thread_in_warpgroup()
             self.fusion.bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
+        if self.fusion.c is not None:  # this reads no value, so it waits for no other kernel
+            prefetch_c(self.fusion.c, tile, self._top(tile, warpgroup), self.cfg)
         if self.scales is None:
             return StripScales(None, None)
         top = self._top(tile, warpgroup)
-        return _load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
+        return load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
 
     def store(
         self,
@@ -226,7 +177,7 @@ class Epilogue(Part):
         """Scale, fuse and round the slices whose first column is `right`."""
         # The bands can share their columns' scales if promotion has left registers free.
         of_cols = cache(r_scales.of_cols) if self.cfg.promotes else r_scales.of_cols
-        bias, done = self._bias_of_cols(tile, right, width), []
+        bias, done = bias_of_cols(self.fusion, tile, right, width), []
         for band, sums in enumerate(r_acc.bands):
             patch, down = _as_patch(sums[right // 2 : (right + width) // 2]), band * WGMMA_M
             if self.scales is not None:
@@ -234,17 +185,6 @@ class Epilogue(Part):
             finished = _fused(self.fusion, tile, strip.row + down, right, patch, bias)
             done += [_rounded(finished, self.cfg.out_dtype)]
         return tuple(done)
-
-    def _bias_of_cols(self, tile: WorkTile, right: int, width: int) -> Patch | None:
-        """A slice's bias, if every row has the same: a warp reads each number only once."""
-        bias = self.fusion.bias
-        if bias is None or self.fusion.dtype != FLOAT32:
-            return None
-        if tuple(bias.matrices.broadcast_sides) != (True, False):
-            return None
-        mine = tile.col + right + thread_in_warpgroup() % WARP * 2
-        (held,) = bias.read(tile.batch_index, [0], [mine, mine + 1])
-        return [_handed_round(held, 0, width)] * 2
 
     def _send(self, strip: Strip, staging: Staging, i: int, slices: Slices) -> None:
         cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]

@@ -165,8 +165,8 @@ def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
 def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
     (cfg, splits), g_out = pick, as_result(problem.out)
-    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg.by_l1 > 1)
-    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1], cfg.by_l1 > 1)
+    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg.is_shallow)
+    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1], cfg.is_shallow)
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
     work_tiles = problem.count * splits * rows * cols

@@ -20,7 +20,6 @@ class TypedTiling(GroupedCopyTiling):
     """P3's parameters, for elements of any size."""
 
     element_bytes: int = 2
-    by_l1: int = 1
 
     @property
     def itemsize(self) -> int:

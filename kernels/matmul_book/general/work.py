@@ -28,7 +28,7 @@ class Work:
     dtype: DType = BFLOAT16
     orders: str = "CC"  # of A and of B
     out_dtype: DType = BFLOAT16
-    fused: bool = False  # whether it reads c, or has an activation that takes time
+    fused: bool = False  # whether it has an activation that takes time
     multiprocessors: int = H100_MULTIPROCESSORS
     straddling: tuple[int, int] = 0, 0  # for A and B: see `straddle_of`
     reads_c: bool = False
@@ -41,7 +41,7 @@ class Work:
         a, b, orders, reads_c = problem.a, problem.b, problem.orders, problem.c is not None
         # ReLU becomes a part of the instruction that rounds.
         free = None, named_activation("relu", problem.epilogue_dtype)
-        fused = reads_c or problem.activation not in free
+        fused = problem.activation not in free
         lines = a if orders[0] == "C" else a.mT, b if orders[1] == "C" else b.mT
         straddling = straddle_of(row_pitch(lines[0])), straddle_of(row_pitch(lines[1]))
         scaled = problem.scale_a is not None or problem.scale_b is not None
@@ -106,7 +106,7 @@ def _config(
     shared = dict(zip(_COMPILED_IN, settings, strict=True))
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
-        widest = 192 - (32 * fused if scaled else 16 * reads_c)
+        widest = 160 if reads_c or (fused and scaled) else 192
     while True:
         cfg = KernelConfig(
             **shared, widest=widest, dtype=dtype, out_dtype=out_dtype, by_registers=by_registers

@@ -39,6 +39,7 @@ from matmul_book.ptx.threads import thread_index
 __tracebackhide__ = True
 
 _RAGGED, _WHOLE = "ragged", "whole"  # whether a matrix's lines end in the middle of a chunk
+_L1, _L2 = "L1", "L2"  # the nearest cache that its copies go through
 
 Fetched = tuple[Any, ...]  # four words for each chunk, or one for each 16-bit piece
 
@@ -51,6 +52,9 @@ class TiledMatrix(Part):
 
     With `any_pitch`, lines need not start on multiples of 16 bytes. If they do not, the threads
     copy smaller pieces, which is slower, and takes sm_80 and elements of 16 bits or more.
+
+    With `by_l1`, `cp.async` goes through L1, which asks L2 for several short lines at once.
+    Otherwise each is a request of its own, and blocks that all want the same ones queue for them.
     """
 
     def __init__(
@@ -75,7 +79,7 @@ class TiledMatrix(Part):
         self.piece = np.dtype(f"V{widest_piece(lines)}")  # as a type, it is fixed when compiled
         cut_short = lines.shape[-1] * matrix.dtype.itemsize % self.piece.itemsize
         self.ends = _RAGGED if cut_short else _WHOLE
-        self.cache = "L1" if (by_l1 and not cut_short) or self.piece.itemsize < CHUNK else "L2"
+        self.cache = _L1 if (by_l1 and not cut_short) or self.piece.itemsize < CHUNK else _L2
 
     def layer(self, index: int) -> "TiledMatrix":
         """One matrix of a stack."""
@@ -100,7 +104,7 @@ def start_copy(tile: Tile, source: TiledMatrix, row: int, col: int, threads: int
     start, piece = cp_async if source.ends == _RAGGED else cp_async_whole, source.piece.itemsize
     if piece < 4:
         raise ValueError("cp.async moves 4 bytes or more, and these lines allow 2: use copy_tile")
-    if source.cache == "L1":
+    if source.cache == _L1:
         start = partial(cp_async_piece, size=piece)
     pairs = zip(_targets(tile, threads, piece), _sources(source, row, col, threads), strict=True)
     for address, chunk in pairs:

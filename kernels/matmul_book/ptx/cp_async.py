@@ -46,7 +46,7 @@ def cp_async_whole(thread: Thread, address: B32, source: B64, used: int, room: B
 def cp_async_piece(
     thread: Thread, address: B32, source: B64, used: int, room: B32, size: int
 ) -> None:
-    """`cp_async_whole` of 4 or 8 bytes, whose addresses need only be multiples of that."""
+    """`cp_async_whole` through L1, of 4, 8 or 16 bytes, at addresses that are multiples of that."""
     piece = thread.read_global(source, size) if used < room else np.zeros(size, np.uint8)
     thread.async_copies.start(address, piece)
 
