@@ -117,9 +117,7 @@ class Product:
             c, numbers = out if x.beta else None, (1, x.beta, None, None)
             call = replay.describe((a, b, bias, out), (version, str(self), self.kind), numbers)
             if not call or replay.repeat(call) is None:
-                request = Request.of(
-                    a, b, out, c, bias, 1, x.beta, **x.options
-                )
+                request = Request.of(a, b, out, c, bias, 1, x.beta, **x.options)
                 compute(request, version, "gpu", call=call)
             return out
 

@@ -42,6 +42,7 @@ _START = 39.4
 # Memory.
 _LOAD = 0.00171  # a byte, into a multiprocessor
 _CROOKED = 2.88  # the share more, for lines that start anywhere
+_CROWD = 26.0  # each block that reads the same tile, if its lines were one byte long
 _DRAM = 0.000228  # a byte
 _SHARPNESS = 1.53  # how nearly the slowest of these alone sets the pace
 # Launches.
@@ -111,9 +112,19 @@ class Model:
         loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
         dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
-        times = blocks * work, waves * alone, loads, dram
+        times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
         kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
         return _LAUNCH + max(kernel, blocks * _BLOCK) + second_sum(splits, self.sum_bytes)
+
+    def _crowding(self, cfg: TypedTiling) -> float:
+        """Blocks queue for an operand that they all read past L1, most if its lines are short."""
+        (m, n, k), (of_a, of_b) = self.problem.shape, self.arrays.orders
+        lengths, readers = (k if of_a == "C" else m, n if of_b == "C" else k), cfg.tiles((m, n, k))
+        return sum(
+            _CROWD * count / math.sqrt(length * cfg.itemsize)
+            for count, length, piece in zip(readers[::-1], lengths, self.arrays.pieces, strict=True)
+            if piece == CHUNK and not cfg.is_shallow
+        )
 
     def _step(self, cfg: TypedTiling) -> float:
         multiply = _DOUBLE_MULTIPLY if _is_double(cfg) else _TENSOR_MULTIPLY * cfg.itemsize

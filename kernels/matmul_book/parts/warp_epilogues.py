@@ -17,7 +17,7 @@ from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.tiles import Tiles
 from matmul_book.parts.warp_product import WarpAccumulator
 from matmul_book.parts.warp_tiling import STAGED_ROWS
-from matmul_book.ptx.arithmetic import pack
+from matmul_book.ptx.arithmetic import pack, widen
 from matmul_book.ptx.global_memory import store_element, store_global_words
 from matmul_book.ptx.memory import (
     load_shared_chunk,
@@ -185,10 +185,12 @@ def _store_numbers(
     sync_warp()  # every lane has read them
     rows, layer = [row + top + my_row + x for x in downs], g_out.layers.of(batch_index)
     cols = [col + left + my_col + x + i for x in rights for i in range(each)]
-    for r, line in zip(rows, fusion.apply(batch_index, rows, cols, sums), strict=True):
-        for i in range(0, len(cols), each):
-            address = array.address_of(layer, r, cols[i])
-            if (r < array.shape[1]) & (cols[i] < array.shape[2]):
+    # In 64 bits, each pointer comes by adding to the last. A product would need a branch round it.
+    wide_row, wide_col, room = widen(rows[0]), widen(cols[0]), array.shape[1] - rows[0]
+    for down, line in zip(downs, fusion.apply(batch_index, rows, cols, sums), strict=True):
+        for i, right in zip(range(0, len(cols), each), rights, strict=True):
+            address = array.address_of(layer, wide_row + down, wide_col + right)
+            if (down < room) & (cols[i] < array.shape[2]):
                 if each == 2:
                     store_global(address, pack(line[i], line[i + 1], array.dtype))
                 else:
