@@ -276,8 +276,8 @@ def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> 
                 continue
             raise
         timing.require_right(f"{name} on {call}", check, result)
-        reset(result)
         works[name] = timing.as_work([partial(way, *each) for each in sets], capturable=True)
+        reset(result)
     took = timing.medians(timing.by_turns(works, method))
     return {name: seconds / len(sets) for name, seconds in took.items()}
 

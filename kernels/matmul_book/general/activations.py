@@ -25,7 +25,7 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
         )
     # A bare 0.5 is a float64 to Numba, and would make the rest of the line one too.
     zero, one, half, root_half = map(dtype.type, (0, 1, 0.5, math.sqrt(0.5)))
-    linear, cubic = (dtype.type(math.sqrt(2 / math.pi) * x) for x in (1, 0.044715))
+    linear, cubic = (dtype.type(2 * math.sqrt(2 / math.pi) * x) for x in (1, 0.044715))
     lowest = np.float32(-math.inf)  # there GELU and SiLU tend to 0, but their formulas give NaN
 
     def relu(x: Any) -> Any:
@@ -38,13 +38,19 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
         return zero if x == lowest else x / (one + math.exp(-x))
 
     def gelu_tanh(x: Any) -> Any:
-        return zero if x == lowest else half * x * (one + math.tanh(x * (linear + cubic * x * x)))
+        # (1 + tanh(y)) / 2 is the sigmoid of 2y, which takes fewer instructions.
+        return zero if x == lowest else x / (one + math.exp(-x * (linear + cubic * x * x)))
 
     if (name, dtype) == ("gelu", FLOAT32):
         return UserFunction.of(_quick_gelu())
     if dtype == FLOAT32 and name != "relu":
-        return UserFunction.of(_gated(1) if name == "silu" else _gated(2 * linear, 2 * cubic))
+        return UserFunction.of(_gated(1) if name == "silu" else _gated(linear, cubic))
     return UserFunction.of({"relu": relu, "gelu": gelu, "silu": silu, "gelu_tanh": gelu_tanh}[name])
+
+
+def takes_time(activation: UserFunction | None, dtype: DType) -> bool:
+    """ReLU takes none: it becomes a part of the instruction that rounds."""
+    return activation not in (None, named_activation("relu", dtype))
 
 
 def _quick_gelu() -> Callable[[Any], Any]:

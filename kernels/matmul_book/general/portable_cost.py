@@ -7,15 +7,18 @@ import math
 from typing import NamedTuple
 
 from matmul_book.general import portable, portable_tilings
+from matmul_book.general.activations import takes_time
 from matmul_book.general.portable import Pick
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import without_repeats
+from matmul_book.layouts.dtypes import FLOAT64
 from matmul_book.layouts.hardware import Architecture
 from matmul_book.layouts.strides import Strided, nearest_order
 from matmul_book.layouts.swizzle import CHUNK
+from matmul_book.parts.warp_epilogues import MOST_IN_A_PATCH
 
 # A block's work, on one multiprocessor.
 _PLAIN_MULTIPLY = 0.00289  # a multiply-add without the tensor cores
@@ -33,11 +36,14 @@ _TILE = 0.0498  # an element of the tile, in the epilogue
 _STORE = 0.00385  # a byte of the result
 _UNALIGNED_STORE = 0.00678  # more for an element, if rows are not whole chunks
 _UNALIGNED_ROW = 1.88  # and for each warp's share of such a row
+_DOUBLE_ACTIVATION = 0.4  # an element of the tile, for an activation in float64
 # Its delays, which other blocks can hide.
 _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multiprocessor busy
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
+_DOUBLE_ACTIVATION_DELAY = 150.0  # each of a thread's, since their branches keep them apart
+_C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
 # Memory.
 _LOAD = 0.00171  # a byte, into a multiprocessor
@@ -55,6 +61,7 @@ _COPY = 1410.0  # one that repacks an array
 _COPY_BYTE = 0.000588
 _COPY_LINE = 0.18
 
+_BLOCKS_EACH = *range(9), 12, 16  # that splits are to give each multiprocessor
 _MOST_BLOCKS = 32  # on a multiprocessor
 
 
@@ -77,9 +84,11 @@ class Model:
         self.arrays = _Arrays(*(() if repacked else (of(problem) for of in as_they_lie)))
         sums = problem.count * math.prod(problem.out.shape[-2:])
         self.sum_bytes = sums * problem.sums_dtype.itemsize  # of one split
+        dtype = problem.epilogue_dtype
+        self.activates_doubles = dtype == FLOAT64 and takes_time(problem.activation, dtype)
 
     def candidates(self) -> list[Pick]:
-        """Each tiling, with K whole or split to give each multiprocessor up to eight blocks."""
+        """Each tiling, with K whole or split to give each multiprocessor some blocks."""
         problem, (m, n, k), dtype = self.problem, self.problem.shape, self.problem.a.dtype
         # A plain float32 sum drifts soonest, so it may take up to a quarter of its operands' bytes.
         allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
@@ -87,9 +96,7 @@ class Model:
         room, picks = WORKSPACE_BYTES // self.sum_bytes, []
         for cfg in portable_tilings.tilings(dtype, problem.tf32, self.arch):
             tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
-            wanted = (
-                min(most, room, x * self.multiprocessors // tiles) for x in (0, 1, 2, 3, 4, 8)
-            )
+            wanted = (min(most, room, x * self.multiprocessors // tiles) for x in _BLOCKS_EACH)
             least = 1 if isinstance(cfg, WideningTiling) else fewest  # float64 sums do not drift
             if cfg.suits(self.arrays.pieces) and cfg.is_for(m, n):
                 picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
@@ -108,6 +115,11 @@ class Model:
 
         delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
         alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
+        if splits == 1 and self.activates_doubles:
+            work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
+            alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
+        if splits == 1 and self.problem.c is not None and cfg.warps.registers > MOST_IN_A_PATCH:
+            alone += _C_DELAY * cfg.warps.registers
         waves = ceil_div(blocks, self._resident(cfg))
         loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)

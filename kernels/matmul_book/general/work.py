@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from matmul_book.general.activations import named_activation
+from matmul_book.general.activations import takes_time
 from matmul_book.general.problem import TERMS_FOR_16_BITS, Problem
 from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, TILE_BYTES, Choice, KernelConfig
 from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
@@ -39,9 +39,7 @@ class Work:
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
         a, b, orders, reads_c = problem.a, problem.b, problem.orders, problem.c is not None
-        # ReLU becomes a part of the instruction that rounds.
-        free = None, named_activation("relu", problem.epilogue_dtype)
-        fused = problem.activation not in free
+        fused = takes_time(problem.activation, problem.epilogue_dtype)
         lines = a if orders[0] == "C" else a.mT, b if orders[1] == "C" else b.mT
         straddling = straddle_of(row_pitch(lines[0])), straddle_of(row_pitch(lines[1]))
         scaled = problem.scale_a is not None or problem.scale_b is not None

@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import HALVES, DType
@@ -11,7 +11,7 @@ from matmul_book.layouts.strides import GlobalArray, Strided, tma_can_write, wid
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.tiles import TileLayout
 from matmul_book.layouts.warp_plan import BAND, WarpGrid, displacement
-from matmul_book.parts.batches import Batched
+from matmul_book.parts.batches import Batched, Patch
 from matmul_book.parts.epilogues import require_16_bits
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.tiles import Tiles
@@ -29,6 +29,8 @@ from matmul_book.ptx.memory import (
 )
 from matmul_book.ptx.part import part
 from matmul_book.ptx.threads import thread_index
+
+MOST_IN_A_PATCH = 32  # of a thread's sums: with more, their terms would spill
 
 
 class Unaligned(Batched):
@@ -131,67 +133,84 @@ def finish_and_store(
     Results of 16 bits go through `s_spare`. Of wider ones, four lanes' pairs fill a sector anyway.
     """
     warps, array, layer = r_acc.warps, g_out.matrices, g_out.layers.of(batch_index)
-    (my_row, my_col), downs = r_acc.position(0), range(0, warps.warp_m, BAND)
-    rows, bands = [row + my_row + down for down in downs], [r_acc.band(down) for down in downs]
-    cols = [col + my_col + warps.position(0, i)[1] for i in range(len(bands[0]))]
-    if isinstance(g_out, Unaligned):
-        for down, band in zip(downs, bands, strict=True):
-            _store_numbers(g_out, batch_index, row + down, col, warps, band, fusion, s_spare)
-    elif array.dtype in HALVES:
-        for start in range(0, warps.warp_m, STAGED_ROWS):
-            some = slice(start // BAND, (start + STAGED_ROWS) // BAND)
-            values = fusion.apply(batch_index, rows[some], cols, bands[some])
-            store_rows(array, (layer,), row, col, warps, start, values, s_spare)
-    else:
-        for i in range(0, len(cols), 2):
-            pairs = fusion.apply(batch_index, rows, cols[i : i + 2], [x[i : i + 2] for x in bands])
-            for r, pair in zip(rows, pairs, strict=True):
-                if (r < array.shape[1]) & (cols[i] < array.shape[2]):
-                    store("global", array.dtype, 2)(array.address_of(layer, r, cols[i]), pair)
+    is_staged = array.dtype in HALVES and not isinstance(g_out, Unaligned)
+    # No load of c can pass a store, which might change it. So where registers allow, a patch is
+    # all that the warp has. Otherwise it is as few rows, or columns, as can be stored.
+    height, width = warps.warp_m, warps.warp_n
+    if warps.registers > MOST_IN_A_PATCH:
+        by_rows = STAGED_ROWS if is_staged else BAND if isinstance(g_out, Unaligned) else 0
+        height, width = (by_rows, width) if by_rows else (height, BAND)
+    downs, rights = range(0, height, BAND), range(0, width, BAND)
+    for top, left in product(range(0, warps.warp_m, height), range(0, warps.warp_n, width)):
+        sums: Patch = [r_acc.band(top + x)[left // 4 : (left + width) // 4] for x in downs]
+        places = _Places(*r_acc.position(0), downs, rights, 2)
+        if isinstance(g_out, Unaligned):
+            each = 2 if isinstance(g_out, InPairs) else 1
+            places, sums = _side_by_side(warps, sums, each, fusion.dtype, s_spare)
+        places = places._replace(row=row + top + places.row, col=col + left + places.col)
+        values = fusion.apply(batch_index, *places.indices(), sums)
+        if is_staged:
+            for down in range(0, height, STAGED_ROWS):
+                some = values[down // BAND : (down + STAGED_ROWS) // BAND]
+                store_rows(array, (layer,), row, col, warps, top + down, some, s_spare)
+        else:
+            _store_numbers(array, layer, places, values)
+
+
+class _Places(NamedTuple):
+    """A lane's elements: `each` in a row, at all these `downs` and `rights` from (row, col)."""
+
+    row: int
+    col: int
+    downs: range
+    rights: range
+    each: int
+
+    def indices(self) -> tuple[list[int], list[int]]:
+        cols = [self.col + x + i for x in self.rights for i in range(self.each)]
+        return [self.row + x for x in self.downs], cols
 
 
 @part
-def _store_numbers(
-    g_out: Unaligned,
-    batch_index: int,
-    row: int,
-    col: int,
-    warps: WarpGrid,
-    band: Any,
-    fusion: Fusion,
-    s_spare: Tiles,
-) -> None:
-    """A band of sums goes through shared memory, so that neighbouring lanes write side by side."""
-    layout, array = _staging(warps.warp_n, fusion.dtype, BAND), g_out.matrices
-    warp, lane = divmod(thread_index(), WARP)
+def _side_by_side(
+    warps: WarpGrid, bands: Any, each: int, dtype: DType, s_spare: Tiles
+) -> tuple[_Places, Patch]:
+    """The sums go through shared memory, so that neighbouring lanes have neighbouring ones."""
+    layout, (warp, lane) = _staging(warps.warp_n, dtype, BAND), divmod(thread_index(), WARP)
     s_mine, (top, left) = s_spare.address + warp * layout.nbytes, warps.corner(warp)
+    width, load = min(warps.warp_n // each, WARP), load_shared_numbers(dtype, each)
+    step, rights = WARP // width, range(0, warps.warp_n, width * each)
+    my_row, my_col = lane // width, lane % width * each
+    written, read = layout.offset(*warps.position(lane, 0)), layout.offset(my_row, my_col)
 
     def place(first: int, down: int, right: int) -> int:
         flip, add = displacement(layout, down, right)
         return s_mine + (first ^ flip) + add
 
-    first = layout.offset(*warps.position(lane, 0))
-    for block in range(warps.bands[1]):
-        pair = band[2 * block], band[2 * block + 1]
-        store("shared", layout.dtype, 2)(place(first, 0, BAND * block), pair)
-    sync_warp()  # the rows are whole
+    sums = []
+    for band in bands:
+        for block in range(warps.bands[1]):
+            pair = band[2 * block], band[2 * block + 1]
+            store("shared", dtype, 2)(place(written, 0, BAND * block), pair)
+        sync_warp()  # the rows are whole
+        for down in range(0, BAND, step):
+            sums += [[x for right in rights for x in load(place(read, down, right))]]
+        sync_warp()  # every lane has read them
+    downs = range(0, BAND * len(bands), step)
+    return _Places(top + my_row, left + my_col, downs, rights, each), sums
 
-    each = 2 if isinstance(g_out, InPairs) else 1
-    width, load = min(warps.warp_n // each, WARP), load_shared_numbers(layout.dtype, each)
-    downs, rights = range(0, BAND, WARP // width), range(0, warps.warp_n, width * each)
-    my_row, my_col = lane // width, lane % width * each
-    first = layout.offset(my_row, my_col)
-    sums = [[x for right in rights for x in load(place(first, down, right))] for down in downs]
-    sync_warp()  # every lane has read them
-    rows, layer = [row + top + my_row + x for x in downs], g_out.layers.of(batch_index)
-    cols = [col + left + my_col + x + i for x in rights for i in range(each)]
+
+@part
+def _store_numbers(g_c: GlobalArray, layer: int, places: _Places, values: Patch) -> None:
+    row, col, downs, rights, each = places
     # In 64 bits, each pointer comes by adding to the last. A product would need a branch round it.
-    wide_row, wide_col, room = widen(rows[0]), widen(cols[0]), array.shape[1] - rows[0]
-    for down, line in zip(downs, fusion.apply(batch_index, rows, cols, sums), strict=True):
-        for i, right in zip(range(0, len(cols), each), rights, strict=True):
-            address = array.address_of(layer, wide_row + down, wide_col + right)
-            if (down < room) & (cols[i] < array.shape[2]):
-                if each == 2:
-                    store_global(address, pack(line[i], line[i + 1], array.dtype))
-                else:
-                    store_element(address, line[i], array.dtype)
+    wide_row, wide_col, room = widen(row), widen(col), g_c.shape[1] - row
+    for (down, line), (i, right) in product(zip(downs, values, strict=True), enumerate(rights)):
+        address = g_c.address_of(layer, wide_row + down, wide_col + right)
+        if (down < room) & (col + right < g_c.shape[2]):
+            if each == 1:
+                store_element(address, line[i], g_c.dtype)
+            elif g_c.dtype in HALVES:
+                store_global(address, pack(line[2 * i], line[2 * i + 1], g_c.dtype))
+            else:
+                store("global", g_c.dtype, 2)(address, (line[2 * i], line[2 * i + 1]))
