@@ -39,4 +39,4 @@ def test_a_thread_loads_two_biases_a_slice_and_c_by_the_word():
     ptx = mb.compile_report(launch).ptx
     slices, sums = 256 // 64, 128
     assert (ptx.count("ld.global.b16"), ptx.count("ld.global.s32")) == (2 * slices, sums // 2)
-    assert ptx.count("prefetch.global.L2") == sums * 2 // 32  # a sector each
+    assert ptx.count("prefetch.global.L2") == 2 * (sums * 2 // 32)  # the first tile's, and the next

@@ -79,18 +79,21 @@ class Epilogue(Part):
         return [self.whole.fields, self.pieces.fields]
 
     def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
-        """Start loading the scales of this warpgroup's strip, and prefetch its bias and c."""
+        """Start loading the scales of this warpgroup's strip, and prefetch its bias, if any."""
         if self.fusion.bias is not None or self.scales is not None:
             wait_for_previous_kernel()  # it may be writing them
         if self.fusion.bias is not None:
             ahead = 2 * thread_in_warpgroup()
             self.fusion.bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
-        if self.fusion.c is not None:  # this reads no value, so it waits for no other kernel
-            prefetch_c(self.fusion.c, tile, self._top(tile, warpgroup), self.cfg)
         if self.scales is None:
             return StripScales(None, None)
         top = self._top(tile, warpgroup)
         return load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
+
+    def prefetch_c(self, tile: WorkTile, warpgroup: int) -> None:
+        """A tile ahead, as a short mainloop is over before DRAM answers. It reads no value."""
+        if self.fusion.c is not None:
+            prefetch_c(self.fusion.c, tile, self._top(tile, warpgroup), self.cfg)
 
     def store(
         self,

@@ -63,6 +63,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
         staging = Staging(ring.address + cfg.ring_bytes, warpgroup, scheduler.evicts)
         block = scheduler.number(cuda.blockIdx.x)
         waves, following = scheduler.waves(block), scheduler.work_tile(block, 0)
+        epilogue.prefetch_c(following, warpgroup)
         for wave in range(waves):
             tile = following
             if not ping_pong.is_mine(wave, warpgroup):
@@ -75,6 +76,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
             ping_pong.end_turn(wave)
             if not last:  # with no branch, ptxas would put this off until the last product ends
                 following = scheduler.work_tile(block, wave + 1).pinned()
+                epilogue.prefetch_c(following, warpgroup)
             r_acc, at = mainloop.finish(state)
             ring.give_back()
             r_deferred = epilogue.store(tile, last, r_acc, r_scales, staging)

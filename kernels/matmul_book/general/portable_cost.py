@@ -22,7 +22,9 @@ from matmul_book.parts.warp_epilogues import MOST_IN_A_PATCH
 
 # A block's work, on one multiprocessor.
 _PLAIN_MULTIPLY = 0.00289  # a multiply-add without the tensor cores
-_DOUBLE_MULTIPLY = 0.00237  # one of float64 with them
+_DOUBLE_MULTIPLY = 0.0034  # one of float64 with them
+_BESIDE_DOUBLES = 1.2  # the share of its usual time that the rest of such a step takes
+_WIDENED_MULTIPLY = 0.00237  # one of float32 that has become float64
 _TENSOR_MULTIPLY = 0.000111  # any other, for each byte of an element
 _PLAIN_READ = 0.0333  # a number that a warp reads for `fma`
 _READ = 0.000156  # a byte that it reads for `mma.sync`
@@ -36,18 +38,19 @@ _TILE = 0.0498  # an element of the tile, in the epilogue
 _STORE = 0.00385  # a byte of the result
 _UNALIGNED_STORE = 0.00678  # more for an element, if rows are not whole chunks
 _UNALIGNED_ROW = 1.88  # and for each warp's share of such a row
-_DOUBLE_ACTIVATION = 0.4  # an element of the tile, for an activation in float64
+_DOUBLE_ACTIVATION = 0.456  # an element of the tile, for an activation in float64
 # Its delays, which other blocks can hide.
 _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multiprocessor busy
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
-_DOUBLE_ACTIVATION_DELAY = 150.0  # each of a thread's, since their branches keep them apart
+_DOUBLE_ACTIVATION_DELAY = 212.0  # each of a thread's, since their branches keep them apart
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
 # Memory.
 _LOAD = 0.00171  # a byte, into a multiprocessor
 _CROOKED = 2.88  # the share more, for lines that start anywhere
+_LONE_DOUBLE = 9000.0  # a float64 copied alone, over the bytes of L1, in which it waits
 _CROWD = 26.0  # each block that reads the same tile, if its lines were one byte long
 _DRAM = 0.000228  # a byte
 _SHARPNESS = 1.53  # how nearly the slowest of these alone sets the pace
@@ -62,6 +65,7 @@ _COPY_BYTE = 0.000588
 _COPY_LINE = 0.18
 
 _BLOCKS_EACH = *range(9), 12, 16  # that splits are to give each multiprocessor
+_LEAST_L1, _L1_STEP = 28 * 1024, 32 * 1024
 _MOST_BLOCKS = 32  # on a multiprocessor
 
 
@@ -123,6 +127,10 @@ class Model:
         waves = ceil_div(blocks, self._resident(cfg))
         loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
+        lines = sum(
+            x for x, piece in zip((rows, cols), self.arrays.pieces, strict=True) if piece == 8
+        )
+        loads += _LONE_DOUBLE * blocks * steps * lines * cfg.tile_k / self._l1_bytes(cfg)
         dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
         kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
@@ -139,7 +147,7 @@ class Model:
         )
 
     def _step(self, cfg: TypedTiling) -> float:
-        multiply = _DOUBLE_MULTIPLY if _is_double(cfg) else _TENSOR_MULTIPLY * cfg.itemsize
+        multiply = _WIDENED_MULTIPLY if _is_double(cfg) else _TENSOR_MULTIPLY * cfg.itemsize
         read = _READ * cfg.itemsize + _WIDEN * isinstance(cfg, WideningTiling)
         time = _WARP_STEP * cfg.warps.warps
         if isinstance(cfg, PlainTiling):
@@ -151,7 +159,14 @@ class Model:
             time += (
                 side * cfg.tile_k * cfg.itemsize / piece * (_CHUNK if piece == CHUNK else _PIECE)
             )
+        if cfg.itemsize == 8 and not isinstance(cfg, PlainTiling):  # the rest hides behind these
+            return math.hypot(_BESIDE_DOUBLES * time, _DOUBLE_MULTIPLY * math.prod(cfg.tile_shape))
         return time + multiply * math.prod(cfg.tile_shape)
+
+    def _l1_bytes(self, cfg: TypedTiling) -> int:
+        """L1 has what shared memory leaves. That is set aside, in steps, for all that could fit."""
+        spare = self.arch.shared_bytes + 1024 - self._resident(cfg) * _shared_bytes(cfg)
+        return _LEAST_L1 + max(0, spare) // _L1_STEP * _L1_STEP
 
     def _resident(self, cfg: TypedTiling) -> int:
         """How many blocks fit a multiprocessor, by a guess at their registers."""
@@ -160,7 +175,7 @@ class Model:
         sums = cfg.warps.registers * (1 + _is_double(cfg))
         registers = min(255, 32 + 2 * waiting + (3 if isinstance(cfg, PlainTiling) else 2) * sums)
         by_registers = 2**16 // (registers * cfg.threads)
-        by_memory = self.arch.shared_bytes // (cfg.stages * cfg.step_bytes + 1024)
+        by_memory = self.arch.shared_bytes // _shared_bytes(cfg)
         return max(1, min(by_registers, by_memory, _MOST_BLOCKS))
 
     def best(self) -> tuple[float, Pick]:
@@ -172,6 +187,10 @@ def second_sum(splits: int, sum_bytes: int) -> float:
     launches, in_a_row = (2, 16 + splits / 16) if splits > MOST_SPLITS else (1, splits)
     time = launches * _SECOND_SUM + in_a_row * _EACH_SPLIT + splits * _PARTIAL_SUM * sum_bytes
     return time * (splits > 1)
+
+
+def _shared_bytes(cfg: TypedTiling) -> int:
+    return cfg.stages * cfg.step_bytes + 1024  # the last are the system's
 
 
 def _is_double(cfg: TypedTiling) -> bool:
