@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from random import Random
 
 import numpy as np
 import pytest
@@ -14,8 +15,11 @@ from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.benchmark import accuracy
 from matmul_book.benchmark.accuracy import COARSE, LADDER, OTHERS
 from matmul_book.benchmark.results import of_card
+from matmul_book.dispatch.launches import checked
+from matmul_book.simulator.timing import replay
 from matmul_book.simulator.timing.cards import CARDS, Fitted, Measured
-from matmul_book.simulator.timing.estimate import USUAL_ERRORS
+from matmul_book.simulator.timing.dry_run import dry_run
+from matmul_book.simulator.timing.estimate import USUAL_ERRORS, predict
 from support import ROOT
 
 H200, STORED, HELD_OUT = of_card("H200"), accuracy.load(), held_out()
@@ -120,6 +124,11 @@ def test_a_short_loop_of_32_turns_is_unrolled():
     assert all(0.5 < x.estimated / x.measured < 1.5 for x in STORED if x.kernel == "v0_tiled")
 
 
+def test_blocks_of_many_warps_with_little_to_do():
+    rows = [x for x in STORED if x.kernel in ("sum_by_tree", "add_vectors")]
+    assert max(abs(x.error) for x in rows) < 0.4
+
+
 def test_pairs_come_out_in_order():
     assert np.mean(accuracy.in_order(STORED)) >= 0.97
 
@@ -169,13 +178,23 @@ def test_a_lesson_has_its_direction_and_about_its_size(lesson):
 
 @pytest.mark.not_quick
 @pytest.mark.parametrize("depth", [64, 128])
-def test_ping_pong_gains_as_little_as_on_the_card(depth):
+def test_ping_pong_has_its_direction_and_about_its_size(depth, monkeypatch):
+    """So small a gain depends on how the warpgroups happen to drift, so try other seeds too."""
     shape = 33, 4096, depth
     rows = fitted("a2", shape, causal=False, without="ping-pong"), fitted("a2", shape, causal=False)
-    before, after = (mb.estimate(trial_of(x).launch, "H200").microseconds for x in rows)
-    assert before / after == pytest.approx(
-        rows[0]["microseconds"] / rows[1]["microseconds"], abs=0.03
-    )
+    measured = rows[0]["microseconds"] / rows[1]["microseconds"] - 1
+    runs = [dry_run(checked(trial_of(x).launch)[0]) for x in rows]
+
+    def gain():
+        before, after = (predict(x, CARDS["H200"]).microseconds for x in runs)
+        return before / after - 1
+
+    gains = [gain()]
+    assert 0 < gains[0] == pytest.approx(measured, abs=0.01)
+    for more in range(100, 1600, 100):
+        monkeypatch.setattr(replay, "Random", lambda seed, more=more: Random(seed + more))
+        gains.append(gain())
+    assert 0.6 < np.mean(gains) / measured < 1.5
 
 
 @pytest.mark.parametrize("group", [1, 4, 16, 64])

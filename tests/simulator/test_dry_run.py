@@ -12,7 +12,9 @@ from matmul_book import parts
 from matmul_book.authoring.studies.trials import trial_of
 from matmul_book.ptx.instruction import EachB32, instruction
 from matmul_book.simulator.timing import thread
+from matmul_book.simulator.timing.cards import Rates
 from matmul_book.simulator.timing.dry_run import counted, dry_run
+from matmul_book.simulator.timing.programs import Program, Surroundings
 
 F32 = np.float32
 
@@ -284,6 +286,43 @@ def test_a_division_is_counted_as_a_function():
 
     ((ops,),) = dry_run(mb.Launch(divide, 1, 1, (np.ones(4, np.float32),))).samples[0].blocks
     assert sum(op[4] for op in ops if op[0] == "work") == 1
+
+
+def test_a_loop_costs_every_warp_that_turns_it_though_few_have_arithmetic():
+    @cuda.jit
+    def turns(g_x, working):
+        x, left = F32(0), 200
+        while left:
+            cuda.syncthreads()
+            if cuda.threadIdx.x < working:
+                x += F32(1)
+            left -= 1
+        g_x[cuda.grid(1)] = x
+
+    few, every = (mb.Launch(turns, 1320, 1024, (empty(1320 * 1024), n)) for n in (32, 1024))
+    assert 0.8 < mb.estimate(few).microseconds / mb.estimate(every).microseconds < 1
+
+
+@pytest.mark.parametrize(("end", "divisions"), [(0, 0), (1, 1)])
+def test_an_empty_loop_with_a_step_divides_nothing(end, divisions):
+    @cuda.jit
+    def strided(g_x, end):
+        for i in range(0, end, cuda.blockDim.x + 1):
+            g_x[i] = 0
+        g_x[1] = 0
+
+    ((ops,),) = dry_run(mb.Launch(strided, 1, 1, (empty(2), end))).samples[0].blocks
+    assert sum(op[0] == "stride" for op in ops) == divisions
+
+
+@pytest.mark.parametrize("count", [1000, 10**9])
+def test_skipped_wgmmas_of_one_group_all_take_their_time(count):
+    run = dry_run(product("v1", 128, 128, 64))
+    group = [("repeat", 0, count, (("wgmma", 0, 256, True, 0),)), ("commit", 0)]
+    program = Program(group, run.roles[0], run, Surroundings(1, 1, 1, {}), Rates())
+    ((_, _, wgmmas, cycles, _),) = program.steps
+    assert wgmmas <= 64
+    assert wgmmas * cycles == pytest.approx(128 * count)
 
 
 def test_one_line_that_loads_two_arrays_is_a_place_for_each():

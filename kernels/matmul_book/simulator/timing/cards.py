@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from matmul_book.errors import CannotEstimate
 
+WGMMA_QUEUE = 4  # a thread waits while more of its wgmmas are unfinished. It too is fitted
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -61,8 +63,8 @@ class Fitted:
     write_share: float = 0.198  # of a store's time in L2, during which loads wait too
     # TMA
     first_start: float = 2690  # for a launch to fetch its tensor maps, and open DRAM's first pages
-    tma_issue: float = 60.8  # for a thread to start a box
-    tma_latency: float = 293  # after its last line has entered the multiprocessor
+    tma_issue: float = 60.2  # for a thread to start a box
+    tma_latency: float = 299  # after its last line has entered the multiprocessor
     tma_cold: float = 492  # more, if it comes from DRAM or from the other half of L2
     dram_queue: float = 1.24  # the share more of that, if DRAM is always busy
     cold_spread: float = 0.179  # how much it differs from one box to the next, as a share of it
@@ -70,19 +72,20 @@ class Fitted:
     narrow_line: float = 27.4  # bytes more in L2 for a line of under 128, or half that if merged
     zero_line: float = 2.32  # to fill 128 bytes that lie outside a matrix
     zero_lines: float = 18.9  # of those, that the whole card fills in a cycle. The two times add up
-    landing: float = 0.381  # that a line takes from wgmma, as it is written to shared memory
-    release: float = 85.3  # to pick the thread that frees a stage, and for it to arrive
+    landing: float = 0.282  # that a line takes from wgmma, as it is written to shared memory
+    release: float = 96.4  # to pick the thread that frees a stage, and for it to arrive
     remote: float = 17.8  # for a signal to reach another block of the cluster
-    wgmma_queue: float = 5.9  # wgmmas can be started before a thread has to wait
     # Threads
-    own: float = 0.166  # for a warp's counted instruction, if it is alone
-    own_special: float = 11  # for such as `exp2`
-    slow_function: float = 1.45  # times `function`, since some operands take a slow way
-    own_shared: float = 14  # for an access to shared memory
-    issue_beside_wgmma: float = 2.1  # in place of `issue`, in a kernel with wgmma
+    own: float = 0.151  # for a warp's counted instruction, if it is alone
+    own_special: float = 12.5  # for such as `exp2`
+    slow_function: float = 1.2  # times `function`, since some operands take a slow way
+    own_shared: float = 13.8  # for an access to shared memory
+    issue_beside_wgmma: float = 2.01  # in place of `issue`, in a kernel with wgmma
+    stint: float = 330  # that a scheduler stays with one warp there, on average
+    while_turn: float = 10.6  # instructions, to steer a `while` loop, which is never unrolled
     stride: float = 210  # instructions, before a loop whose step is not a constant
-    index: float = 9.87  # instructions, for an index
-    address: float = 0.795  # instructions, for an address in global memory
+    index: float = 9.39  # instructions, for an index
+    address: float = 0.831  # instructions, for an address in global memory
     mma_rate: float = 2780  # a multiprocessor's operations in a cycle, with `mma.sync`
     # Ordinary loads and stores
     load_cold: float = 842  # more than `l2_latency`, from DRAM while it is busy

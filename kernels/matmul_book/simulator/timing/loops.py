@@ -60,7 +60,7 @@ def for_loop(thread: "LoneThread", items: Iterable[Any], count: int, size: int) 
     if loop is None:
         loop = thread.launch.loops[place] = Loop(regular=not thread.launch.thorough)
     thread.length += count
-    if getattr(items, "step", 1) != 1:
+    if count and getattr(items, "step", 1) != 1:
         thread.note("stride", place)
     if thread.mode in (Mode.WHOLE, Mode.SIZE) or not loop.effort:
         return _repeating(thread, loop, place, items, count, size)

@@ -17,6 +17,7 @@ MOST_STEPS = 6000  # that one replay takes
 UNITS = "tensor", "issue", "special", "shared", "port", "l2", "writes"
 _SPECIAL_LANES = 16  # that a multiprocessor serves in a cycle
 _TURN = 5  # instructions, to step and test a counter of 64 bits, and to branch
+_MOST_WGMMAS = 64  # a longer group is played as so many, each of them longer
 _SLICES = 80  # of L2, each of which does its own atomics
 # If a matrix's pitch is a multiple of only so many bytes, its boxes' lines straddle cache lines.
 # How many times as long they then take at the port, and in L2. Measured: tma_rates.
@@ -52,8 +53,8 @@ class Program:
         self.demands: dict[tuple[str, int], float] = defaultdict(float)
         self._burst: dict[str, float] = defaultdict(float)
         self._place, self._weight = 0, 0.0  # of the burst's longest part
-        self._wgmmas = self._operands = self._started = self._pending = self.latency = 0.0
-        self._looked_up, self._times = False, 1
+        self._wgmmas = self._operands = self._pending = self.latency = 0.0
+        self._looked_up, self._times, self._started = False, 1, 0
         self._add(ops)
         self._end_burst()
 
@@ -67,12 +68,16 @@ class Program:
         if times == 1:
             return
         first, length, burst = len(self.steps), self.length, defaultdict(float, self._burst)
+        products = self._wgmmas, self._operands, self._started
         self._times *= times - 1
         self._add(body)
         self._times //= times - 1
         if self.length == length:
             for unit, cycles in self._burst.items():
                 self._burst[unit] += max(0, cycles - burst[unit]) * (times - 2)
+            self._wgmmas += (self._wgmmas - products[0]) * (times - 2)
+            self._operands += (self._operands - products[1]) * (times - 2)
+            self._started += (self._started - products[2]) * (times - 2)
         elif more := self.steps[first:]:
             self.steps += more * min(times - 2, MOST_STEPS // len(more) + 1)
             del self.steps[MOST_STEPS:]
@@ -107,9 +112,11 @@ class Program:
             queues = [(i, burst[unit]) for i, unit in enumerate(UNITS) if burst[unit]]
             copies = [x for x in queues if UNITS[x[0]] in ("port", "l2") and burst["copied"]]
             queues = [x for x in queues if x not in copies]
-            self._append(
-                ("burst", self._place, kind, burst["latency"], burst["own"], queues, copies)
-            )
+            # Beside wgmma it matters which warpgroup ends first, so arithmetic is played in pieces.
+            divisible = self.run.has_wgmma and not burst["port"] and not burst["latency"]
+            costs = burst["latency"], burst["own"], queues, copies
+            cycles = max(burst["own"], burst["issue"])
+            self._append(("burst", self._place, kind, *costs, cycles * divisible))
             self._burst, self._weight = defaultdict(float), 0
 
     # What a thread does by itself.
@@ -127,17 +134,22 @@ class Program:
             shared=shuffles * warps,
         )
 
+    def _integers(self, op: Op, count: float) -> None:
+        """Every warp that comes here pays for them, even one that has no arithmetic to do."""
+        warps = use.requests if (use := self.role.uses.get(op[1])) else self.role.warps
+        self._use(op[1], own=count * self.rates.own, issue=count * warps * self._issue / SCHEDULERS)
+
     def _turn(self, op: Op, share: float) -> None:
         self._await_loads(share)
-        self._work(op, _TURN * share)
+        self._integers(op, self.rates.while_turn if share == 1 else _TURN * share)
 
     def _stride(self, op: Op) -> None:
         """To count the turns of such a loop, Numba divides integers of 64 bits."""
-        self._work(op, self.rates.stride)
+        self._integers(op, self.rates.stride)
 
     def _index(self, op: Op, signed: int, unsigned: int) -> None:
         """Numba works out an address in 64 bits, and first wraps a negative index round."""
-        self._work(op, self.rates.index * (signed + unsigned / 2))
+        self._integers(op, self.rates.index * (signed + unsigned / 2))
 
     def _mma(self, op: Op, flop: int, cost: int) -> None:
         warps, cycles = self.role.use(op).requests, cost / self.rates.mma_rate
@@ -216,7 +228,9 @@ class Program:
         self.demands["tensor", op[1]] += max(n / 2, lines) * share * self._times
 
     def _commit(self, op: Op) -> None:
-        self._step("wgmma", op[1], self._wgmmas, self._operands, self._started)
+        count = min(self._started, _MOST_WGMMAS)
+        each = (x / (count or 1) for x in (self._wgmmas, self._operands))
+        self._step("wgmma", op[1], count, *each)
         self._wgmmas = self._operands = self._started = 0
 
     def _finish(self, op: Op, pending: int) -> None:

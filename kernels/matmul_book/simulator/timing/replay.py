@@ -1,14 +1,15 @@
 """Plays some blocks on one multiprocessor, or clusters on a few, with a queue for each unit."""
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import count, cycle
+from random import Random
 from typing import Any
 
 from matmul_book.layouts.hardware import LINE_BYTES, WARPGROUP
-from matmul_book.simulator.timing.cards import Rates
+from matmul_book.simulator.timing.cards import WGMMA_QUEUE, Rates
 from matmul_book.simulator.timing.dry_run import DryRun
 from matmul_book.simulator.timing.programs import MOST_STEPS, UNITS, Program, Surroundings
 
@@ -16,6 +17,7 @@ TENSOR, PORT, L2, WRITES = map(UNITS.index, ("tensor", "port", "l2", "writes"))
 # More queues: TMA's stores, and tiles' lines in shared memory.
 STORES, TILES = range(len(UNITS), len(UNITS) + 2)
 _BRIEF = 40  # cycles: so short a burst slips in between the instructions of a longer one
+_MOST_PIECES = 16  # about so many at most, in a burst
 _TURNS = 3, 7, 1, 5, 2, 6, 0, 4  # loads take these eighths of an exponential distribution in turn
 _EIGHTHS = 0.065, 0.209, 0.376, 0.578, 0.830, 1.170, 1.693, 3.079  # the mean of each
 
@@ -61,6 +63,24 @@ def _from_dram(cold: float, eighth: int, busy: float, rates: Rates) -> float:
     return share * usual * (1 + rates.cold_spread * (_EIGHTHS[eighth] - 1))
 
 
+def _shuffled(seed: int) -> Iterator[float]:
+    """The eighths, in a new order each time. With one order, warpgroups would lock into step."""
+    random = Random(seed)
+    while True:
+        yield from random.sample(_EIGHTHS, len(_EIGHTHS))
+
+
+def _pieces(cycles: float, luck: Iterator[float], rates: Rates) -> Iterator[float]:
+    """The shares of a burst that a scheduler runs in one go, before it turns to another warp.
+
+    They are uneven, so warpgroups that share the schedulers drift against one another.
+    """
+    left, usual = 1.0, max(rates.stint / cycles, 1 / _MOST_PIECES)
+    while left:
+        yield (share := min(left, usual * next(luck)))
+        left -= share
+
+
 class Replay:
     """`count` clusters, `run.resident` at a time. `programs` is by rank and role.
 
@@ -94,7 +114,7 @@ class Replay:
         self.products: list[list[tuple[float, float]]] = [[] for _ in run.roles]
         self.first_end, self.cycles, self.taken = 0.0, 0.0, 0
         self._heap: list[tuple[float, int, Player]] = []
-        self._order, self._waiting = count(), dict[Player, int]()
+        self._order, self._seeds, self._waiting = count(), count(), dict[Player, int]()
         self._player: Any = None
         self.filled: set[int] = set()  # the barriers that loads signal
         self.setup = rates.first_start if run.barriers else 0
@@ -176,6 +196,7 @@ class Replay:
         products = block.products[program.role.thread // WARPGROUP]
         groups: dict[str, list[float]] = {"wgmma": products, "stores": [], "copies": []}
         committed, open_until = dict.fromkeys(groups, 0), dict.fromkeys(groups, 0.0)
+        luck, unfinished = _shuffled(next(self._seeds)), deque[float]()
         drained, now = 0, (yield None)
         for step in program.steps:
             if (heap and heap[0][0] < now) or not self.taken & 255:
@@ -215,17 +236,23 @@ class Replay:
                     self._signal(target, barrier, max(fetched, max(received, now) + latency))
             elif kind == "wgmma":
                 committed[kind] += 1
-                if cycles := step[2]:
+                _, _, wgmmas, cycles, operands = step
+                for _ in range(wgmmas):  # another warpgroup's may come between them
+                    if heap and heap[0][0] < now:
+                        now = yield now
                     begun = max(free[TENSOR], now)
-                    free[TILES] = max(free[TILES], begun) + step[3]
-                    end = free[TENSOR] = max(begun + cycles, free[TILES])
-                    now = max(now, end - rates.wgmma_queue * cycles / step[4])
-                    products.append(end + rates.wgmma_latency)
+                    free[TILES] = max(free[TILES], begun) + operands
+                    free[TENSOR] = max(begun + cycles, free[TILES])
                     if free is self.free[0]:
-                        self.busy.append((begun, end))
+                        self.busy.append((begun, free[TENSOR]))
+                    unfinished.append(free[TENSOR])
+                    if len(unfinished) > WGMMA_QUEUE:
+                        now = max(now, unfinished.popleft())
+                if wgmmas:
+                    products.append(unfinished[-1] + rates.wgmma_latency)
                     if block.watched and not self.first_end:
                         self.products[role].append((start, products[-1]))
-                    self._wake(block.followers, start)
+                    self._wake(block.followers, now)
                 elif program.starts_products:
                     products.append(now)
             elif kind == "finish":
@@ -241,24 +268,24 @@ class Replay:
                     drawn[drained - 1] = drawn[drained - 1][0], now
                 kind = {"wgmma": "wgmma", "stores": "store", "copies": "loads"}[which]
             elif kind == "burst":
-                _, _, kind, latency, own, queues, copies = step
-                end = now + latency + own
-                for unit, cycles in queues:
-                    queued = free[unit] = max(free[unit], now) + cycles
-                    if latency and unit in (
-                        PORT,
-                        L2,
-                        WRITES,
-                    ):  # the last load's latency and use
-                        queued += min(latency + own, program.latency)
-                    end = max(end, queued if cycles > _BRIEF or latency else now + cycles)
+                _, _, kind, latency, own, queues, copies, divisible = step
+                for share in _pieces(divisible, luck, rates) if divisible > _BRIEF else (1,):
+                    if heap and heap[0][0] < now:
+                        now = yield now
+                    end = now + latency + own * share
+                    for unit, cycles in queues:
+                        queued = free[unit] = max(free[unit], now) + cycles * share
+                        if latency and unit in (PORT, L2, WRITES):  # the last load's wait and use
+                            queued += min(latency + own, program.latency)
+                        queues_up = cycles > _BRIEF or latency
+                        end = max(end, queued if queues_up else now + cycles * share)
+                    now = end
                 for unit, cycles in copies:
-                    free[unit] = max(free[unit], now) + cycles
-                    landed = max(free[unit], end) + program.latency
+                    free[unit] = max(free[unit], start) + cycles
+                    landed = max(free[unit], now) + program.latency
                     open_until["copies"] = max(open_until["copies"], landed)
                 if latency and spans is not None:
-                    spans.append(("loads", place, now, start := now + latency))
-                now = end
+                    spans.append(("loads", place, start, start := start + latency))
             elif kind == "meet":
                 _, _, number, size, threads, waits = step
                 home = block if number is not None else blocks[0]
