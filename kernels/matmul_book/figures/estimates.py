@@ -1,9 +1,10 @@
 """Estimated timelines, which are drawn in outline so that nobody takes them for measured ones."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import prod
+from math import dist, prod
 from pathlib import Path
 
 from matmul_book import running
@@ -16,6 +17,7 @@ from matmul_book.figures import palette as ink
 from matmul_book.figures.canvas import Canvas, both_layouts
 from matmul_book.figures.figure import Figure
 from matmul_book.figures.plot import Axis, Plot
+from matmul_book.figures.shapes import Point
 from matmul_book.figures.timeline import draw_panels, legend_for, matmul_version, tracks_between
 from matmul_book.gpu.readings import Span, Tracks
 from matmul_book.ladder.versions import Version
@@ -133,21 +135,28 @@ def estimate_accuracy() -> Figure:
     """Estimated against measured times, for launches that the estimate was not fitted to."""
     rows = accuracy.load()
     colours = dict(zip(accuracy.GROUPS, (ink.BLUE, ink.ORANGE, ink.GREEN), strict=True))
-    ends = 3, 30_000
-    times, ratios = [ends[0], 10, 100, 1000, 10_000, ends[1]], [0.25, 0.5, 1, 2, 4]
+    ends = 3, 10_000
+    times, ratios = [ends[0], 10, 100, 1000, ends[1]], [0.4, 0.5, 0.7, 1, 1.4, 2]
 
     def draw(canvas: Canvas) -> None:
         across = Axis("measured, µs", times, log=True)
         whole = Plot(canvas, across, Axis("estimated, µs", times, log=True), colours, 260)
         up = Axis("estimated / measured", ratios, log=True)
-        close = Plot(canvas, across, up, height=240, top=canvas.height)
+        close = Plot(canvas, across, up, height=280, top=canvas.height)
         whole.series([(x, x) for x in ends], ink.GREY, dots=False)
         close.series([(x, 1) for x in ends], ink.GREY, dots=False)
         for x in sorted(rows, key=lambda x: -accuracy.GROUPS.index(x.group)):
             canvas.dot(*whole.at(x.measured, x.estimated), colours[x.group], 1.8)
             canvas.dot(*close.at(x.measured, 1 + x.error), colours[x.group], 1.8)
-        for number, x in enumerate(accuracy.worst(), 1):
-            close.label(close.at(x.measured, 1 + x.error), str(number))
+        worst = [(close.at(x.measured, 1 + x.error), colours[x.group]) for x in accuracy.worst()]
+        names = defaultdict[Point, list[str]](list)  # dots that cannot be told apart share a line
+        for number, (point, _) in enumerate(worst, 1):
+            names[next((x for x in names if dist(x, point) < 4), point)].append(str(number))
+        for point, numbers in names.items():
+            close.label(point, ", ".join(numbers), away=40)
+        for point, colour in worst:
+            canvas.dot(*point, ink.INK, 3.4)
+            canvas.dot(*point, colour, 2.2)
 
     cards = " and an ".join(dict.fromkeys(x.card for x in rows))
     caption = (

@@ -19,6 +19,8 @@ _AROUND = (
     *((11, 0, "start"), (-11, 0, "end"), (0, -16, "middle"), (0, 18, "middle")),
     *((9, -13, "start"), (-9, -13, "end"), (9, 15, "start"), (-9, 15, "end")),
 )
+_BEARINGS = [i * math.tau / 12 for i in range(12)]
+_CLEAR = 9  # from the middle of a name of one letter to the end of its line
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,11 @@ class Plot:
         """A dashed line to compare the series with."""
         self.canvas.line([self.at(*point) for point in data], INK, 1.2, dashed=True)
 
-    def label(self, point: Point, words: str) -> None:
-        """Name a point, where the name covers the least and seems to name no other dot."""
+    def label(self, point: Point, words: str, away: float = 0) -> None:
+        """Name a point, where the name covers the least and seems to name no other dot.
+
+        In a crowd, put it so far `away`, at the end of a line, which passes the fewest dots.
+        """
         shapes, (x, y) = self.canvas.shapes, point
         taken = [(*s.span, s.y, s.size / 2) for s in shapes if isinstance(s, Text)]
         dots = [s for s in shapes if isinstance(s, Dot)]
@@ -124,7 +129,7 @@ class Plot:
                 along = x0 + share * (x1 - x0)
                 taken.append((along, along, y0 + share * (y1 - y0), 0))
 
-        def clashes(text: Text) -> int:
+        def clashes(text: Text) -> float:
             left, right = text.span
             outside = left < self.left or right > self.canvas.right or text.y > self.bottom - 6
             centre = (left + right) / 2, text.y
@@ -133,13 +138,22 @@ class Plot:
                 left < end and start < right and abs(text.y - middle) < half + 7
                 for start, end, middle, half in taken
             )
-            return outside + astray + covered
+            if not away:
+                return outside + astray + covered
+            line = [(x + i / 8 * (text.x - x), y + i / 8 * (text.y - y)) for i in range(2, 9)]
+            passed = sum(1 / (1 + math.dist(a, b)) ** 2 for a in line for b in others)
+            return outside + covered + passed
 
+        ring = [(away * math.sin(x), away * math.cos(x), "middle") for x in _BEARINGS]
         places = [
             Text(x + across, y + down, words, 12, anchor, INK, False)
-            for across, down, anchor in _AROUND
+            for across, down, anchor in (ring if away else _AROUND)
         ]
-        shapes.append(min(places, key=clashes))
+        shapes.append(best := min(places, key=clashes))
+        if away:
+            across = (text_width(words, 12) - 7) / 2 * abs(best.x - x) / away
+            share = 1 - (_CLEAR + across) / away
+            self.canvas.line([point, (x + share * (best.x - x), y + share * (best.y - y))])
 
 
 def line_chart(
