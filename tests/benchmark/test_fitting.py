@@ -6,7 +6,7 @@ from dataclasses import astuple, replace
 
 import pytest
 
-from matmul_book.authoring import fitting
+from matmul_book.authoring import choice_timings, fitting
 from matmul_book.authoring.studies import STUDIES
 from matmul_book.authoring.studies.choices import UNSEEN
 from matmul_book.general.choosing import candidates
@@ -14,7 +14,7 @@ from matmul_book.general.cost import RATES, predict
 from matmul_book.general.work import Work
 from support import ROOT
 
-FOUND = fitting.recorded(ROOT)
+FOUND = choice_timings.recorded(ROOT)
 on_each_card = pytest.mark.parametrize("found", FOUND, ids=lambda found: found.card)
 
 
@@ -25,20 +25,22 @@ def test_the_committed_timings_give_the_rates():
 
 @on_each_card
 def test_the_rates_explain_the_timings_and_pick_well_among_them(found):
-    errors, losses = [], []
-    for work, timed in itertools.groupby(fitting.timings_in(found), lambda timing: timing[0]):
-        pairs = sorted((predict(work, choice), seconds) for _, choice, seconds in timed)
-        errors += [abs(predicted / seconds - 1) for predicted, seconds in pairs]
-        losses += [pairs[0][1] / min(seconds for _, seconds in pairs)]
-    assert statistics.median(errors) < 0.05
-    assert statistics.geometric_mean(losses) < 1.02
+    timed, long = choice_timings.timings_in(found), len(choice_timings.long_problems())
+    for problems, most_lost in (timed[:long], 1.02), (timed[long:], 1.04):
+        errors, losses = [], []
+        for some in problems:
+            pairs = sorted((predict(work, choice), seconds) for work, choice, seconds in some)
+            errors += [abs(predicted / seconds - 1) for predicted, seconds in pairs]
+            losses += [pairs[0][1] / min(seconds for _, seconds in pairs)]
+        assert statistics.median(errors) < 0.08  # one rate for DRAM has to serve both cards
+        assert statistics.geometric_mean(losses) < most_lost
 
 
-@on_each_card
-def test_the_unseen_shapes_and_the_layers_are_not_among_them(found):
-    timed = {(tuple(row["shape"]), row["b_order"]) for row in found.study("timings")}
-    assert timed == set(fitting.problems())
-    assert not {shape for shape, _ in timed} & {
+def test_the_unseen_shapes_and_the_layers_are_not_among_them():
+    timed = [choice_timings.problem_in(row) for found in FOUND for row in found.study("timings")]
+    named = [{(x.kind, str(x)) for x in some} for some in (timed, choice_timings.problems())]
+    assert named[0] == named[1]
+    assert not {x.case.shape for x in timed} & {
         *UNSEEN,
         *(x.shape for x in STUDIES["layers"].runs()),
     }

@@ -53,7 +53,7 @@ def test_any_product_gets_a_kernel_that_fits_and_a_bounded_workspace(seed):
     dtype = rng.choice(["f2", "f2", "i1", mb.float8_e4m3fn])
     orders = rng.choice(["CC", "CF", "FC", "FF"]) if dtype == "f2" else "CF"
     launches, scratch = planned(shape, dtype, orders, rng.choice([1, 1, 3]))
-    assert launches[0].blocks <= 132
+    assert launches[0].blocks <= 132 or plan.is_slight(*shape)
     assert len(launches) == 1 + len(scratch) <= 2
     assert sum(array.nbytes for array in scratch) <= WORKSPACE_BYTES
 
@@ -286,3 +286,15 @@ def test_the_default_kernel_for_a_card(arch, instruction):
     assert report.warnings == ()
     with pytest.raises(ValueError, match="bfloat16 needs sm_80, not sm_75"):
         mb.compile_report(None, "sm_75")
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu_tanh"])
+def test_a_short_k_fuses_one_tile_while_it_multiplies_the_next(activation):
+    (launch,), _ = planned((8192, 8192, 128), bias=np.empty(8192, "f4"), activation=activation)
+    assert launch.args[-1].alternate
+
+
+def test_few_blocks_ask_for_the_same_short_lines():
+    work = Work.dense((2451, 24, 256))
+    lone = Choice(64, 24, swap=True)
+    assert predict(work, lone) > 1.3 * predict(work, replace(lone, shares="aa"))

@@ -12,6 +12,7 @@ from general.test_portable_gemm import simulate_as, whole
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general import hopper, matvec, matvec_cost
+from matmul_book.layouts.hardware import HOPPER
 from support import assert_same, on_both
 
 # A type, the order of the matrix, the elements between its lines, and what one load reads of it.
@@ -115,7 +116,7 @@ def test_no_thread_has_a_long_sum(seed):
     n, k = int(2 ** rng.uniform(0, 12)), int(2 ** rng.uniform(12, 22))
     a, b = np.empty((1, k), "f4"), np.broadcast_to(np.empty(n, "f4"), (k, n))
     problem = Request.of(a, b).with_result()[0].merged()
-    _, members, splits = matvec_cost.choose(problem, 132)
+    _, members, splits = matvec_cost.choose(problem, HOPPER, 132)
     assert k <= members * splits * problem.longest_sum
 
 

@@ -216,3 +216,15 @@ def test_each_small_tile_on_the_card(arch, first, second, options, text, index, 
     ]
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1 + index % 2 * 2))
     assert_same(*fused(first, second, options, (70, 141, 777), "gpu"))
+
+
+def test_a_long_k_is_split_to_fill_the_last_wave():
+    blocks = planned((474, 1728, 18112), "f8", "CC")[0][0].blocks
+    assert blocks / (-(-blocks // 132) * 132) > 0.95
+
+
+@pytest.mark.compiler
+def test_short_lines_are_copied_through_l1_and_long_ones_past_it():
+    launches = (planned((64, 14656, k), "f4")[0][0] for k in (4, 4096))
+    ptxs = [mb.compile_report(launch).ptx for launch in launches]
+    assert [("cp.async.ca" in x, "cp.async.cg" in x) for x in ptxs] == [(1, 0), (0, 1)]

@@ -185,7 +185,8 @@ def _epilogue(
 
 def _crowding(work: Work, tile: TileConfig, partition: Partition, rates: Rates) -> Any:
     """Blocks queue for the lines that they all read, most where short ones lie side by side."""
-    (m, n, k), crooked = work.shape, (0, rates.short_crowd, rates.crooked_crowd)
+    (m, n), k = as_tiled(tile, partition.m, partition.n), work.shape[2]
+    crooked = 0, rates.short_crowd, rates.crooked_crowd
     lengths = k if work.orders[0] == "C" else m, n if work.orders[1] == "C" else k
     each = (
         rates.crowd + crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5

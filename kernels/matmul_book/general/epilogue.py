@@ -154,19 +154,11 @@ class Epilogue(Part):
 
     def _only_wanted(self, finish: Any, strip: Strip, right: int, width: int) -> Slices:
         """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
-        if (
-            right
-            or width <= FEW_COLUMNS
-            or self.cfg.alternate
-            or not (self.cfg.swap and self._fuses())
-        ):
+        few = FEW_COLUMNS
+        if right or width <= few or self.cfg.alternate or not (self.cfg.swap and self._fuses()):
             return finish(right, width)
-        rest = self._zeros(width - FEW_COLUMNS)[0]
-        return (
-            tuple(x + rest for x in finish(0, FEW_COLUMNS))
-            if strip.width <= FEW_COLUMNS
-            else finish(0, width)
-        )
+        rest = self._zeros(width - few)[0]
+        return tuple(x + rest for x in finish(0, few)) if strip.width <= few else finish(0, width)
 
     def _finish(
         self,

@@ -16,7 +16,6 @@ _LAUNCH = 970.0
 # A block's delays, which other blocks can hide.
 _TURN = 135.0
 _EACH_LOAD = 14.5
-_START = 2.49
 _SHARED_SUM = 55.8  # each of a thread's sums, if a team has several warps
 # A warp's work, on one multiprocessor.
 _WARP = 8.34
@@ -32,18 +31,19 @@ _LARGE = 2**21  # elements
 _MANY, _TINY = 256, 2**12  # products, and the multiply-adds in one
 
 
-def suits(problem: Problem, arch: Architecture, multiprocessors: int) -> bool:
-    """Whether it beats tiles. They read a large matrix better if its aligned lines cross K."""
+def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick | None:
+    """None if tiles are quicker. They read a large matrix better if its aligned lines cross K."""
     is_vector = 1 in problem.shape[:2]
     are_tiny = problem.count >= _MANY and math.prod(problem.shape) <= _TINY
     if not ((is_vector or are_tiny) and matvec.takes(problem)):
-        return False
-    if not is_vector:
-        time = Model(matvec.with_one_row(problem), multiprocessors).best()[0]
-        return _BY_ROWS * time < portable_cost.Model(problem, arch, multiprocessors).best()[0]
-    _, n, k = (problem := matvec.with_one_row(problem)).shape
-    in_tiles = matvec.settings(problem)[0].cols > 1 and not problem.is_full_width
-    return not (in_tiles and n >= 64 and n * k >= _LARGE)
+        return None
+    _, n, k = (row := matvec.with_one_row(problem)).shape
+    time, pick = Model(row, multiprocessors).best()
+    if is_vector:
+        in_tiles = pick.cfg.cols > 1 and not row.is_full_width and n >= 64 and n * k >= _LARGE
+    else:
+        in_tiles = portable_cost.Model(problem, arch, multiprocessors).best()[0] <= _BY_ROWS * time
+    return None if in_tiles else pick
 
 
 class Model:
@@ -57,7 +57,7 @@ class Model:
         self.sum_bytes = self.count * self.n * problem.sums_dtype.itemsize  # of one split
 
     def candidates(self) -> list[Pick]:
-        """Each size of team, with K whole or split to give each multiprocessor up to 8 blocks."""
+        """Each size of team, with K whole or split to give each multiprocessor up to 4 blocks."""
         problem, room, picks = self.problem, WORKSPACE_BYTES // self.sum_bytes, []
         for cfg in matvec.settings(problem):
             for members in (2**i for i in range(cfg.threads.bit_length())):
@@ -84,7 +84,7 @@ class Model:
         shuffles = math.log2(lanes if self.along_k else WARP / lanes) * cfg.cols
         warp = _WARP + _SHUFFLE * shuffles + turns * cfg.depth * (_LOAD + _LINE * lines)
         in_shared = members > (WARP if self.along_k else 1)
-        alone = _START + turns * (_TURN + _EACH_LOAD * cfg.depth * math.sqrt(cfg.rows * cfg.cols))
+        alone = turns * (_TURN + _EACH_LOAD * cfg.depth * math.sqrt(cfg.rows * cfg.cols))
         alone += _SHARED_SUM * cfg.cols * in_shared
         resident = (512 if cfg.depth * max(piece, 8) > 64 else 1024) // cfg.threads
         dram = _DRAM * self.count * self.n * self.k * self.itemsize
@@ -94,7 +94,3 @@ class Model:
 
     def best(self) -> tuple[float, Pick]:
         return min(((self.nanoseconds(x), x) for x in self.candidates()), key=lambda x: x[0])
-
-
-def choose(problem: Problem, multiprocessors: int) -> Pick:
-    return Model(matvec.with_one_row(problem), multiprocessors).best()[1]

@@ -178,10 +178,8 @@ def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
 
 def _tiled(array: Strided, tile: tuple[int, int], order: str, by_l1: bool) -> Batched:
     batched = Batched.of(array)
-    return Batched(
-        TiledMatrix(batched.matrices, tile, order=order, any_pitch=True, by_l1=by_l1),
-        batched.layers,
-    )
+    tiled = TiledMatrix(batched.matrices, tile, order=order, any_pitch=True, by_l1=by_l1)
+    return Batched(tiled, batched.layers)
 
 
 def orders(problem: Problem) -> str:

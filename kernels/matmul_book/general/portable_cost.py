@@ -1,6 +1,7 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
-Its rates, in nanoseconds, were fitted to timings on an H100 and an H200.
+Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c, and for a
+float64 that is copied alone, rest on only a few.
 """
 
 import math
@@ -127,9 +128,7 @@ class Model:
         waves = ceil_div(blocks, self._resident(cfg))
         loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
-        lines = sum(
-            x for x, piece in zip((rows, cols), self.arrays.pieces, strict=True) if piece == 8
-        )
+        lines = rows * (self.arrays.pieces[0] == 8) + cols * (self.arrays.pieces[1] == 8)
         loads += _LONE_DOUBLE * blocks * steps * lines * cfg.tile_k / self._l1_bytes(cfg)
         dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
@@ -138,11 +137,12 @@ class Model:
 
     def _crowding(self, cfg: TypedTiling) -> float:
         """Blocks queue for an operand that they all read past L1, most if its lines are short."""
-        (m, n, k), (of_a, of_b) = self.problem.shape, self.arrays.orders
-        lengths, readers = (k if of_a == "C" else m, n if of_b == "C" else k), cfg.tiles((m, n, k))
+        (m, n, k), orders = self.problem.shape, self.arrays.orders
+        lengths = k if orders[0] == "C" else m, n if orders[1] == "C" else k
+        readers = cfg.tiles((m, n, k))[::-1]
         return sum(
             _CROWD * count / math.sqrt(length * cfg.itemsize)
-            for count, length, piece in zip(readers[::-1], lengths, self.arrays.pieces, strict=True)
+            for count, length, piece in zip(readers, lengths, self.arrays.pieces, strict=True)
             if piece == CHUNK and not cfg.is_shallow
         )
 

@@ -134,7 +134,7 @@ def precompile(
     """Compile, side by side, every kernel that `gemm` could pick for a call of this kind.
 
     The kind is the arrays' types, orders and alignment, and the epilogue. On a Hopper one call
-    serves every layer of a model, at every length, unless N is at most 192 or K at most 8: such
+    serves every layer of a model, at every length, unless N is at most 192 or K at most 16: such
     layers have more kernels, and need a call of their own. Nothing is multiplied.
 
     Args:

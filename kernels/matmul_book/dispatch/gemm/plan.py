@@ -57,9 +57,8 @@ _COSTS = {
 }
 # The simulator runs one block at a time, so tiles made small to fill a card would only slow it.
 _SIMULATED_BLOCKS = 1
-_SHORT_K = 8
-# The tuned kernel's time on a slight problem, over what its model predicts; and if K is short.
-_SLIGHT, _SLIGHT_AND_SHORT = 1.08, 1.3
+_SHORT_K = 16
+_SLIGHT = 1.08  # the tuned kernel's time on a slight problem, over what its model predicts
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Family:
     takes_batches: bool = True  # in one launch
     along_k: bool = False  # whether tf32's lines must run along K in both operands
     any_pitch: bool = False  # whether its lines may start anywhere, and run in either direction
-    # Given any arrays that would have to be repacked, it may name a family that needs no copies.
+    # Given the arrays that would have to be repacked, if any, it may name a quicker family.
     rival: "Callable[[Workspace, Problem, list[Strided]], Family | None] | None" = None
 
     @property
@@ -131,17 +130,15 @@ def family_on(
 
 def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
     """A kernel that takes the arrays as they are, if that is the quicker way."""
-    if matvec_cost.suits(problem, space.arch, space.multiprocessors):
-        return _as_vector(matvec_cost.choose(problem, space.multiprocessors))
+    card = space.arch, space.multiprocessors
+    if teams := matvec_cost.choose(problem, *card):
+        return _as_vector(teams)
     if not _has_a_choice(space.arch, problem, copied):
         return None
-    card = space.arch, space.multiprocessors
     time, pick = portable_cost.Model(problem, *card).best()
     if space.arch.has_wgmma and not problem.is_full_width and not _is_many_and_small(problem):
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
-        after = 1e9 * predict(work, choose(work))
-        if is_slight(*problem.shape):
-            after *= _SLIGHT_AND_SHORT if problem.shape[2] <= _SHORT_K else _SLIGHT
+        after = 1e9 * predict(work, choose(work)) * (_SLIGHT if is_slight(*problem.shape) else 1)
     else:
         after = portable_cost.Model(problem, *card, repacked=True).best()[0]
     return _in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
