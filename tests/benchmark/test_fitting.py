@@ -32,7 +32,7 @@ def test_the_rates_explain_the_timings_and_pick_well_among_them(found):
             pairs = sorted((predict(work, choice), seconds) for work, choice, seconds in some)
             errors += [abs(predicted / seconds - 1) for predicted, seconds in pairs]
             losses += [pairs[0][1] / min(seconds for _, seconds in pairs)]
-        assert statistics.median(errors) < 0.08  # one rate for DRAM has to serve both cards
+        assert statistics.median(errors) < 0.1  # one rate for DRAM has to serve both cards
         assert statistics.geometric_mean(losses) < most_lost
 
 

@@ -17,7 +17,7 @@ from matmul_book.general.work import Partition, TileConfig, Work, partition_of
 _PULL = 0.25  # with less, the errors barely shrink and the picks among these timings get slower
 _ROUNDS = 20
 _WEIGHT_EXPONENT = 3  # a choice that takes twice the best time counts for 2**-3
-_SHARED = 0.6  # how much is forgiven of an error that all a problem's choices share
+_SHARED = 0.85  # how much is forgiven of an error that all a problem's choices share
 _LOSS = 10  # what the picks lose against the best choices counts this many times
 _PICK_TEMPERATURE = 0.008  # a choice predicted this much slower than the pick counts for 1/e of it
 

@@ -37,74 +37,74 @@ class Rates:
     """
 
     # Starting.
-    launch: float = 1110
-    cluster: float = 110  # more, for each doubling of a cluster
-    consumer: float = 184  # and for each consumer
-    late_start: float = 814  # more, with `by_gpc`
-    crowd: float = 1.6  # for each block that reads the same tile at once
-    short_crowd: float = 5.93  # more, if its lines are 128 bytes long and lie across cache lines
-    crooked_crowd: float = 11.3  # or if they also start inside sectors
+    launch: float = 1210
+    cluster: float = 108  # more, for each doubling of a cluster
+    consumer: float = 178  # and for each consumer
+    late_start: float = 815  # more, with `by_gpc`
+    crowd: float = 1.39  # for each block that reads the same tile at once
+    short_crowd: float = 7.01  # more, if its lines are 128 bytes long and lie across cache lines
+    crooked_crowd: float = 13.3  # or if they also start inside sectors
 
     # The tensor cores, and the power that they share.
-    multiply: float = 0.0174  # an element, for one step
-    idle: float = 0.222  # the share of an idle multiprocessor's power that speeds up the rest
-    request_power: float = 0.0393  # what a `request`'s power takes from the tensor cores
-    row_power: float = 0.021  # the same for a row of A's tile, which a narrow wgmma reads as often
-    line_power: float = 0.172  # and for a line that is received
-    issue: float = 93.3  # for a consumer to go round its loop
-    exposed: float = 0.044  # the share of its own wgmmas' time that it adds to that
+    multiply: float = 0.018  # an element, for one step
+    idle: float = 0.21  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.038  # what a `request`'s power takes from the tensor cores
+    row_power: float = 0.0215  # the same for a row of A's tile, which a narrow wgmma reads as often
+    line_power: float = 0.196  # and for a line that is received
+    issue: float = 91.9  # for a consumer to go round its loop
+    exposed: float = 0.045  # the share of its own wgmmas' time that it adds to that
 
     # From L2 into a GPC.
-    request: float = 1.87  # a line, for each block of a full GPC
-    cold: float = 1.46  # more than `request`, for a line from DRAM
-    shared_line: float = 0.17  # more, for a line that every block wants
-    straddle: float = 0.546  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.33  # or for one that also starts inside a 32-byte sector
-    halves_straddle: float = 1  # the share more for that, if the line is received in halves
-    reuse: float = 0.95  # the share of a GPC's repeated requests that L2 merges
-    order: float = 0.177  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
-    spread: float = 0.568  # and how far they spread out from the fullest GPC
-    wave_loss: float = 0.0363  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.428  # the same, over a very long run of steps
-    swapped: float = 0.0329  # the same, with `swap`
-    misplaced: float = 0.0697  # the share more of a request, for clusters that count on `by_gpc`
+    request: float = 1.95  # a line, for each block of a full GPC
+    cold: float = 1.43  # more than `request`, for a line from DRAM
+    shared_line: float = 0.193  # more, for a line that every block wants
+    straddle: float = 0.408  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.28  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 1.04  # the share more for that, if the line is received in halves
+    reuse: float = 0.963  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.197  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    spread: float = 0.533  # and how far they spread out from the fullest GPC
+    wave_loss: float = 0.0445  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.447  # the same, over a very long run of steps
+    swapped: float = 0.0485  # the same, with `swap`
+    misplaced: float = 0.0684  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
-    receive: float = 0.712  # a line
-    fill: float = 0.0904  # a line of zeros
-    halves: float = 0.129  # more, for a line that is received in halves
-    crooked: float = 0.579  # the share of the cost of straddling that is paid again here
-    delay: float = 935  # from asking for a stage until it has landed
+    receive: float = 0.725  # a line
+    fill: float = 0.104  # a line of zeros
+    halves: float = 0.134  # more, for a line that is received in halves
+    crooked: float = 0.645  # the share of the cost of straddling that is paid again here
+    delay: float = 896  # from asking for a stage until it has landed
 
     # The epilogue.
-    store: float = 0.0269  # an element
-    slice: float = 129  # a slice of a band
-    clear: float = 1.11  # a column of a band of the accumulator, whether it is used or not
-    hidden: float = 0.614  # the share of these three that a long loop hides, by storing late
-    fuse: float = 3.92  # a column of a band, for each consumer's activation
-    fuse_alone: float = 2.7  # more, however many consumers there are
-    rivalry: float = 0.162  # the share more in ping-pong, where the other may be fusing too
-    row_bias: float = 47.9  # a slice of a band, with `swap`
-    column_bias: float = 149  # a slice, without it
-    c_delay: float = 388  # for a slice of a band of c to come from L2
-    c: float = 1.18  # and a column of it, for each consumer
-    swapped_c: float = 2.47  # the same, with `swap`
-    handover: float = 337  # from one tile to the next, unless in ping-pong
-    turn: float = 750  # from one of a consumer's tiles to its next, in ping-pong
+    store: float = 0.0242  # an element
+    slice: float = 137  # a slice of a band
+    clear: float = 1.03  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.686  # the share of these three that a long loop hides, by storing late
+    fuse: float = 2.88  # a column of a band, for each consumer's activation
+    fuse_alone: float = 2.86  # more, however many consumers there are
+    rivalry: float = 0.0788  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 23.3  # a slice of a band, with `swap`
+    column_bias: float = 111  # a slice, without it
+    c_delay: float = 350  # for a slice of a band of c to come from L2
+    c: float = 0.747  # and a column of it, for each consumer
+    swapped_c: float = 1.67  # the same, with `swap`
+    handover: float = 359  # from one tile to the next, unless in ping-pong
+    turn: float = 726  # from one of a consumer's tiles to its next, in ping-pong
 
     # DRAM, and the second kernel.
-    dram: float = 0.0326  # a line
-    ragged: float = 0.129  # the share more, to write tiles whose rows end inside a cache line
-    seam: float = 0.485  # the same, for a lone line of a result whose rows are crooked
-    idle_dram: float = 0.604  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.0849  # the share more for DRAM, with K split
-    finish: float = 1770  # to run the kernel that adds up the splits
-    gather: float = 0.0438  # a line of their partial sums
+    dram: float = 0.0311  # a line
+    ragged: float = 0.168  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.506  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.668  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.119  # the share more for DRAM, with K split
+    finish: float = 1630  # to run the kernel that adds up the splits
+    gather: float = 0.0526  # a line of their partial sums
 
     # Where times overlap.
-    sharpness: float = 6.53  # how nearly the slowest of several things alone sets a step's pace
-    turn_sharpness: float = 7.76  # `sharpness`, for that against the two consumers' loops
-    floor: float = 2.8  # `sharpness`, for the kernel against DRAM
+    sharpness: float = 6.07  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 9.17  # `sharpness`, for that against the two consumers' loops
+    floor: float = 2.97  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()
