@@ -228,3 +228,9 @@ def test_short_lines_are_copied_through_l1_and_long_ones_past_it():
     launches = (planned((64, 14656, k), "f4")[0][0] for k in (4, 4096))
     ptxs = [mb.compile_report(launch).ptx for launch in launches]
     assert [("cp.async.ca" in x, "cp.async.cg" in x) for x in ptxs] == [(1, 0), (0, 1)]
+
+
+def test_a_product_that_would_not_fill_the_card_after_a_repack_has_none():
+    launches, scratch = planned((606, 200, 277), "f8", "CC")
+    assert launches[0].kernel is portable.kernel
+    assert all(array.shape[-2:] == (606, 200) for array in scratch)  # only the splits' sums

@@ -6,7 +6,16 @@ from typing import Any
 
 from matmul_book.general.problem import Problem
 from matmul_book.general.scheduler import WorkTile
-from matmul_book.general.terms import StripScales, as_c, bias_of_cols, load_strip_scales, prefetch_c
+from matmul_book.general.terms import (
+    InWords,
+    StripOfC,
+    StripScales,
+    Terms,
+    as_c,
+    bias_of_cols,
+    load_strip_scales,
+    prefetch_c,
+)
 from matmul_book.general.tuning import FEW_COLUMNS, KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.dtypes import DType
@@ -78,17 +87,19 @@ class Epilogue(Part):
     def maps(self) -> list[MapFields]:
         return [self.whole.fields, self.pieces.fields]
 
-    def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
-        """Start loading the scales of this warpgroup's strip, and prefetch its bias, if any."""
-        if self.fusion.bias is not None or self.scales is not None:
+    def load_ahead(self, tile: WorkTile, warpgroup: int) -> Terms:
+        """Start loading this warpgroup's scales and c, and prefetch its bias, if there are any."""
+        cfg, c, bias, scales = self.cfg, self.fusion.c, self.fusion.bias, self.scales
+        holds_c = isinstance(c, InWords) and cfg.has_room_for(scales is not None, True)
+        if bias is not None or scales is not None or holds_c:
             wait_for_previous_kernel()  # it may be writing them
-        if self.fusion.bias is not None:
+        if bias is not None:
             ahead = 2 * thread_in_warpgroup()
-            self.fusion.bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
-        if self.scales is None:
-            return StripScales(None, None)
-        top = self._top(tile, warpgroup)
-        return load_strip_scales(self.scales, tile.batch_index, top, tile.col, self.cfg)
+            bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
+        top, r_scales = partial(self._top, tile, warpgroup), StripScales(None, None)
+        if scales is not None:
+            r_scales = load_strip_scales(scales, tile.batch_index, top(), tile.col, cfg)
+        return Terms(r_scales, StripOfC(c, tile, top(), cfg) if holds_c and c else None)
 
     def prefetch_c(self, tile: WorkTile, warpgroup: int) -> None:
         """A tile ahead, as a short mainloop is over before DRAM answers. It reads no value."""
@@ -100,7 +111,7 @@ class Epilogue(Part):
         tile: WorkTile,
         last: bool,
         r_acc: Accumulator,
-        r_scales: StripScales,
+        r_terms: Terms,
         staging: Staging,
     ) -> DeferredStores:
         """Start storing this warpgroup's strip, and return the slices that are deferred.
@@ -110,7 +121,7 @@ class Epilogue(Part):
         cfg, top, kept = self.cfg, self._top(tile, staging.warpgroup), []
         strip = Strip(top, tile.col, tile.width, self.layers.of(tile.split))
         finish_stores()  # the last tile's have had a whole mainloop
-        finish_whole = partial(self._finish, tile, strip, r_acc, r_scales)
+        finish_whole = partial(self._finish, tile, strip, r_acc, r_terms)
         finish = partial(self._only_wanted, finish_whole, strip)
         send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
@@ -165,11 +176,12 @@ class Epilogue(Part):
         tile: WorkTile,
         strip: Strip,
         r_acc: Accumulator,
-        r_scales: StripScales,
+        r_terms: Terms,
         right: int,
         width: int,
     ) -> Slices:
         """Scale, fuse and round the slices whose first column is `right`."""
+        r_scales, r_c = r_terms.scales, r_terms.c
         # The bands can share their columns' scales if promotion has left registers free.
         of_cols = cache(r_scales.of_cols) if self.cfg.promotes else r_scales.of_cols
         bias, done = bias_of_cols(self.fusion, tile, right, width), []
@@ -177,7 +189,8 @@ class Epilogue(Part):
             patch, down = _as_patch(sums[right // 2 : (right + width) // 2]), band * WGMMA_M
             if self.scales is not None:
                 patch = self.scales.apply(patch, r_scales.of_rows(down), of_cols(right, width))
-            finished = _fused(self.fusion, tile, strip.row + down, right, patch, bias)
+            read = None if r_c is None else r_c.of_slice(down, right, width), bias
+            finished = _fused(self.fusion, tile, strip.row + down, right, patch, read)
             done += [_rounded(finished, self.cfg.out_dtype)]
         return tuple(done)
 
@@ -228,16 +241,16 @@ def _as_patch(registers: Any) -> Patch:
 
 
 def _fused(
-    fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch, bias: Patch | None
+    fusion: Fusion, tile: WorkTile, row: int, right: int, patch: Patch, read: tuple[Any, Any]
 ) -> tuple[Any, ...]:
-    """Apply `fusion` to a slice, and put its registers back in their order."""
+    """Apply `fusion` to a slice, and put its registers back in order. `read` is its c and bias."""
     my_row, my_col = accumulator_position(thread_in_warpgroup(), 0)
     registers = range(2 * len(patch[0]))
     inside = [right + accumulator_position(0, i)[1] for i in registers if i % 4 < 2]
     cols = [tile.col + my_col + x for x in inside]
     if fusion.c is not None:  # past the tile's edge, another block may be writing it
         cols = [select(x < tile.width, col, MAX_INDEX) for x, col in zip(inside, cols, strict=True)]
-    done = fusion.apply(tile.batch_index, (row + my_row, row + my_row + 8), cols, patch, bias)
+    done = fusion.apply(tile.batch_index, (row + my_row, row + my_row + 8), cols, patch, *read)
     return tuple(done[i // 2 % 2][i // 4 * 2 + i % 2] for i in registers)
 
 

@@ -69,7 +69,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
             if not ping_pong.is_mine(wave, warpgroup):
                 at, following = ring.after(at, tile.steps), scheduler.work_tile(block, wave + 1)
                 continue
-            r_scales = epilogue.load_ahead(tile, warpgroup)
+            r_terms = epilogue.load_ahead(tile, warpgroup)
             state, last = mainloop.start(at), wave == waves - 1
             ping_pong.wait_for_turn(wave)
             state = _multiply(mainloop, state, tile, epilogue, r_deferred, staging)
@@ -79,7 +79,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
                 epilogue.prefetch_c(following, warpgroup)
             r_acc, at = mainloop.finish(state)
             ring.give_back()
-            r_deferred = epilogue.store(tile, last, r_acc, r_scales, staging)
+            r_deferred = epilogue.store(tile, last, r_acc, r_terms, staging)
             if last and scheduler.trigger == AT_THE_END:
                 let_next_kernel_start()
         finish_stores()

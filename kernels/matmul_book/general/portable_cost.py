@@ -13,7 +13,7 @@ from matmul_book.general.portable import Pick
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
-from matmul_book.layouts.arithmetic import ceil_div
+from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import without_repeats
 from matmul_book.layouts.dtypes import FLOAT64
 from matmul_book.layouts.hardware import Architecture
@@ -107,10 +107,14 @@ class Model:
                 picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
         return list(dict.fromkeys(picks))
 
-    def nanoseconds(self, pick: Pick) -> float:
-        """The busiest multiprocessor's work, its delays and its loads; and DRAM."""
+    def nanoseconds(self, pick: Pick, packed: bool = False) -> float:
+        """The busiest multiprocessor's work, its delays and its loads; and DRAM.
+
+        Blocks that start while a repack is running are `packed`: they fill whatever comes free.
+        """
         (cfg, splits), (m, n, k), count = pick, self.problem.shape, self.problem.count
         blocks = ceil_div(count * splits * math.prod(cfg.tiles((m, n, k))), self.multiprocessors)
+        blocks = round_up(blocks, self._resident(cfg)) if packed else blocks
         steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
         store = _STORE * (4 if splits > 1 else self.problem.out.dtype.itemsize)
         if splits == 1 and not self.arrays.writes_chunks:

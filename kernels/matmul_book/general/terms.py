@@ -90,22 +90,49 @@ def bias_of_cols(fusion: Fusion, tile: WorkTile, right: int, width: int) -> Patc
     return [_handed_round(held, 0, width)] * 2
 
 
-class _InWords(Batched):
-    """A stack of 16-bit numbers, of which `read` takes pairs that start at even columns."""
-
-    def read(self, batch_index: int, rows: Sequence[int], cols: Sequence[int]) -> Patch:
-        array, layer = self.matrices, self.layers.of(batch_index)
-        across = clamped(cols[::2], array.shape[2] - 1)  # so the last pair stands in
-        words = (
-            [load_element(array.address_of(layer, r, c), INT32, used & too) for c, too in across]
-            for r, used in clamped(rows, array.shape[1])
-        )
-        return [[x for word in line for x in unpack(word, array.dtype)] for line in words]
+class InWords(Batched):
+    """A c of 16-bit numbers, whose rows are whole, aligned words."""
 
 
 def as_c(c: Strided) -> Batched:
-    """`c`, as the epilogue reads it best."""
-    return (_InWords if c.dtype in HALVES and tma_can_write(stacked(c)[0]) else Batched).of(c)
+    return (InWords if c.dtype in HALVES and tma_can_write(stacked(c)[0]) else Batched).of(c)
+
+
+class StripOfC(Part):
+    """A thread's share of c, as it was loaded: for each of its rows, a word for every 8 columns.
+
+    In the epilogue, these loads would queue behind the stores. So they too precede the mainloop.
+    """
+
+    def __init__(self, c: Batched, tile: WorkTile, top: int, cfg: KernelConfig) -> None:
+        array, layer = c.matrices, c.layers.of(tile.batch_index)
+        my_row, my_col = accumulator_position(thread_in_warpgroup(), 0)
+        rows = [top + my_row + down + i for down in range(0, cfg.strip, WGMMA_M) for i in (0, 8)]
+        # Past the tile's edge, another block may be writing. There the last word stands in.
+        end = min(tile.col + tile.width, array.shape[2])
+        cols = clamped([tile.col + my_col + x for x in range(0, cfg.widest, 8)], end - 1)
+        self.dtype, self.words = (
+            array.dtype,
+            tuple(
+                tuple(
+                    load_element(array.address_of(layer, r, x), INT32, used & too)
+                    for x, too in cols
+                )
+                for r, used in clamped(rows, array.shape[1])
+            ),
+        )
+
+    def of_slice(self, down: int, right: int, width: int) -> Patch:
+        first, some = 2 * (down // WGMMA_M), slice(right // 8, (right + width) // 8)
+        rows = self.words[first : first + 2]
+        return [[x for word in row[some] for x in unpack(word, self.dtype)] for row in rows]
+
+
+class Terms(Part):
+    """What a warpgroup has loaded before the mainloop. `c` is None if it is to be read after."""
+
+    def __init__(self, scales: StripScales, c: StripOfC | None) -> None:
+        self.scales, self.c = scales, c
 
 
 @part

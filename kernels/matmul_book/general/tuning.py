@@ -213,10 +213,10 @@ class KernelConfig(WithProducer):
         fit = spare // (self.bands * self.slice_registers(self.slice_n))
         return 0 if self.alternate or self.promotes else max(0, min(fit, len(self.slices)))
 
-    @property
-    def has_room_for_scales(self) -> bool:
-        needed = self._sum_registers + self._scale_registers + WORKING_REGISTERS
-        return needed <= self.consumer_registers
+    def has_room_for(self, scales: bool, c: bool) -> bool:
+        """Whether these can wait in registers during the mainloop, with c two numbers to each."""
+        waiting = scales * self._scale_registers + c * self.bands * self.widest // 4
+        return self._sum_registers + waiting + WORKING_REGISTERS <= self.consumer_registers
 
     @property
     def _scale_registers(self) -> int:

@@ -105,11 +105,12 @@ def _config(
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
         widest = 160 if reads_c or (fused and scaled) else 192
+    holds_c = reads_c and out_dtype.itemsize == 2 and not shared["swap"]
     while True:
         cfg = KernelConfig(
             **shared, widest=widest, dtype=dtype, out_dtype=out_dtype, by_registers=by_registers
         )
-        if widest == 16 or not (cfg.obstacle or (scaled and not cfg.has_room_for_scales)):
+        if widest == 16 or (cfg.has_room_for(scaled, holds_c) and not cfg.obstacle):
             break
         widest -= 16
     cfg = replace(cfg, widest=max(widest, round_up(tile_n, 16)))

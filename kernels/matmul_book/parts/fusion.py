@@ -62,18 +62,19 @@ class Fusion(Part):
         rows: Sequence[int],
         cols: Sequence[int],
         sums: Patch,
+        c: Patch | None = None,
         bias: Patch | None = None,
     ) -> Patch:
         """Finish a patch in which `sums[i][j]` is at `(rows[i], cols[j])` of a batch's product.
 
         The patch may hang over the result's edges; what comes back there is of no use. Give the
-        patch's `bias` if it has been read already.
+        patch's `c` or `bias` if it has been read already.
         """
         if (scales := self.scales) is not None:
             sums = scales.apply(sums, scales.of_rows(product, rows), scales.of_cols(product, cols))
         if self.alpha is not None:
             sums = [[self.alpha * x for x in row] for row in sums]
-        for scale, stack, read in (self.beta, self.c, None), (None, self.bias, bias):
+        for scale, stack, read in (self.beta, self.c, c), (None, self.bias, bias):
             if stack is not None:
                 terms = read or stack.read(product, rows, cols)
                 sums = [

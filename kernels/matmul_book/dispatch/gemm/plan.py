@@ -140,7 +140,8 @@ def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family 
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
         after = 1e9 * predict(work, choose(work)) * (_SLIGHT if is_slight(*problem.shape) else 1)
     else:
-        after = portable_cost.Model(problem, *card, repacked=True).best()[0]
+        model = portable_cost.Model(problem, *card, repacked=True)
+        after = model.nanoseconds(model.best()[1], packed=space.arch.has_wgmma and bool(copied))
     return _in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
