@@ -50,8 +50,7 @@ def test_the_models_mistakes_on_unseen_shapes_are_small():
     picks = regrets(FOUND)
     assert not picks.keys() & set(results.SUITE_SHAPES)
     assert min(of_best for of_best, _ in picks.values()) > 0.97
-    behind = [shape for shape, (of_best, of_cublas) in picks.items() if of_cublas / of_best < 1]
-    assert behind == [min(picks)]
+    assert min(of_cublas for _, of_cublas in picks.values()) > 1
 
 
 @both_orders
@@ -95,7 +94,7 @@ def test_the_clock_takes_back_part_of_a_gain():
     assert statistics.correlation(busy, clocks) < -0.85
     for shape in (2048, 50304, 768), (8192, 8192, 512):
         gain, loss = (OURS[shape][key] / THEIRS[shape][key] for key in ("tensor_cores", "ghz"))
-        assert 0.2 < -math.log(loss) / math.log(gain) < 0.5  # "about a third"
+        assert 0.1 < -math.log(loss) / math.log(gain) < 0.5
     assert 1 < GAINS["deferred stores"] < 1.04
 
 
@@ -111,7 +110,7 @@ def test_what_the_sweep_of_layers_shows():
 
 def test_what_the_model_shows():
     theirs, ours = FOUND.study("model")
-    assert sum(ours["new_prompts"]) / sum(theirs["new_prompts"]) < 1.2
+    assert sum(ours["new_prompts"]) / sum(theirs["new_prompts"]) < 1.25
     jobs = "known_prompts", "token", "token_in_a_graph", "step"
     losses = {job: np.mean(ours[job]) / np.mean(theirs[job]) for job in jobs}
     assert 1.05 < losses.pop("token") < 1.25

@@ -63,7 +63,7 @@ def test_a_call_at_a_new_length(call):
 def test_random_calls(found):
     for kind in {x["kind"] for x in found.study("sweep")}:
         ratios = [x["ratio"] for x in found.study("sweep") if x["kind"] == kind]
-        assert min(ratios) >= 0.74
+        assert min(ratios) >= 0.8
         assert min(statistics.geometric_mean(ratios), statistics.median(ratios)) >= 1
 
 
