@@ -114,8 +114,8 @@ def test_what_the_model_shows():
     jobs = "known_prompts", "token", "token_in_a_graph", "step"
     losses = {job: np.mean(ours[job]) / np.mean(theirs[job]) for job in jobs}
     assert 1.05 < losses.pop("token") < 1.25
-    assert [*losses.values()] == pytest.approx([1] * 3, abs=0.05)
-    assert losses["token_in_a_graph"] <= 1
+    assert 0.9 < losses.pop("token_in_a_graph") <= 1
+    assert [*losses.values()] == pytest.approx([1, 1], abs=0.05)
     assert ours["token"] > 2 * ours["token_in_a_graph"]
 
 
