@@ -276,9 +276,10 @@ def test_the_whole_formula(activation, reference, dtype, out_dtype, error, backe
 
 @on_both
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu", "gelu_tanh"])
-def test_activations_at_the_extremes(activation, backend):
-    x = np.array([[np.nan, np.inf, 1e30, -1e30, 200, -200, 0, 0]], "f4")
-    empty = np.zeros((1, 0), "f4"), np.zeros((0, 8), "f4")
+@pytest.mark.parametrize(("dtype", "far"), [("f4", 200), ("f8", 800)])
+def test_activations_at_the_extremes(activation, dtype, far, backend):
+    x = np.array([[np.nan, np.inf, 1e30, -1e30, far, -far, 0, 0]], dtype)
+    empty = np.zeros((1, 0), dtype), np.zeros((0, 8), dtype)
     got = mb.gemm(*empty, bias=x, activation=activation, backend=backend)
     assert_same(got, np.maximum(x, 0))
 
