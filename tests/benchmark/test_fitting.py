@@ -30,19 +30,27 @@ def test_the_committed_timings_give_rates_that_predict_as_ours_do():
 @on_each_card
 def test_the_rates_explain_the_timings_and_pick_well_among_them(found):
     timed, long = choice_timings.timings_in(found), len(choice_timings.long_problems())
-    for problems, most_lost in (timed[:long], 1.02), (timed[long:], 1.04):
+    long_error = 0.1 if "H200" in found.card else 0.05  # the one rate for DRAM suits the H100
+    for problems, error, most_lost in (timed[:long], long_error, 1.02), (timed[long:], 0.1, 1.04):
         errors, losses = [], []
         for some in problems:
             pairs = sorted((predict(work, choice), seconds) for work, choice, seconds in some)
             errors += [abs(predicted / seconds - 1) for predicted, seconds in pairs]
             losses += [pairs[0][1] / min(seconds for _, seconds in pairs)]
-        assert statistics.median(errors) < 0.1  # one rate for DRAM has to serve both cards
+        assert statistics.median(errors) < error
         assert statistics.geometric_mean(losses) < most_lost
+
+
+@on_each_card
+def test_each_card_has_every_long_problem(found):
+    timed = {str(choice_timings.problem_in(row)) for row in found.study("timings")}
+    assert timed >= set(map(str, choice_timings.long_problems()))
 
 
 def test_the_unseen_shapes_and_the_layers_are_not_among_them():
     timed = [choice_timings.problem_in(row) for found in FOUND for row in found.study("timings")]
-    named = [{(x.kind, str(x)) for x in some} for some in (timed, choice_timings.problems())]
+    wanted = [call for call, _ in choice_timings.problems()]
+    named = [{(x.kind, str(x)) for x in some} for some in (timed, wanted)]
     assert named[0] == named[1]
     assert not {x.case.shape for x in timed} & {
         *UNSEEN,

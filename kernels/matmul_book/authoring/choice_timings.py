@@ -14,7 +14,7 @@ import numpy as np
 from matmul_book.authoring import workers
 from matmul_book.authoring.studies.choices import UNSEEN, ranked
 from matmul_book.benchmark import bench, cublas, random_sweep
-from matmul_book.benchmark.cases import Case, stored_choice
+from matmul_book.benchmark.cases import stored_choice
 from matmul_book.benchmark.fingerprint import fingerprint
 from matmul_book.benchmark.random_sweep import Product, between
 from matmul_book.benchmark.results import (
@@ -58,8 +58,10 @@ _BRIEF_KINDS = 6 * ["bfloat16"] + ["int8", "float8_e4m3fn", cublas.TF32]
 _MOST_BRIEF_WORK, _MOST_BRIEF_ELEMENTS = 2e10, 7e7
 
 
-def problems() -> list[Product]:
-    return long_problems() + brief_problems()
+def problems() -> list[tuple[Product, Regime]]:
+    """Each, and how it is timed."""
+    sorts = {"burst": long_problems(), "brief": brief_problems()}
+    return [(call, METHOD[name]) for name, calls in sorts.items() for call in calls]
 
 
 def long_problems() -> list[Product]:
@@ -87,9 +89,9 @@ def long_problems() -> list[Product]:
     return [Product.of("bfloat16", shape, "C" + order, 1, "") for shape, order in every]
 
 
-def brief_problems(seed: int = 0) -> list[Product]:
+def brief_problems() -> list[Product]:
     """Those in which starting, fusing and storing take much of the time."""
-    rng = random.Random(seed)
+    rng = random.Random(0)
     drawn = [_brief(rng, ranges) for count, *ranges in _BRIEF for _ in range(count)]
     with_relu = [x.case for x in drawn if x.epilogue == "relu"]
     return drawn + [Product.of("bfloat16", x.shape, "C" + x.b_order, 1, "c") for x in with_relu]
@@ -123,11 +125,7 @@ def to_time(work: Work) -> list[Choice]:
     return timed
 
 
-def cases_of(call: Product) -> list[Case]:
-    return [replace(call.case, version=choice) for choice in to_time(_work(call))]
-
-
-def time_choices(call: Product, choices: list[Any], regime: Regime) -> Rows:
+def time_choices(call: Product, choices: list[Choice], regime: Regime) -> Rows:
     """A row for each choice. It leaves out the settings that are as usual."""
     x, usual, contest = call.case, asdict(Choice()), call.contest(import_torch(), choices)
     took = random_sweep.seconds_of(call, contest, {"burst": regime})
@@ -151,12 +149,12 @@ def _size(call: Product) -> int:
 def measure(root: Path) -> None:
     """Replace this card's timings by new ones."""
     backends.gpu_with(HOPPER)
-    blank, calls, brief, rows = bench.blank_results(), problems(), brief_problems(), []
-    cases, tasks = [cases_of(x) for x in calls], []
-    workers.compile_ahead(fingerprint, cases)
-    for call, some in zip(calls, cases, strict=True):
-        regime, choices = METHOD["brief" if call in brief else "burst"], [x.version for x in some]
+    blank, cases, tasks, rows = bench.blank_results(), [], [], []
+    for call, regime in problems():
+        choices = to_time(_work(call))
+        cases += [[replace(call.case, version=choice) for choice in choices]]
         tasks += [workers.Task(str(call), partial(time_choices, call, choices, regime))]
+    workers.compile_ahead(fingerprint, cases)
     for task, value, failure in workers.one_by_one(tasks):
         if failure:
             raise RuntimeError(f"{task.name} failed, so nothing is saved: {failure}")
