@@ -14,6 +14,7 @@ from matmul_book.benchmark.results import SUITE_SHAPES
 from matmul_book.dispatch import repacking
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.request import Request
+from matmul_book.general import portable
 from matmul_book.general.choosing import (
     MENU,
     candidates,
@@ -53,7 +54,8 @@ def test_any_product_gets_a_kernel_that_fits_and_a_bounded_workspace(seed):
     dtype = rng.choice(["f2", "f2", "i1", mb.float8_e4m3fn])
     orders = rng.choice(["CC", "CF", "FC", "FF"]) if dtype == "f2" else "CF"
     launches, scratch = planned(shape, dtype, orders, rng.choice([1, 1, 3]))
-    assert launches[0].blocks <= 132 or plan.is_slight(*shape)
+    is_portable = launches[0].kernel is portable.kernel
+    assert plan.is_slight(*shape) if is_portable else launches[0].blocks <= 132
     assert len(launches) == 1 + len(scratch) <= 2
     assert sum(array.nbytes for array in scratch) <= WORKSPACE_BYTES
 
