@@ -62,7 +62,7 @@ def check(tiling, splits, shape, case, backend):
     (m, n, k), (dtype, options, orders, gaps, pieces) = shape, case
     (a, _), (b, _) = map(among_nans, ((m, k), (k, n)), [dtype] * 2, orders, gaps)
     (out, memory), bias = among_nans((m, n), dtype, "C", gaps[0] or 1), np.arange(n).astype(dtype)
-    family = plan._in_place(portable.Pick(tiling, splits))
+    family = plan.in_place(portable.Pick(tiling, splits))
     problem, launches = launches_of(family, a, b, out, bias=bias, **options)
     assert portable.takes_any_pitch(problem, HOPPER)
     assert [*portable.pieces(problem)] == pieces

@@ -33,7 +33,7 @@ def multiply(a, b, out, members, splits, backend, long=0, **options):
     """Returns the kernel's settings."""
     problem = Request.of(a, b, out, **options).with_result()[0].merged()
     cfg = matvec.settings(matvec.with_one_row(problem))[long]
-    family = plan._as_vector(matvec.Pick(cfg, min(members, cfg.threads), splits))
+    family = plan.as_vector(matvec.Pick(cfg, min(members, cfg.threads), splits))
     run_all(launches_of(family, a, b, out, **options)[1], backend)
     return cfg
 

@@ -173,7 +173,7 @@ def test_a_brief_block_takes_several_tiles(k, splits, backend, monkeypatch):
     tilings = portable_tilings.tilings(np.dtype("f4"), False, Architecture(90))
     cfg = next(x for x in tilings if x.is_brief)
     monkeypatch.setattr(portable, "_MANY_BLOCKS", 2)
-    family = plan._in_place(portable.Pick(cfg, splits))
+    family = plan.in_place(portable.Pick(cfg, splits))
     a, b, out = whole((5, 3, k), "f4"), whole((5, k, 5), "f4"), np.zeros((5, 3, 5), "f4")
     launches = launches_of(family, a, b, out)[1]
     run_all(launches, backend)

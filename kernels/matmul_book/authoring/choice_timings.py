@@ -39,7 +39,7 @@ Timing = tuple[Work, Choice, float]  # in seconds
 TIMINGS = FOLDER / "cost_model.json"
 # A brief problem is over before the card warms up, so it needs no rest.
 METHOD = {"burst": Regime(0.001, 0.005, 2), "brief": Regime(0.0003, 0, 3)}
-_BEST, _OTHERS = 6, 4  # choices timed on each problem
+_BEST, _OTHERS = 8, 5  # choices timed on each problem
 _LARGE = 2**36  # multiply-adds: half as many are timed on a larger one
 _FAIR = 1.5  # times the best prediction
 _LAYERS = 14  # for each range of M
@@ -53,6 +53,9 @@ _BRIEF = [
     (40, (2, 256), (1000, 16384), (1000, 8192), (1, 1)),
     (30, (16, 600), (32, 600), (1000, 32768), (1, 1)),
     (40, (32, 600), (64, 800), (32, 1024), (2, 1000)),
+    (130, (200, 3000), (200, 3000), (1000, 16384), (1, 1)),
+    (50, (48, 600), (2000, 16384), (1000, 16384), (1, 1)),
+    (40, (2000, 16384), (16, 600), (300, 8192), (1, 1)),
 ]
 _BRIEF_KINDS = 6 * ["bfloat16"] + ["int8", "float8_e4m3fn", cublas.TF32]
 _MOST_BRIEF_WORK, _MOST_BRIEF_ELEMENTS = 2e10, 7e7
@@ -93,8 +96,11 @@ def brief_problems() -> list[Product]:
     """Those in which starting, fusing and storing take much of the time."""
     rng = random.Random(0)
     drawn = [_brief(rng, ranges) for count, *ranges in _BRIEF for _ in range(count)]
-    with_relu = [x.case for x in drawn if x.epilogue == "relu"]
-    return drawn + [Product.of("bfloat16", x.shape, "C" + x.b_order, 1, "c") for x in with_relu]
+    # Some again with c, and others with A column-major.
+    relu, gelu = ([x.case for x in drawn if x.epilogue == name] for name in ("relu", "gelu_tanh"))
+    again = [(x.shape, "C" + x.b_order, 1, "c") for x in relu[::2]]
+    again += [((round_up(x.shape[0], 8), *x.shape[1:]), "F" + x.b_order, 1, "") for x in gelu[::2]]
+    return drawn + [Product.of("bfloat16", *x) for x in again]
 
 
 def _brief(rng: random.Random, ranges: list[Any]) -> Product:
@@ -131,7 +137,7 @@ def time_choices(call: Product, choices: list[Choice], regime: Regime) -> Rows:
     took = random_sweep.seconds_of(call, contest, {"burst": regime})
     speeds = {name: float(f"{2e-12 * _size(call) / each:.4g}") for name, each in took.items()}
     unusual = {"kind": call.kind != "bfloat16" and call.kind, "count": x.batch and x.batch[0]}
-    unusual["epilogue"] = call.epilogue
+    unusual |= {"epilogue": call.epilogue, "a_order": x.a_order != "C" and x.a_order}
     labels = {"b_order": x.b_order, "shape": list(x.shape)} | {
         k: v for k, v in unusual.items() if v
     }
@@ -167,7 +173,7 @@ def measure(root: Path) -> None:
 
 
 def problem_in(row: dict[str, Any]) -> Product:
-    others = "C" + row["b_order"], row.get("count", 1), row.get("epilogue", "")
+    others = row.get("a_order", "C") + row["b_order"], row.get("count", 1), row.get("epilogue", "")
     return Product.of(row.get("kind", "bfloat16"), tuple(row["shape"]), *others)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from matmul_book.general.problem import line_lengths
 from matmul_book.general.tuning import FEW_COLUMNS, Choice
 from matmul_book.general.work import (
     Partition,
@@ -86,9 +87,9 @@ class Rates:
     rivalry: float = 0.0788  # the share more in ping-pong, where the other may be fusing too
     row_bias: float = 23.3  # a slice of a band, with `swap`
     column_bias: float = 111  # a slice, without it
-    c_delay: float = 350  # for a slice of a band of c to come from L2
-    c: float = 0.747  # and a column of it, for each consumer
-    swapped_c: float = 1.67  # the same, with `swap`
+    c: float = 0.747  # a column of a band of c, for each consumer
+    c_step: float = 100  # a step of c, if it comes through the ring
+    c_delay: float = 700  # or else a slice of a band of it
     handover: float = 359  # from one tile to the next, unless in ping-pong
     turn: float = 726  # from one of a consumer's tiles to its next, in ping-pong
 
@@ -133,7 +134,8 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     consumers = 1 + (1 - tile.alternate) * ((tile.tile_m > 64) + (tile.tile_m == 192) * 1)
     issue = rates.issue / tile.depth**0.5 + rates.exposed * multiply / consumers
     steps = ceil_div(k_bytes, partition.splits * tile.depth * LINE_BYTES) * tile.depth
-    requests = _requests(tile, partition, steps, rates)
+    wave = _wave(tile, partition)
+    requests = _requests(tile, partition, wave, steps, rates)
     power = rates.request_power * requests + rates.row_power * tile.tile_m
     multiply += busy * (power + rates.line_power * (partition.loaded_m + partition.loaded_n))
     delay = rates.delay / maximum(1, partition.stages - 1) / tile.depth
@@ -162,7 +164,8 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     second = rates.finish + rates.gather * partition.splits * work.count * elements * 4 / LINE_BYTES
     start = rates.launch + rates.cluster * (tile.down * tile.across // 2)
     start += rates.consumer * consumers + rates.late_start * tile.by_gpc
-    start = start + waves * _crowding(work, tile, partition, rates)
+    shape = *as_tiled(tile, partition.m, partition.n), work.shape[2]
+    start = start + waves * _crowding(work, tile, shape, wave, rates)
     return start + _slowest(rates.floor, kernel, dram) + second * split
 
 
@@ -174,25 +177,28 @@ def _epilogue(
     halves = maximum(work.out_dtype.itemsize, 4 * (1 - whole)) / 2  # 16-bit numbers' worth
     send = rates.store * consumers * WGMMA_M * width * halves
     send = tile.bands * (send + rates.slice * slices + rates.clear * tile.widest)
-    few = tile.swap * (1 - tile.alternate) * (width <= FEW_COLUMNS)
-    columns = where(few, FEW_COLUMNS, slices * tile.slice_n)
-    fuse = work.fused * tile.bands * columns * (rates.fuse_alone + rates.fuse * consumers)
-    bias = work.biased * slices * where(tile.swap, rates.row_bias * tile.bands, rates.column_bias)
-    c = columns * consumers * where(tile.swap, rates.swapped_c, rates.c)
-    c = work.reads_c * tile.bands * (c + rates.c_delay * slices)
-    return send, (fuse + bias + c) * whole
+    fuse: Any = 0
+    if work.fused:
+        few = tile.swap * (1 - tile.alternate) * (width <= FEW_COLUMNS)
+        columns = where(few, FEW_COLUMNS, slices * tile.slice_n)
+        fuse = tile.bands * columns * (rates.fuse_alone + rates.fuse * consumers)
+    if work.biased:
+        fuse = fuse + slices * where(tile.swap, rates.row_bias * tile.bands, rates.column_bias)
+    if work.reads_c:
+        steps = np.ceil(partition.loaded_n * work.out_dtype.itemsize / LINE_BYTES)
+        waits = where(tile.c_by_tma, rates.c_step * steps, rates.c_delay * tile.bands * slices)
+        fuse = fuse + waits + rates.c * tile.bands * width * consumers
+    return send, fuse * whole
 
 
-def _crowding(work: Work, tile: TileConfig, partition: Partition, rates: Rates) -> Any:
+def _crowding(work: Work, tile: TileConfig, shape: Any, wave: tuple[Any, Any], rates: Rates) -> Any:
     """Blocks queue for the lines that they all read, most where short ones lie side by side."""
-    (m, n), k = as_tiled(tile, partition.m, partition.n), work.shape[2]
-    crooked = 0, rates.short_crowd, rates.crooked_crowd
-    lengths = k if work.orders[0] == "C" else m, n if work.orders[1] == "C" else k
+    crooked, lengths = (0, rates.short_crowd, rates.crooked_crowd), line_lengths(shape, work.orders)
     each = (
         rates.crowd + crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5
         for straddle, length in zip(work.straddling, lengths, strict=True)
     )
-    (of_a, of_b), (rows, cols) = as_tiled(tile, *each), _wave(tile, partition)
+    (of_a, of_b), (rows, cols) = as_tiled(tile, *each), wave
     return of_a * cols / tile.across + of_b * rows / tile.down
 
 
@@ -208,9 +214,11 @@ def _slowest(sharpness: float, *times: Any) -> Any:
     return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _requests(tile: TileConfig, partition: Partition, steps: Any, rates: Rates) -> Any:
+def _requests(
+    tile: TileConfig, partition: Partition, wave: tuple[Any, Any], steps: Any, rates: Rates
+) -> Any:
     """The lines that L2 sends to a GPC in a step, for each of its blocks."""
-    wave_rows, wave_cols = _wave(tile, partition)
+    wave_rows, wave_cols = wave
     tall = minimum(maximum(partition.group, tile.down), partition.rows)
     # The rows and the columns of tiles that a GPC has, if its blocks are neighbours in the raster.
     tall, others = minimum(tall, _IN_A_GPC), _IN_A_GPC - 1

@@ -1,50 +1,38 @@
 """The tuned kernel's epilogue: V5's, with the fusion, for any tile and type, swapped or not."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from matmul_book.general.problem import Problem
-from matmul_book.general.scheduler import WorkTile
-from matmul_book.general.terms import (
-    InWords,
-    StripOfC,
+from matmul_book.general.epilogue_inputs import (
+    StepsOfC,
     StripScales,
-    Terms,
-    as_c,
     bias_of_cols,
     load_strip_scales,
-    prefetch_c,
 )
+from matmul_book.general.problem import Problem
+from matmul_book.general.ring import Position, Ring
+from matmul_book.general.scheduler import WorkTile
+from matmul_book.general.slices import Registers, SliceMaps, Slices, write, zeros
 from matmul_book.general.tuning import FEW_COLUMNS, KernelConfig
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
 from matmul_book.layouts.dtypes import DType
 from matmul_book.layouts.fragments import accumulator_position
-from matmul_book.layouts.hardware import WARP
 from matmul_book.layouts.mma_plan import WGMMA_M
-from matmul_book.layouts.tiles import TileLayout
 from matmul_book.parts.batches import Batched, Patch
-from matmul_book.parts.epilogues import (
-    STAGING_BUFFERS,
-    finish_stores,
-    wait_for_buffers,
-    write_pairs,
-)
+from matmul_book.parts.epilogues import STAGING_BUFFERS, finish_stores, wait_for_buffers
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.mma import Accumulator
 from matmul_book.parts.tiles import Tile
-from matmul_book.parts.tma import TensorMap, tma_store
+from matmul_book.parts.tma import tma_store
 from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.arithmetic import pack, select
-from matmul_book.ptx.memory import fence_proxy_async, stmatrix, store
-from matmul_book.ptx.part import Part, changed
+from matmul_book.ptx.memory import fence_proxy_async
+from matmul_book.ptx.packed import unpack
+from matmul_book.ptx.part import Part
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.threads import wait_for_previous_kernel
 from matmul_book.ptx.tma import commit_stores
-
-Slices = tuple[tuple[Any, ...], ...]  # one place's rounded registers, for each band
-
-_PIECE_BYTES = 32  # of each row, in a piece of a row-major slice
 
 
 class Strip(Part):
@@ -76,66 +64,67 @@ class Epilogue(Part):
     """Results leave by TMA, a slice at a time. Where a tile ends inside one, it goes in pieces."""
 
     def __init__(self, problem: Problem, cfg: KernelConfig) -> None:
-        out, order = Batched.of(problem.out), "F" if cfg.swap else "C"
-        piece = cfg.unit if cfg.swap else _PIECE_BYTES // cfg.out_dtype.itemsize
-        self.whole = TensorMap(out.matrices, (WGMMA_M, cfg.slice_n), order=order)
-        self.pieces = TensorMap(out.matrices, (WGMMA_M, piece), order=order)
-        fusion = problem.fusion(with_scales=False)
-        self.fusion = fusion if problem.c is None else changed(fusion, c=as_c(problem.c))
+        out = Batched.of(problem.out)
+        self.out = SliceMaps(out.matrices, cfg.slice_n, cfg)
+        self.fusion = problem.fusion(with_scales=False)
         self.layers, self.scales, self.cfg = out.layers, problem.scales(), cfg
+        self.c = StepsOfC(problem.c, cfg) if cfg.c_by_tma and problem.c is not None else None
 
     def maps(self) -> list[MapFields]:
-        return [self.whole.fields, self.pieces.fields]
+        return self.out.fields() + ([] if self.c is None else self.c.maps.fields())
 
-    def load_ahead(self, tile: WorkTile, warpgroup: int) -> Terms:
-        """Start loading this warpgroup's scales and c, and prefetch its bias, if there are any."""
-        cfg, c, bias, scales = self.cfg, self.fusion.c, self.fusion.bias, self.scales
-        holds_c = isinstance(c, InWords) and cfg.has_room_for(scales is not None, True)
-        if bias is not None or scales is not None or holds_c:
+    def load_c(self, ring: Ring, at: Position, tile: WorkTile) -> Position:
+        """Producer: fill a stage for each of the tile's steps of c, if it has any."""
+        return at if self.c is None else self.c.load(ring, at, tile)
+
+    def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
+        """Start loading this warpgroup's scales, and prefetch its bias, if there are any."""
+        bias, scales = self.fusion.bias, self.scales
+        if bias is not None or scales is not None:
             wait_for_previous_kernel()  # it may be writing them
         if bias is not None:
             ahead = 2 * thread_in_warpgroup()
             bias.prefetch(tile.batch_index, tile.row + ahead, tile.col + ahead)
-        top, r_scales = partial(self._top, tile, warpgroup), StripScales(None, None)
-        if scales is not None:
-            r_scales = load_strip_scales(scales, tile.batch_index, top(), tile.col, cfg)
-        return Terms(r_scales, StripOfC(c, tile, top(), cfg) if holds_c and c else None)
-
-    def prefetch_c(self, tile: WorkTile, warpgroup: int) -> None:
-        """A tile ahead, as a short mainloop is over before DRAM answers. It reads no value."""
-        if self.fusion.c is not None:
-            prefetch_c(self.fusion.c, tile, self._top(tile, warpgroup), self.cfg)
+        if scales is None:
+            return StripScales(None, None)
+        top = tile.row + self._down(warpgroup)
+        return load_strip_scales(scales, tile.batch_index, top, tile.col, self.cfg)
 
     def store(
         self,
         tile: WorkTile,
         last: bool,
         r_acc: Accumulator,
-        r_terms: Terms,
+        r_scales: StripScales,
         staging: Staging,
-    ) -> DeferredStores:
-        """Start storing this warpgroup's strip, and return the slices that are deferred.
+        ring: Ring,
+        at: Position,
+    ) -> tuple[DeferredStores, Position]:
+        """Start storing this warpgroup's strip. A block's `last` tile defers no slices.
 
-        A block's `last` tile defers none.
+        Returns those that are deferred, and the ring's position after the steps of c.
         """
-        cfg, top, kept = self.cfg, self._top(tile, staging.warpgroup), []
-        strip = Strip(top, tile.col, tile.width, self.layers.of(tile.split))
+        cfg, down, kept = self.cfg, self._down(staging.warpgroup), []
+        strip = Strip(tile.row + down, tile.col, tile.width, self.layers.of(tile.split))
         finish_stores()  # the last tile's have had a whole mainloop
-        finish_whole = partial(self._finish, tile, strip, r_acc, r_terms)
+        c_of = (lambda *_: None) if self.c is None else self.c.reader(ring, at, tile, down)
+        finish_whole = partial(self._finish, tile, strip, r_acc, r_scales)
         finish = partial(self._only_wanted, finish_whole, strip)
         send = partial(self._send, strip, staging)
         for right, width in cfg.slices[: cfg.deferred_slices]:
             # A branch costs more than rounding columns that nobody wants, but less than fusing.
-            wanted = not self._fuses() or right < strip.width
-            kept += [finish(right, width) if wanted else self._zeros(width)]
+            r_c, wanted = c_of(right, width), not self._fuses() or right < strip.width
+            kept += [finish(r_c, right, width) if wanted else self._zeros(width)]
         if last:
             for i, slices in enumerate(kept):
                 if cfg.slices[i][0] < strip.width:
                     send(i, slices)
         for i, (right, width) in list(enumerate(cfg.slices))[cfg.deferred_slices :]:
+            r_c = c_of(right, width)
             if right < strip.width:
-                send(i, finish(right, width))
-        return DeferredStores(tuple(kept), strip)
+                send(i, finish(r_c, right, width))
+        after = at if self.c is None else ring.after(at, self.c.count(ring))
+        return DeferredStores(tuple(kept), strip), after
 
     def nothing_deferred(self) -> DeferredStores:
         """Registers of the same types as `store` returns, for a strip of no width."""
@@ -155,17 +144,18 @@ class Epilogue(Part):
     def _fuses(self) -> bool:
         return self.fusion.bias is not None or self.fusion.activation is not None
 
-    def _top(self, tile: WorkTile, warpgroup: int) -> int:
-        return tile.row + warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
+    def _down(self, warpgroup: int) -> int:
+        """The row of its tile at which a consumer's strip starts."""
+        return warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
 
     def _zeros(self, width: int) -> Slices:
-        cfg = self.cfg
-        zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
-        return ((zero,) * cfg.slice_registers(width),) * cfg.bands
+        return (zeros(width, self.cfg),) * self.cfg.bands
 
-    def _only_wanted(self, finish: Any, strip: Strip, right: int, width: int) -> Slices:
+    def _only_wanted(
+        self, whole: Callable[..., Slices], strip: Strip, r_c: Slices | None, right: int, width: int
+    ) -> Slices:
         """A layer's few rows fill little of a slice, and fusing the rest would hold it up."""
-        few = FEW_COLUMNS
+        few, finish = FEW_COLUMNS, partial(whole, r_c)
         if right or width <= few or self.cfg.alternate or not (self.cfg.swap and self._fuses()):
             return finish(right, width)
         rest = self._zeros(width - few)[0]
@@ -176,38 +166,39 @@ class Epilogue(Part):
         tile: WorkTile,
         strip: Strip,
         r_acc: Accumulator,
-        r_terms: Terms,
+        r_scales: StripScales,
+        r_c: Slices | None,
         right: int,
         width: int,
     ) -> Slices:
         """Scale, fuse and round the slices whose first column is `right`."""
-        r_scales, r_c = r_terms.scales, r_terms.c
         # The bands can share their columns' scales if promotion has left registers free.
         of_cols = cache(r_scales.of_cols) if self.cfg.promotes else r_scales.of_cols
-        bias, done = bias_of_cols(self.fusion, tile, right, width), []
+        bias, dtype, done = bias_of_cols(self.fusion, tile, right, width), self.cfg.out_dtype, []
         for band, sums in enumerate(r_acc.bands):
             patch, down = _as_patch(sums[right // 2 : (right + width) // 2]), band * WGMMA_M
             if self.scales is not None:
                 patch = self.scales.apply(patch, r_scales.of_rows(down), of_cols(right, width))
-            read = None if r_c is None else r_c.of_slice(down, right, width), bias
-            finished = _fused(self.fusion, tile, strip.row + down, right, patch, read)
-            done += [_rounded(finished, self.cfg.out_dtype)]
+            c = None if r_c is None else _as_patch(_widened(r_c[band], dtype)[: width // 2])
+            finished = _fused(self.fusion, tile, strip.row + down, right, patch, (c, bias))
+            done += [_rounded(finished, dtype)]
         return tuple(done)
 
     def _send(self, strip: Strip, staging: Staging, i: int, slices: Slices) -> None:
         cfg, leader, (right, width) = self.cfg, leads_warpgroup(), self.cfg.slices[i]
-        layout = self.whole.layout
+        whole = self.out.whole
+        layout = whole.layout
         for band, registers in enumerate(slices):
             address = staging.address(i * cfg.bands + band, layout.nbytes)
             wait_for_buffers(leader, STAGING_BUFFERS - 1)
             corner = strip.row + band * WGMMA_M, strip.col + right
             if width == cfg.slice_n and right + width <= strip.width:
-                _write(Tile(address, layout), registers)
+                write(Tile(address, layout), registers)
                 _show_to_tma()
                 if leader & (staging.evicts != 0):
-                    tma_store(self.whole.evicting(), *corner, Tile(address, layout), strip.layer)
+                    tma_store(whole.evicting(), *corner, Tile(address, layout), strip.layer)
                 elif leader:
-                    tma_store(self.whole, *corner, Tile(address, layout), strip.layer)
+                    tma_store(whole, *corner, Tile(address, layout), strip.layer)
             else:
                 self._send_pieces(address, width, registers, corner, strip.width - right, strip)
             if leader:
@@ -217,16 +208,14 @@ class Epilogue(Part):
         self, address: int, width: int, registers: Any, corner: Any, wanted: int, strip: Strip
     ) -> None:
         """Store the first `wanted` columns of a slice that is `width` wide."""
-        piece, (row, col) = self.pieces.layout, corner
-        layout = TileLayout.of((WGMMA_M, width), piece.dtype, piece.order, piece.swizzle)
-        _write(Tile(address, layout), registers)
+        s_slice, (row, col) = self.out.in_pieces(address, width), corner
+        write(s_slice, registers)
         _show_to_tma()
         if leads_warpgroup():
-            for right in range(0, width, piece.shape[1]):
-                start = address + layout.unswizzled_offset(0, right)
-                s_piece = Tile(start, replace(layout, shape=piece.shape))
+            for right in self.out.piece_starts(s_slice):
+                s_piece = self.out.piece(s_slice, right)
                 if right < wanted:
-                    tma_store(self.pieces, row, col + right, s_piece, strip.layer)
+                    tma_store(self.out.pieces, row, col + right, s_piece, strip.layer)
 
 
 def _show_to_tma() -> None:
@@ -254,27 +243,11 @@ def _fused(
     return tuple(done[i // 2 % 2][i // 4 * 2 + i % 2] for i in registers)
 
 
-def _rounded(numbers: tuple[Any, ...], dtype: DType) -> tuple[Any, ...]:
-    """Numbers of 16 bits go two to a register."""
+def _widened(registers: Registers, dtype: DType) -> tuple[Any, ...]:
+    return registers if dtype.itemsize == 4 else sum((unpack(x, dtype) for x in registers), ())
+
+
+def _rounded(numbers: tuple[Any, ...], dtype: DType) -> Registers:
     if dtype.itemsize == 4:
         return numbers
     return tuple(pack(numbers[i], numbers[i + 1], dtype) for i in range(0, len(numbers), 2))
-
-
-def _write(s_slice: Tile, registers: tuple[Any, ...]) -> None:
-    dtype, swapped = s_slice.layout.dtype, s_slice.layout.order == "F"
-    thread = thread_in_warpgroup()
-    if dtype.itemsize == 2 and not swapped:
-        write_pairs(s_slice, iter(registers))
-    elif dtype.itemsize == 2:
-        warp, lane = divmod(thread, WARP)
-        row, col = 16 * warp + (lane & 8), lane // 16 * 8 + lane % 8
-        for i in range(0, len(registers), 4):
-            stmatrix(s_slice.address_of(row, col + 4 * i), *registers[i : i + 4], transposed=True)
-    else:
-        for i in range(0, len(registers), 1 if swapped else 2):
-            address = s_slice.address_of(*accumulator_position(thread, i))
-            if swapped:
-                store("shared", dtype)(address, registers[i])
-            else:
-                store("shared", dtype, 2)(address, registers[i : i + 2])

@@ -49,7 +49,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
             loads.prefetch_early(scheduler, tile)
         if _leads(warp, 0, cfg):  # last, so that ptxas keeps its numbers in uniform registers
             for wave in range(scheduler.waves(block)):
-                at = loads.load(ring, at, tile)
+                at = epilogue.load_c(ring, loads.load(ring, at, tile), tile)
                 tile = scheduler.work_tile(block, wave + 1)
             ring.drain(at)
     else:
@@ -63,23 +63,21 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
         staging = Staging(ring.address + cfg.ring_bytes, warpgroup, scheduler.evicts)
         block = scheduler.number(cuda.blockIdx.x)
         waves, following = scheduler.waves(block), scheduler.work_tile(block, 0)
-        epilogue.prefetch_c(following, warpgroup)
         for wave in range(waves):
             tile = following
             if not ping_pong.is_mine(wave, warpgroup):
                 at, following = ring.after(at, tile.steps), scheduler.work_tile(block, wave + 1)
                 continue
-            r_terms = epilogue.load_ahead(tile, warpgroup)
+            r_scales = epilogue.load_ahead(tile, warpgroup)
             state, last = mainloop.start(at), wave == waves - 1
             ping_pong.wait_for_turn(wave)
             state = _multiply(mainloop, state, tile, epilogue, r_deferred, staging)
             ping_pong.end_turn(wave)
             if not last:  # with no branch, ptxas would put this off until the last product ends
                 following = scheduler.work_tile(block, wave + 1).pinned()
-                epilogue.prefetch_c(following, warpgroup)
             r_acc, at = mainloop.finish(state)
             ring.give_back()
-            r_deferred = epilogue.store(tile, last, r_acc, r_terms, staging)
+            r_deferred, at = epilogue.store(tile, last, r_acc, r_scales, staging, ring, at)
             if last and scheduler.trigger == AT_THE_END:
                 let_next_kernel_start()
         finish_stores()

@@ -38,12 +38,13 @@ def choose(problem: Problem, arch: Architecture, multiprocessors: int) -> Pick |
     if not ((is_vector or are_tiny) and matvec.takes(problem)):
         return None
     _, n, k = (row := matvec.with_one_row(problem)).shape
+    is_large = not row.is_full_width and n >= 64 and n * k >= _LARGE
+    if is_vector and is_large and matvec.settings(row)[0].cols > 1:
+        return None
     time, pick = Model(row, multiprocessors).best()
-    if is_vector:
-        in_tiles = pick.cfg.cols > 1 and not row.is_full_width and n >= 64 and n * k >= _LARGE
-    else:
-        in_tiles = portable_cost.Model(problem, arch, multiprocessors).best()[0] <= _BY_ROWS * time
-    return None if in_tiles else pick
+    if is_vector or _BY_ROWS * time < portable_cost.Model(problem, arch, multiprocessors).best()[0]:
+        return pick
+    return None
 
 
 class Model:

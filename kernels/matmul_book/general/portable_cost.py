@@ -11,7 +11,7 @@ from matmul_book.general import portable, portable_tilings
 from matmul_book.general.activations import takes_time
 from matmul_book.general.portable import Pick
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
-from matmul_book.general.problem import Problem
+from matmul_book.general.problem import Problem, line_lengths
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import without_repeats
@@ -141,9 +141,8 @@ class Model:
 
     def _crowding(self, cfg: TypedTiling) -> float:
         """Blocks queue for an operand that they all read past L1, most if its lines are short."""
-        (m, n, k), orders = self.problem.shape, self.arrays.orders
-        lengths = k if orders[0] == "C" else m, n if orders[1] == "C" else k
-        readers = cfg.tiles((m, n, k))[::-1]
+        lengths = line_lengths(self.problem.shape, self.arrays.orders)
+        readers = cfg.tiles(self.problem.shape)[::-1]
         return sum(
             _CROWD * count / math.sqrt(length * cfg.itemsize)
             for count, length, piece in zip(readers, lengths, self.arrays.pieces, strict=True)

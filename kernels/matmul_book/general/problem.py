@@ -145,3 +145,9 @@ class Problem:
         """The same work, as `out.T = b.T @ a.T`."""
         swapped = replace(self, a=self.b, b=self.a, scale_a=self.scale_b, scale_b=self.scale_a)
         return swapped.with_arrays(lambda _, array: array.mT)
+
+
+def line_lengths(shape: tuple[Any, Any, Any], orders: str) -> tuple[Any, Any]:
+    """The elements in a line of A, and in one of B."""
+    m, n, k = shape
+    return k if orders[0] == "C" else m, n if orders[1] == "C" else k

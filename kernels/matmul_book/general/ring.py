@@ -17,6 +17,7 @@ from matmul_book.ptx.threads import named_barrier
 Position = tuple[int, int]  # a step's stage, and the parity of its lap
 
 _ALIGNMENT = 8 * LINE_BYTES  # of a tile
+_MOST_SENDERS = 4
 _CONSUMERS_BARRIER = 8  # a named barrier, after those of `sync_warpgroup`
 
 
@@ -69,7 +70,8 @@ class Ring(Part):
         each = 2 * MOST_STAGES // warps
         if leads_warp() & (warp < warps):
             releases = self.stages.senders * self.cfg.consumers_per_tile
-            arrivals = select(warp < warps // 2, 1, releases)  # `empty` follows `full`
+            producers = self.stages.senders if self.cfg.c_by_tma else 1  # see `acquire`
+            arrivals = select(warp < warps // 2, producers, releases)  # `empty` follows `full`
             for i in range(each):
                 mbarrier_init(self.full.address + (warp * each + i) * MBARRIER_BYTES, arrivals)
             fence_mbarrier_init()
@@ -100,10 +102,20 @@ class Ring(Part):
         a = self.address + (stage * self.cfg.depth + pair) * self.pair_bytes
         return a, a + self.cfg.tile_m * LINE_BYTES
 
-    def acquire(self, at: Position) -> Barrier:
-        """Producer: wait until the stage is free. Returns the barrier for its loads to signal."""
+    def acquire(self, at: Position, nbytes: int | None = None) -> Barrier:
+        """Producer: wait until the stage is free. Returns the barrier for its loads to signal.
+
+        They are to bring `nbytes`, or else a step's tiles of A and B. Those show the peers that
+        this wait is over, so that they may release the stage again. Steps of c send them nothing,
+        so a ring that has such steps tells them by an arrival.
+        """
         self._wait_until_free(at)
-        self.full[at[0]].arrive_and_expect(sum(self.stages.loaded) * self.cfg.depth * LINE_BYTES)
+        for peer in range(1, _MOST_SENDERS) if self.cfg.c_by_tma else ():
+            if peer < self.stages.senders:
+                mbarrier_arrive_at(self.full[at[0]].address, cluster_ctarank() ^ peer, "cta")
+        if nbytes is None:
+            nbytes = sum(self.stages.loaded) * self.cfg.depth * LINE_BYTES
+        self.full[at[0]].arrive_and_expect(nbytes)
         return self.full[at[0]]
 
     def drain(self, at: Position) -> None:

@@ -22,6 +22,7 @@ MOST_STAGES = 16
 FEW_COLUMNS = 16  # a swapped tile this narrow fuses no more than these
 TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
 _A_REGISTERS = 16  # a thread's share of a band of A, for one step
+_C_ADDRESSES = 16  # registers, where a thread reads c from the ring a number at a time
 _LOOP_REGISTERS = 24  # those of WORKING_REGISTERS that the mainloop needs
 
 
@@ -137,6 +138,7 @@ class KernelConfig(WithProducer):
     out_dtype: DType
     deferred_slices: int = 0  # how many of `slices`, the first ones, leave during the next tile
     by_registers: bool = False  # whether the threads transpose the left-hand operand, for tf32
+    c_by_tma: bool = False  # whether c comes through the ring, or else each thread reads its own
 
     @property
     def tile_k(self) -> int:
@@ -145,6 +147,11 @@ class KernelConfig(WithProducer):
     @property
     def step_k(self) -> int:
         return self.depth * self.tile_k
+
+    @property
+    def c_step_n(self) -> int:
+        """The columns of c that fit in A's place in a stage."""
+        return LINE_BYTES // self.out_dtype.itemsize
 
     @property
     def sums(self) -> DType:
@@ -210,12 +217,13 @@ class KernelConfig(WithProducer):
         """How many slices fit beside the next tile's sums. Ping-pong hides its stores already."""
         spare = self.consumer_registers - self._sum_registers - _LOOP_REGISTERS
         spare -= self._scale_registers * scaled
+        spare -= _C_ADDRESSES * (self.c_by_tma and self.swap and self.out_dtype.itemsize == 4)
         fit = spare // (self.bands * self.slice_registers(self.slice_n))
         return 0 if self.alternate or self.promotes else max(0, min(fit, len(self.slices)))
 
-    def has_room_for(self, scales: bool, c: bool) -> bool:
-        """Whether these can wait in registers during the mainloop, with c two numbers to each."""
-        waiting = scales * self._scale_registers + c * self.bands * self.widest // 4
+    def has_room(self, scaled: bool) -> bool:
+        """Whether the scales, if there are any, can wait in registers during the mainloop."""
+        waiting = scaled * self._scale_registers
         return self._sum_registers + waiting + WORKING_REGISTERS <= self.consumer_registers
 
     @property

@@ -9,10 +9,11 @@ from matmul_book.general.activations import takes_time
 from matmul_book.general.problem import TERMS_FOR_16_BITS, Problem
 from matmul_book.general.tuning import CLUSTERS, MOST_STAGES, TILE_BYTES, Choice, KernelConfig
 from matmul_book.layouts.arithmetic import ceil_div, round_up, whole_number
+from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import BFLOAT16, DType, accumulator_dtype
 from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, LINE_BYTES
 from matmul_book.layouts.mma_plan import WGMMA_M
-from matmul_book.layouts.strides import row_pitch
+from matmul_book.layouts.strides import Strided, row_pitch, tma_obstacle
 
 STAYS_IN_L2 = 2**25  # bytes
 _COMPILED_IN = [x.name for x in fields(KernelConfig) if hasattr(Choice, x.name)]
@@ -35,6 +36,7 @@ class Work:
     scaled: bool = False  # by arrays, whose scales take registers
     longest_sum: int = TERMS_FOR_16_BITS
     biased: bool = False
+    c_by_tma: bool = False  # whether c has the result's type, in rows that TMA can read
 
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
@@ -56,6 +58,7 @@ class Work:
             scaled,
             problem.longest_sum,
             problem.bias is not None,
+            _is_like_the_result(problem.c, problem.out),
         )
 
     @classmethod
@@ -66,6 +69,10 @@ class Work:
             raise ValueError(f"b_order must be 'C' or 'F', not {b_order!r}")
         a, b = (straddle_of(2 * length) for length in (k, n if b_order == "C" else k))
         return cls((m, n, k), orders="C" + b_order, straddling=(a, b), **others)
+
+
+def _is_like_the_result(c: Strided | None, out: Strided) -> bool:
+    return c is not None and c.dtype == out.dtype and not tma_obstacle(stacked(c)[0])
 
 
 def straddle_of(pitch: int) -> int:
@@ -84,6 +91,7 @@ def config_of(work: Work, choice: Choice) -> KernelConfig:
         work.out_dtype if whole else accumulator_dtype(work.dtype),
         work.fused and whole,
         work.reads_c and whole,
+        work.c_by_tma and whole and not choice.alternate,  # c would hold up the other's mainloop
         work.scaled and whole,
         work.dtype.itemsize == 4 and work.orders != "CF",
     )
@@ -98,6 +106,7 @@ def _config(
     out_dtype: DType,
     fused: bool,
     reads_c: bool,
+    c_by_tma: bool,
     scaled: bool,
     by_registers: bool,
 ) -> KernelConfig:
@@ -105,16 +114,14 @@ def _config(
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
         widest = 160 if reads_c or (fused and scaled) else 192
-    holds_c = reads_c and out_dtype.itemsize == 2 and not shared["swap"]
+    shared |= {"by_registers": by_registers, "c_by_tma": c_by_tma}
     while True:
-        cfg = KernelConfig(
-            **shared, widest=widest, dtype=dtype, out_dtype=out_dtype, by_registers=by_registers
-        )
-        if widest == 16 or (cfg.has_room_for(scaled, holds_c) and not cfg.obstacle):
+        cfg = KernelConfig(**shared, widest=widest, dtype=dtype, out_dtype=out_dtype)
+        if widest == 16 or (cfg.has_room(scaled) and not cfg.obstacle):
             break
         widest -= 16
     cfg = replace(cfg, widest=max(widest, round_up(tile_n, 16)))
-    defers = late and not reads_c  # reading c would take the spare registers
+    defers = late and (c_by_tma or not reads_c)  # threads that read c need the spare registers
     return replace(cfg, deferred_slices=cfg.room_to_defer(scaled) * defers)
 
 
@@ -137,10 +144,13 @@ class TileConfig(NamedTuple):
     borrow: Any
     by_gpc: Any
     depth: Any
+    c_by_tma: Any
 
     @classmethod
     def of(cls, work: Work, choice: Choice) -> "TileConfig":
         cfg, orders = config_of(work, choice), tiled_orders(work.orders, choice.swap)
+        # Steps of c fill all of A's place, and are still in the ring when the stores begin.
+        short = choice.shift and not (cfg.alternate or cfg.c_by_tma or "a" in choice.shares)
         return cls(
             cfg.tile_m,
             int(cfg.swap),
@@ -148,17 +158,16 @@ class TileConfig(NamedTuple):
             *CLUSTERS[choice.shares],
             cfg.unit,
             int(orders[1] == "C"),
-            int(
-                choice.shift and not cfg.alternate and "a" not in choice.shares and orders[0] == "C"
-            ),
+            int(short and orders[0] == "C"),
             cfg.ring_bytes,
             cfg.widest,
             cfg.slice_n,
             cfg.bands,
             cfg.deferred_slices * cfg.slice_n,
-            int(choice.borrow),
+            int(choice.borrow and not cfg.c_by_tma),
             int(choice.by_gpc),
             cfg.depth,
+            int(cfg.c_by_tma),
         )
 
 

@@ -51,8 +51,8 @@ class Batched(Part):
         """
         array, layer = self.matrices, self.layers.of(batch_index)
         same_down, same_across = array.broadcast_sides
-        down = [(0, True)] if same_down else clamped(rows, array.shape[1])
-        across = [(0, True)] if same_across else clamped(cols, array.shape[2])
+        down = [(0, True)] if same_down else _clamped(rows, array.shape[1])
+        across = [(0, True)] if same_across else _clamped(cols, array.shape[2])
         loaded = [
             [
                 load_element(array.address_of(layer, r, c), array.dtype, row_used & col_used)
@@ -70,6 +70,6 @@ class Batched(Part):
         )
 
 
-def clamped(indices: Sequence[int], size: int) -> list[tuple[int, bool]]:
+def _clamped(indices: Sequence[int], size: int) -> list[tuple[int, bool]]:
     """The nearest indices that exist, and whether each is the one that was asked for."""
     return [(select(index < size, index, size - 1), index < size) for index in indices]

@@ -84,11 +84,6 @@ def prefetch(thread: Thread, address: B64) -> None:
     """Start bringing an element's cache line to this multiprocessor. The simulator has no cache."""
 
 
-@instruction("prefetch.global.L2 [$address];")
-def prefetch_to_l2(thread: Thread, address: B64) -> None:
-    """The same, but only as far as L2, which has room for more."""
-
-
 @part
 def load_element(address: Any, dtype: DType, used: Any = True) -> Any:
     """One number of type `dtype`, widened to float32 if it has 16 bits.

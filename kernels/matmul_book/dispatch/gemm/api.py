@@ -7,6 +7,7 @@ from typing import Any
 
 from matmul_book.dispatch import backends, repacking, replay
 from matmul_book.dispatch.gemm import lengths, plan
+from matmul_book.dispatch.gemm.menu import menu
 from matmul_book.dispatch.gemm.request import RESULTS, Request, factors, is_number
 from matmul_book.dispatch.operands import Array, SomeArray
 from matmul_book.dispatch.workspaces import Unpoisoned
@@ -157,7 +158,7 @@ def precompile(
 
     space = NotingWorkspace(gpu)
     problem = request.with_result()[0].with_arrays(lambda _, array: space.stand_in(array))
-    for each in plan.menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
+    for each in menu(gpu.arch, problem) if 0 not in request.shapes.result else ():
         repacking.multiply(space, *each)
     return len([load(launch, gpu) for launch in compile_all(space.launches, gpu.arch, progress)])
 

@@ -1,7 +1,7 @@
 """Chooses where a problem runs and by which family of kernels, and makes that family's launches."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -21,7 +21,7 @@ from matmul_book.general import (
     portable_tilings,
     split_k,
 )
-from matmul_book.general.choosing import MENU, choose
+from matmul_book.general.choosing import choose
 from matmul_book.general.cost import predict
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
@@ -121,31 +121,35 @@ def family_on(
     if not problem.shape[2]:
         return Family("wgmma", _only_the_epilogue)
     if problem.precision == "bf16x6" and problem.shape[2] >= bf16x6.SHORTEST_K:
-        return Family("bf16x6", partial(_in_terms, simulated))
+        return Family("bf16x6", partial(run_bf16x6, simulated))
     rival = None if simulated or wanted else _rival
     if arch.has_wgmma and not problem.is_full_width:
-        return Family("wgmma", partial(_tuned, wanted, simulated and wanted is None), rival=rival)
-    return Family("portable gemm", partial(_portable, None, simulated), along_k=True, rival=rival)
+        return Family(
+            "wgmma", partial(run_tuned, wanted, simulated and wanted is None), rival=rival
+        )
+    return Family(
+        "portable gemm", partial(run_portable, None, simulated), along_k=True, rival=rival
+    )
 
 
 def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family | None:
     """A kernel that takes the arrays as they are, if that is the quicker way."""
     card = space.arch, space.multiprocessors
     if teams := matvec_cost.choose(problem, *card):
-        return _as_vector(teams)
-    if not _has_a_choice(space.arch, problem, copied):
+        return as_vector(teams)
+    if not has_a_choice(space.arch, problem, copied):
         return None
     time, pick = portable_cost.Model(problem, *card).best()
-    if space.arch.has_wgmma and not problem.is_full_width and not _is_many_and_small(problem):
+    if space.arch.has_wgmma and not problem.is_full_width and not is_many_and_small(problem):
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
         after = 1e9 * predict(work, choose(work)) * (_SLIGHT if is_slight(*problem.shape) else 1)
     else:
         model = portable_cost.Model(problem, *card, repacked=True)
         after = model.nanoseconds(model.best()[1], packed=space.arch.has_wgmma and bool(copied))
-    return _in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
+    return in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
-def _has_a_choice(arch: Architecture, problem: Problem, copied: list[Strided]) -> bool:
+def has_a_choice(arch: Architecture, problem: Problem, copied: list[Strided]) -> bool:
     """Whether the portable kernel, on the arrays as they lie, is another way to do it."""
     is_tuned = arch.has_wgmma and not problem.is_full_width
     worth_a_look = bool(copied) or (is_tuned and is_slight(*problem.shape))
@@ -157,56 +161,15 @@ def is_slight(m: int, n: int, k: int) -> bool:
     return k <= _SHORT_K or (m <= 512 and n <= 192)
 
 
-def _in_place(pick: portable.Pick) -> Family:
-    return Family("portable gemm", partial(_portable, pick, False), any_pitch=True)
+def in_place(pick: portable.Pick) -> Family:
+    return Family("portable gemm", partial(run_portable, pick, False), any_pitch=True)
 
 
-def _as_vector(pick: matvec.Pick) -> Family:
+def as_vector(pick: matvec.Pick) -> Family:
     return Family("plain", partial(_by_vector, pick))
 
 
-def menu(arch: Architecture, problem: Problem) -> Iterator[tuple[Family, Problem]]:
-    """The default path's family, once with each of the kernels that it can pick for any M."""
-    family = family_on(arch, problem, None)
-    if not problem.shape[2]:
-        yield family, problem
-        return
-    if family.kind == "bf16x6":
-        for splits in 1, 2:
-            yield replace(family, launch=partial(_in_terms, False, splits=splits)), problem
-        return
-    tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
-    picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
-    families = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
-    if not families or _is_many_and_small(problem):
-        families += [
-            replace(family, launch=partial(_portable, x, False), rival=None) for x in picks
-        ]
-    suited = [x for x in picks if x.cfg.suits(portable.pieces(problem))]
-    families += [replace(families[0], rival=partial(_if_a_choice, pick)) for pick in suited]
-    yield from ((each, problem) for each in families)
-    row = problem if 1 in problem.shape[:2] else _first_row(problem)
-    for cfg in matvec.settings(matvec.with_one_row(row)) if matvec.takes(row) else ():
-        for splits in 1, 2:
-            yield replace(family, rival=partial(_if_a_vector, matvec.Pick(cfg, 1, splits))), row
-
-
-def _first_row(problem: Problem) -> Problem:
-    return problem.with_arrays(lambda name, x: x if name == "b" else x[..., :1, :])
-
-
-def _if_a_vector(pick: matvec.Pick, _: Workspace, problem: Problem, *__: object) -> Family | None:
-    """A batch's first rows are a matrix again, if they share B."""
-    return _as_vector(pick) if 1 in problem.shape[:2] else None
-
-
-def _if_a_choice(
-    pick: portable.Pick, space: Workspace, problem: Problem, copied: list[Strided]
-) -> Family | None:
-    return _in_place(pick) if _has_a_choice(space.arch, _first_row(problem), copied) else None
-
-
-def _is_many_and_small(problem: Problem) -> bool:
+def is_many_and_small(problem: Problem) -> bool:
     """The tuned kernel would take such products a few at a time, in tiles that are mostly empty."""
     shorter, longer = sorted(problem.shape[:2])
     return problem.count >= 256 and shorter <= 32 and longer <= 64
@@ -254,7 +217,7 @@ def _only_the_epilogue(space: Workspace, problem: Problem) -> None:
     space.run(split_k.launch(None, problem.out, problem.fusion(), problem.sums_dtype))
 
 
-def _portable(
+def run_portable(
     pick: portable.Pick | None, few_blocks: bool, space: Workspace, problem: Problem
 ) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
@@ -268,9 +231,9 @@ def _by_vector(pick: matvec.Pick, space: Workspace, problem: Problem) -> None:
     _in_splits(space, matvec.with_one_row(problem), pick.splits, product, small_blocks=True)
 
 
-def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
-    if choice is None and not few_blocks and _is_many_and_small(problem):
-        _portable(None, False, space, problem)
+def run_tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: Problem) -> None:
+    if choice is None and not few_blocks and is_many_and_small(problem):
+        run_portable(None, False, space, problem)
         return
     work = Work.of(problem, _SIMULATED_BLOCKS if few_blocks else space.multiprocessors)
     choice = choice or choose(work)
@@ -280,12 +243,7 @@ def _tuned(choice: Choice | None, few_blocks: bool, space: Workspace, problem: P
     _in_splits(space, problem, splits, product)
 
 
-def _if_it_reads(choice: Choice, space: Workspace, problem: Problem) -> None:
-    if choice.can_read(problem.a.dtype, problem.orders):
-        _tuned(choice, False, space, problem)
-
-
-def _in_terms(few_blocks: bool, space: Workspace, problem: Problem, splits: int = 0) -> None:
+def run_bf16x6(few_blocks: bool, space: Workspace, problem: Problem, splits: int = 0) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
     splits = splits or bf16x6.splits_for(problem, blocks)
     for launch in bf16x6.launches(problem, splits, space.empty):
