@@ -5,9 +5,11 @@ import pytest
 
 import matmul_book as mb
 from general.test_choosing import planned
-from matmul_book.dispatch.gemm import api
+from matmul_book.dispatch import repacking
+from matmul_book.dispatch.gemm import api, plan
 from matmul_book.dispatch.gemm.request import Request
 from matmul_book.general.tuning import Choice
+from matmul_book.simulator.workspace import Workspace
 from support import on_both
 
 TILES = [
@@ -16,12 +18,13 @@ TILES = [
     Choice(64, 40, swap=True),
     pytest.param(Choice(256, 144), marks=pytest.mark.not_quick),
 ]
-# On one card, a block has several of these tiles, and a cluster's differ in their steps of c.
-CLUSTERS = [
-    Choice(64, 80, "ab"),
-    Choice(128, 256, "b"),
-    Choice(128, 72, "aa", swap=True),
-    Choice(64, 80, "a", depth=2),
+# The tiles of these clusters differ in how many steps of c they need.
+IN_TURN = [
+    (Choice(64, 80, "ab"), "f2"),
+    (Choice(128, 256, "b"), "f2"),
+    (Choice(128, 72, "aa", swap=True), "f2"),
+    (Choice(64, 80, "a", depth=2), "f2"),
+    (Choice(256, 144), "f4"),  # it loads more of B's columns than its accumulator has
 ]
 
 
@@ -46,13 +49,19 @@ def test_each_element_gets_its_own_bias_and_c(dtype, c_dtype, order, choice, bac
 
 @on_both
 @pytest.mark.not_quick
-@pytest.mark.parametrize("choice", CLUSTERS, ids=str)
-def test_c_is_updated_in_place_through_a_clusters_rings(choice, backend):
-    count = 150 if backend == "gpu" else 3
+@pytest.mark.parametrize(("choice", "c_dtype"), IN_TURN, ids=str)
+def test_c_is_updated_in_place_by_blocks_with_several_tiles(choice, c_dtype, backend):
+    count = 150 if backend == "gpu" else 2
     a, b, c = small_integers((count, 136, 136), (count, 136, 272), (count, 136, 272))
-    want = a @ b - c
-    a, b, c = (x.astype("f2") for x in (a, b, c))
-    api.compute(Request.of(a, b, c, c, beta=-1), choice, backend)
+    want = a.astype(float) @ b - c
+    a, b, c = a.astype("f2"), b.astype("f2"), c.astype(c_dtype)
+    request = Request.of(a, b, c, c, beta=-1)
+    if backend == "gpu":
+        api.compute(request, choice, backend)
+    else:  # a card with room for one cluster
+        problem = request.problem
+        space = Workspace(multiprocessors=len(choice.shares) * 2 or 1)
+        repacking.multiply(space, plan.family_on(space.arch, problem, choice), problem)
     np.testing.assert_array_equal(c, want)
 
 

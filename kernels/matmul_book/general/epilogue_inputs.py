@@ -105,7 +105,7 @@ class StepsOfC(Part):
         self.cfg = cfg
 
     def count(self, ring: Ring) -> int:
-        return ceil_div(ring.stages.loaded[1], self.cfg.c_step_n)
+        return ceil_div(min(ring.stages.loaded[1], self.cfg.widest), self.cfg.c_step_n)
 
     def load(self, ring: Ring, at: Position, tile: WorkTile) -> Position:
         """Producer: fill a stage for each."""
@@ -115,12 +115,13 @@ class StepsOfC(Part):
         self, ring: Ring, tile: WorkTile, state: tuple[Position, int]
     ) -> tuple[Position, int]:
         (at, right), cfg, maps = state, self.cfg, self.maps
-        wanted = max(0, min(cfg.c_step_n, tile.width - right))  # others may be writing the rest
-        full = ring.acquire(at, cfg.tile_m * cfg.out_dtype.itemsize * wanted)
+        wanted = tile.width - right  # columns: past them, another block may be writing
+        columns = max(0, min(wanted, cfg.c_step_n))
+        full = ring.acquire(at, cfg.tile_m * cfg.out_dtype.itemsize * columns)
         layer, col = self.layers.of(tile.batch_index), tile.col + right
         for down in range(0, cfg.tile_m, WGMMA_M):
             address, row = _band_at(ring, at, down), tile.row + down
-            if wanted == cfg.c_step_n:
+            if wanted >= cfg.c_step_n:
                 tma_load(Tile(address, maps.whole.layout), maps.whole, row, col, full, layer)
             else:
                 s_band = maps.in_pieces(address, cfg.c_step_n)
