@@ -38,74 +38,87 @@ class Rates:
     """
 
     # Starting.
-    launch: float = 1210
-    cluster: float = 108  # more, for each doubling of a cluster
-    consumer: float = 178  # and for each consumer
-    late_start: float = 815  # more, with `by_gpc`
-    crowd: float = 1.39  # for each block that reads the same tile at once
-    short_crowd: float = 7.01  # more, if its lines are 128 bytes long and lie across cache lines
-    crooked_crowd: float = 13.3  # or if they also start inside sectors
+    launch: float = 1030
+    cluster: float = 44  # more, for each doubling of a cluster
+    consumer: float = 164  # and for each consumer
+    no_room: float = 114  # more, if its blocks are too many to start beside the kernel before
+    no_room_loads: float = 0.277  # and then, for each line of a stage
+    late_start: float = 674  # more, with `by_gpc`
+    late_cluster: float = 159  # and then, with clusters
+    short_crowd: float = 5.74  # each block that reads the same 128-byte lines, across cache lines
+    crooked_crowd: float = 8.14  # or if they also start inside sectors
 
     # The tensor cores, and the power that they share.
-    multiply: float = 0.018  # an element, for one step
-    idle: float = 0.21  # the share of an idle multiprocessor's power that speeds up the rest
-    request_power: float = 0.038  # what a `request`'s power takes from the tensor cores
-    row_power: float = 0.0215  # the same for a row of A's tile, which a narrow wgmma reads as often
-    line_power: float = 0.196  # and for a line that is received
-    issue: float = 91.9  # for a consumer to go round its loop
-    exposed: float = 0.045  # the share of its own wgmmas' time that it adds to that
+    multiply: float = 0.0191  # an element, for one step
+    idle: float = 0.212  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.0503  # what a `request`'s power takes from the tensor cores
+    line_power: float = 0.0677  # the same for a line that is received
+    issue: float = 101  # for a consumer to go round its loop
+    finished_step: float = 49  # more, if it must finish each step before the next
+    adding: float = 1.07  # the share more for fp8, if no other consumer multiplies while one adds
+    transposing: float = 75.5  # more for a step of tf32 that goes by registers
+    transposing_alone: float = 53.1  # and again, if no other consumer multiplies meanwhile
 
     # From L2 into a GPC.
-    request: float = 1.95  # a line, for each block of a full GPC
-    cold: float = 1.43  # more than `request`, for a line from DRAM
-    shared_line: float = 0.193  # more, for a line that every block wants
-    straddle: float = 0.408  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.28  # or for one that also starts inside a 32-byte sector
-    halves_straddle: float = 1.04  # the share more for that, if the line is received in halves
-    reuse: float = 0.963  # the share of a GPC's repeated requests that L2 merges
-    order: float = 0.197  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
-    spread: float = 0.533  # and how far they spread out from the fullest GPC
-    wave_loss: float = 0.0445  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.447  # the same, over a very long run of steps
-    swapped: float = 0.0485  # the same, with `swap`
-    misplaced: float = 0.0684  # the share more of a request, for clusters that count on `by_gpc`
+    request: float = 1.89  # a line, for each block of a full GPC
+    cold: float = 1.29  # more than `request`, for a line from DRAM
+    shared_line: float = 0.162  # more, for a line that every block wants
+    straddle: float = 0.451  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.52  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 0.339  # the share more for that, if the line is received in halves
+    crooked_pair: float = 0.365  # the share less, if both operands' lines start inside sectors
+    reuse: float = 0.959  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.357  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    cluster_order: float = 0.17  # the same for clusters
+    spread: float = 0.504  # how far they spread out from the fullest GPC
+    four_spread: float = 0.8  # the same for clusters of four
+    wave_loss: float = 0.0116  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.499  # the same, over a very long run of steps
+    swapped: float = 0.0601  # the same, with `swap`
+    misplaced: float = 0.0518  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
-    receive: float = 0.725  # a line
-    fill: float = 0.104  # a line of zeros
-    halves: float = 0.134  # more, for a line that is received in halves
-    crooked: float = 0.645  # the share of the cost of straddling that is paid again here
-    delay: float = 896  # from asking for a stage until it has landed
+    receive: float = 0.761  # a line
+    fill: float = 0.203  # more, for a line of zeros that is not shared
+    halves: float = 0.181  # more, for a line that is received in halves
+    crooked: float = 0.585  # the share of the cost of straddling that is paid again here
+    overhang: float = 0.687  # more for a line of a step that lies past the end of K
+    delay: float = 1020  # from asking for a stage until it has landed
 
     # The epilogue.
-    store: float = 0.0242  # an element
-    slice: float = 137  # a slice of a band
-    clear: float = 1.03  # a column of a band of the accumulator, whether it is used or not
-    hidden: float = 0.686  # the share of these three that a long loop hides, by storing late
-    fuse: float = 2.88  # a column of a band, for each consumer's activation
-    fuse_alone: float = 2.86  # more, however many consumers there are
-    rivalry: float = 0.0788  # the share more in ping-pong, where the other may be fusing too
-    row_bias: float = 23.3  # a slice of a band, with `swap`
-    column_bias: float = 111  # a slice, without it
-    c: float = 0.747  # a column of a band of c, for each consumer
-    c_step: float = 100  # a step of c, if it comes through the ring
-    c_delay: float = 700  # or else a slice of a band of it
-    handover: float = 359  # from one tile to the next, unless in ping-pong
-    turn: float = 726  # from one of a consumer's tiles to its next, in ping-pong
+    store: float = 0.0275  # an element
+    slice: float = 124  # a slice of a band
+    clear: float = 1.04  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.771  # the share of these three that a long loop hides, by storing late
+    fuse: float = 2.28  # a column of a band, for each consumer's activation
+    fuse_alone: float = 2.92  # more, however many consumers there are
+    rivalry: float = 0.0694  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 9.3  # a slice of a band, with `swap`
+    column_bias: float = 145  # a slice, without it
+    skip: float = 1.38  # with a bias or c, to jump over the code of a column of the accumulator
+    first_c: float = 205  # for the first of c to come
+    c: float = 0.265  # a column of a band of c, for each consumer
+    c_step: float = 40.9  # a step of c, if it comes through the ring
+    c_delay: float = 705  # or else a slice of a band of it
+    handover: float = 315  # from one tile to the next, unless in ping-pong
+    turn: float = 673  # from one of a consumer's tiles to its next, in ping-pong
 
     # DRAM, and the second kernel.
-    dram: float = 0.0311  # a line
-    ragged: float = 0.168  # the share more, to write tiles whose rows end inside a cache line
-    seam: float = 0.506  # the same, for a lone line of a result whose rows are crooked
-    idle_dram: float = 0.668  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.119  # the share more for DRAM, with K split
-    finish: float = 1630  # to run the kernel that adds up the splits
-    gather: float = 0.0526  # a line of their partial sums
+    dram: float = 0.0265  # a line
+    ragged: float = 0.133  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.427  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.987  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.169  # the share more for DRAM, with K split
+    crooked_split: float = 0.115  # more, for each degree of straddling along K
+    finish: float = 1420  # to run the kernel that adds up the splits
+    full_card: float = 1060  # more, if it finds no multiprocessor free to start on
+    each_split: float = 62.3  # more, for each split
+    gather: float = 0.0305  # a line of their partial sums
 
     # Where times overlap.
-    sharpness: float = 6.07  # how nearly the slowest of several things alone sets a step's pace
-    turn_sharpness: float = 9.17  # `sharpness`, for that against the two consumers' loops
-    floor: float = 2.97  # `sharpness`, for the kernel against DRAM
+    sharpness: float = 6.53  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 8.78  # `sharpness`, for that against the two consumers' loops
+    floor: float = 2.53  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()
@@ -126,23 +139,19 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     shares = wide, np.ceil(partition.waves * wide) / partition.waves
     mean, width = (partition.width + partition.unit * x for x in shares)
 
-    # A narrow wgmma waits for A to come from shared memory. With fp8 and one consumer to a tile,
-    # nothing overlaps the threads' additions.
-    multiply = rates.multiply * tile.tile_m * maximum(width, 32 + width / 2)
-    multiply *= 1 + 0.5 * (work.dtype in FLOAT8S) * (tile.alternate | (tile.tile_m == 64))
-    multiply *= 1 - rates.idle * (1 - busy * mean / width)
     consumers = 1 + (1 - tile.alternate) * ((tile.tile_m > 64) + (tile.tile_m == 192) * 1)
-    issue = rates.issue / tile.depth**0.5 + rates.exposed * multiply / consumers
+    multiply, issue = _multiplying(work, tile, width, consumers, rates)
+    multiply = multiply * (1 - rates.idle * (1 - busy * mean / width))
     steps = ceil_div(k_bytes, partition.splits * tile.depth * LINE_BYTES) * tile.depth
     wave = _wave(tile, partition)
     requests = _requests(tile, partition, wave, steps, rates)
-    power = rates.request_power * requests + rates.row_power * tile.tile_m
-    multiply += busy * (power + rates.line_power * (partition.loaded_m + partition.loaded_n))
+    lines = partition.loaded_m + partition.loaded_n
+    multiply += busy * (rates.request_power * requests + rates.line_power * lines)
     delay = rates.delay / maximum(1, partition.stages - 1) / tile.depth
     step = _slowest(
         rates.sharpness, multiply, issue, delay, *_loads(work, tile, partition, requests, rates)
     )
-    loop = step * steps
+    loop = step * steps + rates.overhang * lines * (steps - k_bytes / partition.splits / LINE_BYTES)
 
     waves, (send, fuse) = partition.waves, _epilogue(work, tile, partition, width, consumers, rates)
     late = minimum(1, tile.deferred_columns / width) * rates.hidden * send * loop / (send + loop)
@@ -160,13 +169,41 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     written = elements * out_bytes * (1 + rates.ragged * ragged + rates.seam * seams)
     read = (partition.m + partition.n) * 1.0 * k_bytes + work.reads_c * elements * out_bytes
     dram = rates.dram * work.count * (read + written) / LINE_BYTES
-    dram *= (1 + rates.idle_dram * (1 - busy) ** 2) * (1 + rates.mixed * split)
-    second = rates.finish + rates.gather * partition.splits * work.count * elements * 4 / LINE_BYTES
-    start = rates.launch + rates.cluster * (tile.down * tile.across // 2)
-    start += rates.consumer * consumers + rates.late_start * tile.by_gpc
+    # Splits take the steps in turn, so two of them fetch each cache line that a step ends in.
+    along_k = sum(
+        x for x, order, k in zip(work.straddling, work.orders, "CF", strict=True) if order == k
+    )
+    mixed = (rates.mixed + rates.crooked_split * along_k) * split
+    dram *= (1 + rates.idle_dram * (1 - busy) ** 2) * (1 + mixed)
+    each_split = rates.each_split + rates.gather * work.count * elements * 4 / LINE_BYTES
+    second = rates.finish + rates.full_card * busy**8 + each_split * partition.splits
+    doublings = tile.down * tile.across // 2
+    start = (
+        rates.launch + rates.cluster * doublings * (1 + (busy > 0.5)) + rates.consumer * consumers
+    )
+    start = start + (rates.no_room + rates.no_room_loads * lines * tile.depth) * (busy > 0.5)
+    start += (rates.late_start + rates.late_cluster * (doublings > 0)) * tile.by_gpc
     shape = *as_tiled(tile, partition.m, partition.n), work.shape[2]
     start = start + waves * _crowding(work, tile, shape, wave, rates)
+    if work.reads_c:
+        start = start + rates.first_c * (1 - split)
     return start + _slowest(rates.floor, kernel, dram) + second * split
+
+
+def _multiplying(
+    work: Work, tile: TileConfig, width: Any, consumers: Any, rates: Rates
+) -> tuple[Any, Any]:
+    """A step's time in the tensor cores, and in a consumer's loop."""
+    # A narrow wgmma waits for A to come from shared memory.
+    multiply = rates.multiply * tile.tile_m * maximum(width, 32 + width / 2)
+    issue = rates.issue / tile.depth**0.5
+    if work.dtype in FLOAT8S:
+        multiply = multiply * (1 + rates.adding * (consumers == 1))
+    elif work.by_registers:
+        multiply = multiply + rates.transposing + rates.transposing_alone * (consumers == 1)
+    else:
+        return multiply, issue
+    return multiply, issue + rates.finished_step / tile.depth
 
 
 def _epilogue(
@@ -182,6 +219,8 @@ def _epilogue(
         few = tile.swap * (1 - tile.alternate) * (width <= FEW_COLUMNS)
         columns = where(few, FEW_COLUMNS, slices * tile.slice_n)
         fuse = tile.bands * columns * (rates.fuse_alone + rates.fuse * consumers)
+    if work.biased or work.reads_c:
+        fuse = fuse + rates.skip * tile.widest
     if work.biased:
         fuse = fuse + slices * where(tile.swap, rates.row_bias * tile.bands, rates.column_bias)
     if work.reads_c:
@@ -195,7 +234,7 @@ def _crowding(work: Work, tile: TileConfig, shape: Any, wave: tuple[Any, Any], r
     """Blocks queue for the lines that they all read, most where short ones lie side by side."""
     crooked, lengths = (0, rates.short_crowd, rates.crooked_crowd), line_lengths(shape, work.orders)
     each = (
-        rates.crowd + crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5
+        crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5
         for straddle, length in zip(work.straddling, lengths, strict=True)
     )
     (of_a, of_b), (rows, cols) = as_tiled(tile, *each), wave
@@ -224,7 +263,9 @@ def _requests(
     tall, others = minimum(tall, _IN_A_GPC), _IN_A_GPC - 1
     rows = minimum(minimum(partition.rows, _IN_A_GPC), tall + others / partition.cols)
     cols = minimum(partition.cols, 1 + others / tall)
-    in_order = where(tile.by_gpc, 1, rates.order)
+    together = minimum(_IN_A_GPC, partition.rows * partition.cols)  # of one product and split
+    in_order = where(tile.down * tile.across > 1, rates.cluster_order, rates.order)
+    in_order = where(tile.by_gpc, 1, in_order)
     # Requests are merged only if they come at about the same time, and blocks fall out of step.
     merged = rates.reuse * (1 - rates.wave_loss * (partition.waves > 1))
     merged = merged * (1 - rates.swapped * tile.swap)
@@ -232,7 +273,7 @@ def _requests(
 
     def share(distinct: Any, wanted_by: Any, multicast: Any) -> Any:
         scattered = (1 - (7 / 8) ** wanted_by) * 8 / wanted_by  # among eight GPCs, at random
-        needed = in_order * distinct / _IN_A_GPC + (1 - in_order) * scattered
+        needed = in_order * distinct / together + (1 - in_order) * scattered
         return where(multicast > 1, 1 / multicast, 1 - merged * (1 - needed))  # never both
 
     of_a, of_b = share(rows, wave_cols, tile.across), share(cols, wave_rows, tile.down)
@@ -249,18 +290,33 @@ def _loads(
     a, b = partition.loaded_m / tile.across, partition.loaded_n / tile.down
     dealt = tile.by_gpc * (tile.down * tile.across > 1)
     fetch = rates.request * requests * (1 + rates.misplaced * dealt)
+    fetch *= 1 - rates.crooked_pair * (min(work.straddling) > 1)
     fetch += rates.cold * (partition.m + partition.n) / (partition.rows * partition.cols)
     fetch += a * (of_a + rates.shared_line * (partition.rows == 1))
     fetch += b * (of_b + rates.shared_line * (partition.cols == 1) + halves * rates.halves_straddle)
 
     # Blocks spread evenly if they find room at once. Otherwise they fill the GPCs that come free.
     busy = partition.work_tiles / partition.waves / work.multiprocessors
-    full = where(tile.down * tile.across > 2, _IN_A_GPC / _IN_THE_LARGEST_GPC, 1)
-    spread = where(tile.by_gpc | (busy <= 0.5), 1, rates.spread)
+    fours = tile.down * tile.across > 2
+    full = where(fours, _IN_A_GPC / _IN_THE_LARGEST_GPC, 1)
+    spread = where(tile.by_gpc | (busy <= 0.5), 1, where(fours, rates.four_spread, rates.spread))
     fetch *= full - spread * maximum(0, full - busy)
 
-    rows, cols = partition.loaded_m - partition.m, partition.loaded_n - partition.n
-    zeros = maximum(0, rows) + maximum(0, cols)
-    receive = rates.receive * (partition.loaded_m + partition.loaded_n) + rates.fill * zeros
-    receive += rates.crooked * (a * of_a + b * of_b)
-    return fetch, receive + rates.halves * halves * b
+    receive = rates.receive * (partition.loaded_m + partition.loaded_n)
+    receive += rates.crooked * (a * of_a + b * of_b) + rates.halves * halves * b
+    return fetch, receive + rates.fill * _zeros(work, tile, partition)
+
+
+def _zeros(work: Work, tile: TileConfig, partition: Partition) -> Any:
+    """The lines past an edge in a step of the busiest block, unless a cluster shares them out."""
+    last, waves = partition.cols - 1, partition.waves
+    left = last * partition.width + maximum(0, last - partition.narrower) * partition.unit
+    top = (work.reads_c & (partition.splits == 1)) * (partition.rows - 1) * tile.tile_m  # unshifted
+    sides = (
+        (top - partition.m, partition.loaded_m, tile.across, partition.rows),
+        (left - partition.n, partition.loaded_n, tile.down, partition.cols),
+    )
+    return sum(
+        np.clip(start + loaded, 0, loaded) * (sharers == 1) * np.ceil(waves / tiles) / waves
+        for start, loaded, sharers, tiles in sides
+    )

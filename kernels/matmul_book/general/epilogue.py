@@ -29,7 +29,7 @@ from matmul_book.parts.warpgroups import leads_warpgroup, sync_warpgroup, thread
 from matmul_book.ptx.arithmetic import pack, select
 from matmul_book.ptx.memory import fence_proxy_async
 from matmul_book.ptx.packed import unpack
-from matmul_book.ptx.part import Part
+from matmul_book.ptx.part import Part, part
 from matmul_book.ptx.tensor_map import MapFields
 from matmul_book.ptx.threads import wait_for_previous_kernel
 from matmul_book.ptx.tma import commit_stores
@@ -77,6 +77,10 @@ class Epilogue(Part):
         """Producer: fill a stage for each of the tile's steps of c, if it has any."""
         return at if self.c is None else self.c.load(ring, at, tile)
 
+    def prefetch_c(self, tile: WorkTile) -> None:
+        if self.c is not None:
+            self.c.prefetch(tile)
+
     def load_ahead(self, tile: WorkTile, warpgroup: int) -> StripScales:
         """Start loading this warpgroup's scales, and prefetch its bias, if there are any."""
         bias, scales = self.fusion.bias, self.scales
@@ -111,11 +115,14 @@ class Epilogue(Part):
         finish_whole = partial(self._finish, tile, strip, r_acc, r_scales)
         finish = partial(self._only_wanted, finish_whole, strip)
         send = partial(self._send, strip, staging)
-        for right, width in cfg.slices[: cfg.deferred_slices]:
-            # A branch costs more than rounding columns that nobody wants, but less than fusing.
-            r_c, wanted = c_of(right, width), not self._fuses() or right < strip.width
-            kept += [finish(r_c, right, width) if wanted else self._zeros(width)]
-        if last:
+        for i, (right, width) in enumerate(cfg.slices[: cfg.deferred_slices]):
+            this = partial(finish, c_of(right, width), right, width)
+            if self._fuses():  # each slice leaves while the next is being fused
+                wanted = right < strip.width
+                kept += [_sent_if(last, send, i, this()) if wanted else self._zeros(width)]
+            else:  # a branch would cost more than rounding columns that nobody wants
+                kept += [this()]
+        if not self._fuses() and last:
             for i, slices in enumerate(kept):
                 if cfg.slices[i][0] < strip.width:
                     send(i, slices)
@@ -142,7 +149,7 @@ class Epilogue(Part):
         self._send(r_deferred.strip, staging, i, r_deferred.slices[i])
 
     def _fuses(self) -> bool:
-        return self.fusion.bias is not None or self.fusion.activation is not None
+        return any(x is not None for x in (self.fusion.bias, self.fusion.activation, self.c))
 
     def _down(self, warpgroup: int) -> int:
         """The row of its tile at which a consumer's strip starts."""
@@ -216,6 +223,13 @@ class Epilogue(Part):
                 s_piece = self.out.piece(s_slice, right)
                 if right < wanted:
                     tma_store(self.out.pieces, row, col + right, s_piece, strip.layer)
+
+
+@part
+def _sent_if(now: bool, send: Callable[[int, Slices], None], i: int, slices: Slices) -> Slices:
+    if now:
+        send(i, slices)
+    return slices
 
 
 def _show_to_tma() -> None:

@@ -6,7 +6,7 @@ in advance, and a warp reads them in as few loads as it can.
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 from matmul_book.general.ring import Position, Ring
@@ -26,6 +26,7 @@ from matmul_book.parts.tma import tma_load
 from matmul_book.parts.warpgroups import sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.part import Part, part, repeat
 from matmul_book.ptx.threads import read_lane
+from matmul_book.ptx.tma import prefetch_layer_box
 
 _SPAN = 2 * WARP  # columns that fill two registers of each lane
 
@@ -106,6 +107,19 @@ class StepsOfC(Part):
 
     def count(self, ring: Ring) -> int:
         return ceil_div(min(ring.stages.loaded[1], self.cfg.widest), self.cfg.c_step_n)
+
+    def prefetch(self, tile: WorkTile) -> None:
+        """Ask L2 for a tile of c."""
+        cfg, whole, layer = self.cfg, self.maps.whole, self.layers.of(tile.batch_index)
+        (length, _), panels = whole.layout.box, range(whole.layout.panels)
+
+        def step(right: int) -> int:
+            for down, panel in product(range(0, cfg.tile_m, WGMMA_M), panels):
+                along, across = whole.layout.along_across(tile.row + down, tile.col + right)
+                prefetch_layer_box(whole.fields, along + panel * length, across, layer)
+            return right + cfg.c_step_n
+
+        repeat(ceil_div(tile.width, cfg.c_step_n), step, 0)
 
     def load(self, ring: Ring, at: Position, tile: WorkTile) -> Position:
         """Producer: fill a stage for each."""

@@ -47,6 +47,7 @@ def kernel(loads: Loads, epilogue: Epilogue, scheduler: TileScheduler, cfg: Kern
         ring.share()
         if _leads(warp, 1, cfg):  # a prefetch reads no value, so it waits for no other kernel
             loads.prefetch_early(scheduler, tile)
+            epilogue.prefetch_c(tile)
         if _leads(warp, 0, cfg):  # last, so that ptxas keeps its numbers in uniform registers
             for wave in range(scheduler.waves(block)):
                 at = epilogue.load_c(ring, loads.load(ring, at, tile), tile)

@@ -38,6 +38,11 @@ class Work:
     biased: bool = False
     c_by_tma: bool = False  # whether c has the result's type, in rows that TMA can read
 
+    @property
+    def by_registers(self) -> bool:
+        """Whether it is tf32 with lines across K, which the threads must transpose."""
+        return self.dtype.itemsize == 4 and self.orders != "CF"
+
     @classmethod
     def of(cls, problem: Problem, multiprocessors: int) -> "Work":
         a, b, orders, reads_c = problem.a, problem.b, problem.orders, problem.c is not None
@@ -93,7 +98,7 @@ def config_of(work: Work, choice: Choice) -> KernelConfig:
         work.reads_c and whole,
         work.c_by_tma and whole and not choice.alternate,  # c would hold up the other's mainloop
         work.scaled and whole,
-        work.dtype.itemsize == 4 and work.orders != "CF",
+        work.by_registers,
     )
 
 
