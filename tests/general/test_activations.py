@@ -48,16 +48,20 @@ def test_a_named_activation_has_its_limits_at_the_ends(name, dtype, backend):
 
 
 @on_both
-@pytest.mark.parametrize("name", ["silu", "gelu_tanh"])
-def test_the_gated_activations_are_right_far_into_their_tails(name, backend):
-    x = np.random.default_rng(0).uniform(-8, 8, 64).astype(np.float32)
+@pytest.mark.parametrize(
+    ("name", "dtype", "far"),
+    [("silu", "f4", 8), ("gelu_tanh", "f4", 8), ("silu", "f8", 700), ("gelu_tanh", "f8", 20)],
+)
+def test_the_gated_activations_are_right_far_into_their_tails(name, dtype, far, backend):
+    x = (far * np.random.default_rng(0).uniform(-1, 1, 256) ** 3).astype(dtype)
     x[:4] = 1e-30, -1e-30, 1e-3, -1e-3
     wide = x.astype(np.float64)
     gate = wide if name == "silu" else math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3)
-    empty = np.zeros((1, 0), "f4"), np.zeros((0, 64), "f4")
+    empty = np.zeros((1, 0), dtype), np.zeros((0, len(x)), dtype)
     got = mb.gemm(*empty, bias=x, activation=name, backend=backend)[0]
-    # Rounding the gate to float32 already costs an error in proportion to it.
-    assert (abs(got / (wide / (1 + np.exp(-gate))) - 1) < 2**-22 * (2 + abs(gate))).all()
+    # Rounding the gate already costs an error in proportion to it.
+    most = 2 * np.finfo(dtype).eps * (2 + abs(gate))
+    assert (abs(got / (wide / (1 + np.exp(-gate))) - 1) < most).all()
 
 
 @pytest.mark.compiler

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -25,8 +26,7 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
         )
     # A bare 0.5 is a float64 to Numba, and would make the rest of the line one too.
     zero, one, half, root_half = map(dtype.type, (0, 1, 0.5, math.sqrt(0.5)))
-    linear, cubic = (dtype.type(2 * math.sqrt(2 / math.pi) * x) for x in (1, 0.044715))
-    lowest = np.float32(-math.inf)  # there GELU and SiLU tend to 0, but their formulas give NaN
+    lowest = np.float32(-math.inf)  # there GELU tends to 0, but its formula gives NaN
 
     def relu(x: Any) -> Any:
         return zero if x <= zero else x  # a NaN stays a NaN
@@ -34,18 +34,13 @@ def named_activation(name: str, dtype: DType) -> UserFunction:
     def gelu(x: Any) -> Any:
         return zero if x == lowest else half * x * (one + math.erf(root_half * x))
 
-    def silu(x: Any) -> Any:
-        return zero if x == lowest else x / (one + math.exp(-x))
-
-    def gelu_tanh(x: Any) -> Any:
+    if name in ("silu", "gelu_tanh"):
         # (1 + tanh(y)) / 2 is the sigmoid of 2y, which takes fewer instructions.
-        return zero if x == lowest else x / (one + math.exp(-x * (linear + cubic * x * x)))
-
+        slope, gated = math.sqrt(8 / math.pi), _gated if dtype == FLOAT32 else _wide_gated
+        return UserFunction.of(gated(1) if name == "silu" else gated(slope, 0.044715 * slope))
     if (name, dtype) == ("gelu", FLOAT32):
         return UserFunction.of(_quick_gelu())
-    if dtype == FLOAT32 and name != "relu":
-        return UserFunction.of(_gated(1) if name == "silu" else _gated(linear, cubic))
-    return UserFunction.of({"relu": relu, "gelu": gelu, "silu": silu, "gelu_tanh": gelu_tanh}[name])
+    return UserFunction.of(relu if name == "relu" else gelu)
 
 
 def takes_time(activation: UserFunction | None, dtype: DType) -> bool:
@@ -79,11 +74,41 @@ def _gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
 
     It has no division, whose branch would keep an epilogue's many calls from overlapping.
     """
-    slope, curve = (np.float32(-math.log2(math.e) * float(x)) for x in (linear, cubic))
+    slope, curve = (np.float32(-math.log2(math.e) * float(np.float32(x))) for x in (linear, cubic))
     one, far = np.float32(1), np.float32(-128)  # by then the sigmoid is 0
 
     def gated(x: Any) -> Any:
         sigmoid = reciprocal(one + exp2(x * (slope + curve * (x * x) if curve else slope)))
         return maximum(x, far) * sigmoid
+
+    return gated
+
+
+def _wide_gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
+    """`_gated` for float64, whose `exp` has branches too.
+
+    `e ** y` is `2 ** n` for the nearest whole n, times a Taylor series in what is left of y.
+    """
+    highest, *rest = (1 / math.factorial(i) for i in range(13, -1, -1))
+    terms, log2_e, far = tuple(rest), math.log2(math.e), 708.0  # e**-far is still a normal number
+    rounder = (
+        1.5 * 2**52 + 1023
+    )  # a sum with this is whole, and its low bits are n's as an exponent
+    high = round(math.log(2) * 2**32) / 2**32  # so few bits that n times it is exact
+    low = float(Decimal(2).ln() - Decimal(high))
+
+    def gated(x: Any) -> Any:
+        gate = x * (linear + cubic * (x * x) if cubic else linear)
+        y = -min(far, abs(gate))
+        rounded = np.float64(y * log2_e + rounder)
+        n, series = rounded - rounder, highest
+        left = (y - n * high) - n * low
+        for term in terms:
+            series = series * left + term
+        power = series * np.int64(rounded.view(np.int64) << 52).view(np.float64)
+        inverse = np.float64(reciprocal(np.float32(1 + power)))
+        error = 1 - (1 + power) * inverse
+        inverse += inverse * (error + error * error)  # that over 1 - error, to the third order
+        return (0.0 if gate < -far else x) * (power if gate < 0 else 1.0) * inverse
 
     return gated

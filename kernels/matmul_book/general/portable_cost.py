@@ -95,10 +95,10 @@ class Model:
     def candidates(self) -> list[Pick]:
         """Each tiling, with K whole or split to give each multiprocessor some blocks."""
         problem, (m, n, k), dtype = self.problem, self.problem.shape, self.problem.a.dtype
-        # A plain float32 sum drifts soonest, so it may take up to a quarter of its operands' bytes.
+        # These types are slow enough to pay for partial sums in proportion to their operands.
         allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
-        fewest = fewest_splits(k, problem.longest_sum, dtype, allowed // self.sum_bytes)
-        room, picks = WORKSPACE_BYTES // self.sum_bytes, []
+        room, picks = allowed // self.sum_bytes, []
+        fewest = fewest_splits(k, problem.longest_sum, dtype, room)
         for cfg in portable_tilings.tilings(dtype, problem.tf32, self.arch):
             tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
             wanted = (min(most, room, x * self.multiprocessors // tiles) for x in _BLOCKS_EACH)
