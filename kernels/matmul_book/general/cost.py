@@ -38,87 +38,87 @@ class Rates:
     """
 
     # Starting.
-    launch: float = 1030
-    cluster: float = 44  # more, for each doubling of a cluster
-    consumer: float = 164  # and for each consumer
+    launch: float = 1110
+    cluster: float = 43.7  # more, for each doubling of a cluster
+    consumer: float = 144  # and for each consumer
     no_room: float = 114  # more, if its blocks are too many to start beside the kernel before
-    no_room_loads: float = 0.277  # and then, for each line of a stage
-    late_start: float = 674  # more, with `by_gpc`
-    late_cluster: float = 159  # and then, with clusters
-    short_crowd: float = 5.74  # each block that reads the same 128-byte lines, across cache lines
-    crooked_crowd: float = 8.14  # or if they also start inside sectors
+    no_room_loads: float = 0.218  # and then, for each line of a stage
+    late_start: float = 682  # more, with `by_gpc`
+    late_cluster: float = 153  # and then, with clusters
+    short_crowd: float = 5.58  # each block that reads the same 128-byte lines, across cache lines
+    crooked_crowd: float = 7.8  # or if they also start inside sectors
 
     # The tensor cores, and the power that they share.
     multiply: float = 0.0191  # an element, for one step
-    idle: float = 0.212  # the share of an idle multiprocessor's power that speeds up the rest
-    request_power: float = 0.0503  # what a `request`'s power takes from the tensor cores
-    line_power: float = 0.0677  # the same for a line that is received
-    issue: float = 101  # for a consumer to go round its loop
-    finished_step: float = 49  # more, if it must finish each step before the next
-    adding: float = 1.07  # the share more for fp8, if no other consumer multiplies while one adds
-    transposing: float = 75.5  # more for a step of tf32 that goes by registers
-    transposing_alone: float = 53.1  # and again, if no other consumer multiplies meanwhile
+    idle: float = 0.206  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.0515  # what a `request`'s power takes from the tensor cores
+    line_power: float = 0.0736  # the same for a line that is received
+    issue: float = 102  # for a consumer to go round its loop
+    finished_step: float = 45.2  # more, if it must finish each step before the next
+    adding: float = 1.01  # the share more for fp8, if no other consumer multiplies while one adds
+    transposing: float = 77.2  # more for a step of tf32 that goes by registers
+    transposing_alone: float = 50.4  # and again, if no other consumer multiplies meanwhile
 
     # From L2 into a GPC.
-    request: float = 1.89  # a line, for each block of a full GPC
-    cold: float = 1.29  # more than `request`, for a line from DRAM
-    shared_line: float = 0.162  # more, for a line that every block wants
-    straddle: float = 0.451  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.52  # or for one that also starts inside a 32-byte sector
-    halves_straddle: float = 0.339  # the share more for that, if the line is received in halves
-    crooked_pair: float = 0.365  # the share less, if both operands' lines start inside sectors
-    reuse: float = 0.959  # the share of a GPC's repeated requests that L2 merges
-    order: float = 0.357  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
-    cluster_order: float = 0.17  # the same for clusters
-    spread: float = 0.504  # how far they spread out from the fullest GPC
-    four_spread: float = 0.8  # the same for clusters of four
-    wave_loss: float = 0.0116  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.499  # the same, over a very long run of steps
-    swapped: float = 0.0601  # the same, with `swap`
-    misplaced: float = 0.0518  # the share more of a request, for clusters that count on `by_gpc`
+    request: float = 1.9  # a line, for each block of a full GPC
+    cold: float = 1.31  # more than `request`, for a line from DRAM
+    shared_line: float = 0.155  # more, for a line that every block wants
+    straddle: float = 0.439  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.48  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 0.312  # the share more for that, if the line is received in halves
+    crooked_pair: float = 0.371  # the share less, if both operands' lines start inside sectors
+    reuse: float = 0.976  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.353  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    cluster_order: float = 0.175  # the same for clusters
+    spread: float = 0.505  # how far they spread out from the fullest GPC
+    four_spread: float = 0.801  # the same for clusters of four
+    wave_loss: float = 0.0113  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.517  # the same, over a very long run of steps
+    swapped: float = 0.0631  # the same, with `swap`
+    misplaced: float = 0.0501  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
-    receive: float = 0.761  # a line
-    fill: float = 0.203  # more, for a line of zeros that is not shared
-    halves: float = 0.181  # more, for a line that is received in halves
-    crooked: float = 0.585  # the share of the cost of straddling that is paid again here
-    overhang: float = 0.687  # more for a line of a step that lies past the end of K
-    delay: float = 1020  # from asking for a stage until it has landed
+    receive: float = 0.769  # a line
+    fill: float = 0.195  # more, for a line of zeros that is not shared
+    halves: float = 0.193  # more, for a line that is received in halves
+    crooked: float = 0.58  # the share of the cost of straddling that is paid again here
+    overhang: float = 0.715  # more for a line of a step that lies past the end of K
+    delay: float = 994  # from asking for a stage until it has landed
 
     # The epilogue.
-    store: float = 0.0275  # an element
-    slice: float = 124  # a slice of a band
-    clear: float = 1.04  # a column of a band of the accumulator, whether it is used or not
-    hidden: float = 0.771  # the share of these three that a long loop hides, by storing late
-    fuse: float = 2.28  # a column of a band, for each consumer's activation
-    fuse_alone: float = 2.92  # more, however many consumers there are
-    rivalry: float = 0.0694  # the share more in ping-pong, where the other may be fusing too
-    row_bias: float = 9.3  # a slice of a band, with `swap`
-    column_bias: float = 145  # a slice, without it
-    skip: float = 1.38  # with a bias or c, to jump over the code of a column of the accumulator
-    first_c: float = 205  # for the first of c to come
-    c: float = 0.265  # a column of a band of c, for each consumer
-    c_step: float = 40.9  # a step of c, if it comes through the ring
-    c_delay: float = 705  # or else a slice of a band of it
-    handover: float = 315  # from one tile to the next, unless in ping-pong
-    turn: float = 673  # from one of a consumer's tiles to its next, in ping-pong
+    store: float = 0.0248  # an element
+    slice: float = 123  # a slice of a band
+    clear: float = 0.949  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.745  # the share of these three that a long loop hides, by storing late
+    fuse: float = 1.9  # a column of a band, for each consumer's activation
+    fuse_alone: float = 3.66  # more, however many consumers there are
+    rivalry: float = 0.0727  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 9.47  # a slice of a band, with `swap`
+    column_bias: float = 123  # a slice, without it
+    skip: float = 0.858  # with a bias or c, to jump over the code of a column of the accumulator
+    first_c: float = 158  # for the first of c to come
+    c: float = 0.274  # a column of a band of c, for each consumer
+    c_step: float = 52.6  # a step of c, if it comes through the ring
+    c_delay: float = 667  # or else a slice of a band of it
+    handover: float = 330  # from one tile to the next, unless in ping-pong
+    turn: float = 656  # from one of a consumer's tiles to its next, in ping-pong
 
     # DRAM, and the second kernel.
-    dram: float = 0.0265  # a line
-    ragged: float = 0.133  # the share more, to write tiles whose rows end inside a cache line
-    seam: float = 0.427  # the same, for a lone line of a result whose rows are crooked
-    idle_dram: float = 0.987  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.169  # the share more for DRAM, with K split
-    crooked_split: float = 0.115  # more, for each degree of straddling along K
-    finish: float = 1420  # to run the kernel that adds up the splits
-    full_card: float = 1060  # more, if it finds no multiprocessor free to start on
-    each_split: float = 62.3  # more, for each split
-    gather: float = 0.0305  # a line of their partial sums
+    dram: float = 0.0267  # a line
+    ragged: float = 0.126  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.428  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.938  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.182  # the share more for DRAM, with K split
+    crooked_split: float = 0.12  # more, for each degree of straddling along K
+    finish: float = 1440  # to run the kernel that adds up the splits
+    full_card: float = 1170  # more, if it finds no multiprocessor free to start on
+    each_split: float = 50.2  # more, for each split
+    gather: float = 0.0327  # a line of their partial sums
 
     # Where times overlap.
-    sharpness: float = 6.53  # how nearly the slowest of several things alone sets a step's pace
-    turn_sharpness: float = 8.78  # `sharpness`, for that against the two consumers' loops
-    floor: float = 2.53  # `sharpness`, for the kernel against DRAM
+    sharpness: float = 6.22  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 9.17  # `sharpness`, for that against the two consumers' loops
+    floor: float = 2.72  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()
