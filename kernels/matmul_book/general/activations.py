@@ -74,7 +74,7 @@ def _gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
 
     It has no division, whose branch would keep an epilogue's many calls from overlapping.
     """
-    slope, curve = (np.float32(-math.log2(math.e) * float(np.float32(x))) for x in (linear, cubic))
+    slope, curve = (np.float32(-math.log2(math.e) * x) for x in (linear, cubic))
     one, far = np.float32(1), np.float32(-128)  # by then the sigmoid is 0
 
     def gated(x: Any) -> Any:

@@ -39,86 +39,86 @@ class Rates:
 
     # Starting.
     launch: float = 1110
-    cluster: float = 43.7  # more, for each doubling of a cluster
-    consumer: float = 144  # and for each consumer
-    no_room: float = 114  # more, if its blocks are too many to start beside the kernel before
-    no_room_loads: float = 0.218  # and then, for each line of a stage
-    late_start: float = 682  # more, with `by_gpc`
+    cluster: float = 45.8  # more, for each doubling of a cluster
+    consumer: float = 141  # and for each consumer
+    no_room: float = 100  # more, if its blocks are too many to start beside the kernel before
+    no_room_loads: float = 0.25  # and then, for each line of a stage
+    late_start: float = 692  # more, with `by_gpc`
     late_cluster: float = 153  # and then, with clusters
-    short_crowd: float = 5.58  # each block that reads the same 128-byte lines, across cache lines
-    crooked_crowd: float = 7.8  # or if they also start inside sectors
+    short_crowd: float = 6.61  # each block that reads the same 128-byte lines, across cache lines
+    crooked_crowd: float = 7.33  # or if they also start inside sectors
 
     # The tensor cores, and the power that they share.
-    multiply: float = 0.0191  # an element, for one step
-    idle: float = 0.206  # the share of an idle multiprocessor's power that speeds up the rest
-    request_power: float = 0.0515  # what a `request`'s power takes from the tensor cores
-    line_power: float = 0.0736  # the same for a line that is received
+    multiply: float = 0.0194  # an element, for one step
+    idle: float = 0.2  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.0287  # what a `request`'s power takes from the tensor cores
+    line_power: float = 0.0464  # the same for a line that is received
     issue: float = 102  # for a consumer to go round its loop
-    finished_step: float = 45.2  # more, if it must finish each step before the next
-    adding: float = 1.01  # the share more for fp8, if no other consumer multiplies while one adds
-    transposing: float = 77.2  # more for a step of tf32 that goes by registers
-    transposing_alone: float = 50.4  # and again, if no other consumer multiplies meanwhile
+    finished_step: float = 49.3  # more, if it must finish each step before the next
+    adding: float = 1.03  # the share more for fp8, if no other consumer multiplies while one adds
+    transposing: float = 87.6  # more for a step of tf32 that goes by registers
+    transposing_alone: float = 50.1  # and again, if no other consumer multiplies meanwhile
 
     # From L2 into a GPC.
-    request: float = 1.9  # a line, for each block of a full GPC
-    cold: float = 1.31  # more than `request`, for a line from DRAM
-    shared_line: float = 0.155  # more, for a line that every block wants
-    straddle: float = 0.439  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.48  # or for one that also starts inside a 32-byte sector
-    halves_straddle: float = 0.312  # the share more for that, if the line is received in halves
-    crooked_pair: float = 0.371  # the share less, if both operands' lines start inside sectors
-    reuse: float = 0.976  # the share of a GPC's repeated requests that L2 merges
-    order: float = 0.353  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
-    cluster_order: float = 0.175  # the same for clusters
-    spread: float = 0.505  # how far they spread out from the fullest GPC
-    four_spread: float = 0.801  # the same for clusters of four
-    wave_loss: float = 0.0113  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.517  # the same, over a very long run of steps
-    swapped: float = 0.0631  # the same, with `swap`
-    misplaced: float = 0.0501  # the share more of a request, for clusters that count on `by_gpc`
+    request: float = 2.02  # a line, for each block of a full GPC
+    cold: float = 0.978  # more than `request`, for a line from DRAM
+    shared_line: float = 0.122  # more, for a line that every block wants
+    straddle: float = 0.537  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.66  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 0.407  # the share more for that, if the line is received in halves
+    crooked_pair: float = 0.381  # the share less, if both operands' lines start inside sectors
+    reuse: float = 0.925  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.356  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    cluster_order: float = 0.184  # the same for clusters
+    spread: float = 0.481  # how far they spread out from the fullest GPC
+    four_spread: float = 0.845  # the same for clusters of four
+    wave_loss: float = 0.009  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.465  # the same, over a very long run of steps
+    swapped: float = 0.0536  # the same, with `swap`
+    misplaced: float = 0.0471  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
-    receive: float = 0.769  # a line
-    fill: float = 0.195  # more, for a line of zeros that is not shared
-    halves: float = 0.193  # more, for a line that is received in halves
-    crooked: float = 0.58  # the share of the cost of straddling that is paid again here
-    overhang: float = 0.715  # more for a line of a step that lies past the end of K
-    delay: float = 994  # from asking for a stage until it has landed
+    receive: float = 0.748  # a line
+    fill: float = 0.224  # more, for a line of zeros that is not shared
+    halves: float = 0.203  # more, for a line that is received in halves
+    crooked: float = 0.565  # the share of the cost of straddling that is paid again here
+    overhang: float = 0.607  # more for a line of a step that lies past the end of K
+    delay: float = 1010  # from asking for a stage until it has landed
 
     # The epilogue.
-    store: float = 0.0248  # an element
-    slice: float = 123  # a slice of a band
-    clear: float = 0.949  # a column of a band of the accumulator, whether it is used or not
-    hidden: float = 0.745  # the share of these three that a long loop hides, by storing late
-    fuse: float = 1.9  # a column of a band, for each consumer's activation
-    fuse_alone: float = 3.66  # more, however many consumers there are
-    rivalry: float = 0.0727  # the share more in ping-pong, where the other may be fusing too
-    row_bias: float = 9.47  # a slice of a band, with `swap`
-    column_bias: float = 123  # a slice, without it
-    skip: float = 0.858  # with a bias or c, to jump over the code of a column of the accumulator
-    first_c: float = 158  # for the first of c to come
-    c: float = 0.274  # a column of a band of c, for each consumer
-    c_step: float = 52.6  # a step of c, if it comes through the ring
-    c_delay: float = 667  # or else a slice of a band of it
-    handover: float = 330  # from one tile to the next, unless in ping-pong
-    turn: float = 656  # from one of a consumer's tiles to its next, in ping-pong
+    store: float = 0.0272  # an element
+    slice: float = 114  # a slice of a band
+    clear: float = 0.979  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.728  # the share of these three that a long loop hides, by storing late
+    fuse: float = 2.03  # a column of a band, for each consumer's activation
+    fuse_alone: float = 3.89  # more, however many consumers there are
+    rivalry: float = 0.1  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 9.38  # a slice of a band, with `swap`
+    column_bias: float = 130  # a slice, without it
+    skip: float = 0.901  # with a bias or c, to jump over the code of a column of the accumulator
+    first_c: float = 159  # for the first of c to come
+    c: float = 0.289  # a column of a band of c, for each consumer
+    c_step: float = 38.8  # a step of c, if it comes through the ring
+    c_delay: float = 648  # or else a slice of a band of it
+    handover: float = 326  # from one tile to the next, unless in ping-pong
+    turn: float = 700  # from one of a consumer's tiles to its next, in ping-pong
 
     # DRAM, and the second kernel.
-    dram: float = 0.0267  # a line
-    ragged: float = 0.126  # the share more, to write tiles whose rows end inside a cache line
-    seam: float = 0.428  # the same, for a lone line of a result whose rows are crooked
-    idle_dram: float = 0.938  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.182  # the share more for DRAM, with K split
-    crooked_split: float = 0.12  # more, for each degree of straddling along K
-    finish: float = 1440  # to run the kernel that adds up the splits
-    full_card: float = 1170  # more, if it finds no multiprocessor free to start on
-    each_split: float = 50.2  # more, for each split
-    gather: float = 0.0327  # a line of their partial sums
+    dram: float = 0.0301  # a line
+    ragged: float = 0.123  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.355  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.851  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.141  # the share more for DRAM, with K split
+    crooked_split: float = 0.104  # more, for each degree of straddling along K
+    finish: float = 1480  # to run the kernel that adds up the splits
+    full_card: float = 1150  # more, if it finds no multiprocessor free to start on
+    each_split: float = 53.5  # more, for each split
+    gather: float = 0.0345  # a line of their partial sums
 
     # Where times overlap.
-    sharpness: float = 6.22  # how nearly the slowest of several things alone sets a step's pace
-    turn_sharpness: float = 9.17  # `sharpness`, for that against the two consumers' loops
-    floor: float = 2.72  # `sharpness`, for the kernel against DRAM
+    sharpness: float = 6.12  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 8.64  # `sharpness`, for that against the two consumers' loops
+    floor: float = 2.76  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()

@@ -10,10 +10,10 @@ from numba import cuda
 
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
-from matmul_book.layouts.arithmetic import ceil_div
+from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import FLOAT64
-from matmul_book.layouts.hardware import SM_80, Architecture
+from matmul_book.layouts.hardware import LINE_BYTES, SM_80, Architecture
 from matmul_book.layouts.strides import Strided, is_aligned, tma_can_write, widest_piece
 from matmul_book.parts import (
     CopyRing,
@@ -27,7 +27,6 @@ from matmul_book.parts import (
     part,
     staggered_mma,
     wait_for_copies,
-    warp_mma,
     zero_slice,
     zero_warp_accumulator,
 )
@@ -72,19 +71,24 @@ class _SplitRing(CopyRing):
 
 @part
 def _start(g_a: TiledMatrix, g_b: TiledMatrix, cfg: TypedTiling) -> tuple[WarpAccumulator, Any]:
-    """The accumulator, and the k-block to hold back, for the types that leave registers for one."""
+    """The accumulator, and the k-block to hold back, if the tensor cores take it as it lies."""
     dtype = FLOAT64 if isinstance(cfg, WideningTiling) else g_a.layout.dtype
-    staggers = not isinstance(cfg, PlainTiling) and dtype != FLOAT64
+    staggers = not isinstance(cfg, PlainTiling | WideningTiling)
     r_held = zero_slice(cfg.warps, g_a, g_b) if staggers else ()
     return zero_warp_accumulator(cfg.warps, dtype), r_held
 
 
 @part
-def _multiply(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) -> tuple[Any, Any]:
-    if r_held:
-        return staggered_mma(r_acc, r_held, *ring.tiles(step))
-    ways: dict[type, Any] = {PlainTiling: warp_fma, WideningTiling: widening_mma}
-    return ways.get(type(ring.cfg), warp_mma)(r_acc, *ring.tiles(step)), ()
+def _step(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) -> tuple[Any, Any, Any]:
+    """Multiply this step's tiles, and start to fill the last one's stage."""
+    cfg, tiles = ring.cfg, ring.tiles(step)
+    if not r_held:
+        r_acc = (warp_fma if isinstance(cfg, PlainTiling) else widening_mma)(r_acc, *tiles)
+        return r_acc, (), ring.fill(step + cfg.ahead)
+    if cfg.itemsize == 8:  # the held k-block takes long enough to hide the copies' instructions
+        ring = ring.fill(step + cfg.ahead)
+        return *staggered_mma(r_acc, r_held, *tiles), ring
+    return *staggered_mma(r_acc, r_held, *tiles), ring.fill(step + cfg.ahead)
 
 
 @part
@@ -140,8 +144,7 @@ def kernel(
         for step in range(steps + (split < longer_splits)):
             wait_for_copies(cfg.pending)
             cuda.syncthreads()  # this step has landed, and the last step's stage is free
-            r_acc, r_held = _multiply(r_acc, r_held, ring, step)
-            ring = ring.fill(step + cfg.ahead)
+            r_acc, r_held, ring = _step(r_acc, r_held, ring, step)
         r_acc = _finish(r_acc, r_held, cfg)
         wait_for_copies(0)
         cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
@@ -162,7 +165,7 @@ def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
     return fits and arch.includes(SM_80) and a.dtype.itemsize > 1
 
 
-def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
+def launch(problem: Problem, pick: Pick, arch: Architecture, multiprocessors: int) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
     (cfg, splits), g_out = pick, as_result(problem.out)
     g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg.is_shallow)
@@ -173,7 +176,18 @@ def launch(problem: Problem, pick: Pick, arch: Architecture) -> Launch:
     args = g_a, g_b, g_out, problem.fusion(), *order, work_tiles, cfg
     fewer = max(_MANY_BLOCKS, ceil_div(work_tiles, _TILES_EACH))
     blocks = min(work_tiles, fewer) if cfg.is_brief else work_tiles
-    return Launch(kernel, blocks, cfg.threads, args, overlap=arch.has_wgmma)
+    spreads = arch.has_wgmma and problem.is_full_width and not cfg.is_shallow
+    ballast = _ballast(cfg, ceil_div(blocks, multiprocessors), arch) * spreads
+    return Launch(kernel, blocks, cfg.threads, args, overlap=arch.has_wgmma, shared_bytes=ballast)
+
+
+def _ballast(cfg: TypedTiling, share: int, arch: Architecture) -> int:
+    """Shared memory that a block takes only so that no multiprocessor holds more than its `share`.
+
+    Blocks that start while the kernel before is finishing would pile up wherever room comes first.
+    """
+    too_much = round_up(arch.shared_bytes // (share + 1), LINE_BYTES)
+    return max(0, too_much - cfg.stages * cfg.step_bytes)
 
 
 def _tiled(array: Strided, tile: tuple[int, int], order: str, by_l1: bool) -> Batched:

@@ -13,7 +13,7 @@ from matmul_book.general.portable import Pick
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem, line_lengths
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
-from matmul_book.layouts.arithmetic import ceil_div, round_up
+from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.batches import without_repeats
 from matmul_book.layouts.dtypes import FLOAT64
 from matmul_book.layouts.hardware import Architecture
@@ -45,7 +45,8 @@ _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multip
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
-_DOUBLE_ACTIVATION_DELAY = 212.0  # each of a thread's, since their branches keep them apart
+_FROM_DRAM = 700.0  # the same for the slowest of a step's loads, which no work can hide
+_DOUBLE_ACTIVATION_DELAY = 100.0  # each of a thread's
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
 # Memory.
@@ -107,14 +108,10 @@ class Model:
                 picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
         return list(dict.fromkeys(picks))
 
-    def nanoseconds(self, pick: Pick, packed: bool = False) -> float:
-        """The busiest multiprocessor's work, its delays and its loads; and DRAM.
-
-        Blocks that start while a repack is running are `packed`: they fill whatever comes free.
-        """
+    def nanoseconds(self, pick: Pick) -> float:
+        """The busiest multiprocessor's work, its delays and its loads; and DRAM."""
         (cfg, splits), (m, n, k), count = pick, self.problem.shape, self.problem.count
         blocks = ceil_div(count * splits * math.prod(cfg.tiles((m, n, k))), self.multiprocessors)
-        blocks = round_up(blocks, self._resident(cfg)) if packed else blocks
         steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
         store = _STORE * (4 if splits > 1 else self.problem.out.dtype.itemsize)
         if splits == 1 and not self.arrays.writes_chunks:
@@ -124,6 +121,7 @@ class Model:
 
         delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
         alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
+        alone = max(alone, (steps - 1) * _FROM_DRAM / cfg.ahead)
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers

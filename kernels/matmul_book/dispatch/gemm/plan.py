@@ -144,8 +144,7 @@ def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family 
         work = replace(Work.of(problem, space.multiprocessors), straddling=(0, 0))
         after = 1e9 * predict(work, choose(work)) * (_SLIGHT if is_slight(*problem.shape) else 1)
     else:
-        model = portable_cost.Model(problem, *card, repacked=True)
-        after = model.nanoseconds(model.best()[1], packed=space.arch.has_wgmma and bool(copied))
+        after = portable_cost.Model(problem, *card, repacked=True).best()[0]
     return in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
@@ -222,7 +221,7 @@ def run_portable(
 ) -> None:
     blocks = _SIMULATED_BLOCKS if few_blocks else space.multiprocessors
     pick = pick or portable_cost.choose(problem, space.arch, blocks)
-    product = partial(portable.launch, pick=pick, arch=space.arch)
+    product = partial(portable.launch, pick=pick, arch=space.arch, multiprocessors=blocks)
     _in_splits(space, problem, pick.splits, product, small_blocks=True)
 
 
