@@ -186,6 +186,12 @@ def timings_in(found: Results) -> list[list[Timing]]:
     return timed
 
 
+def shares_of_cublas(found: Results) -> list[float]:
+    """For each problem, its best choice's speed over cuBLAS's."""
+    problems = groupby(found.study("timings"), problem_in)
+    return [max(x["tflops"] / x["cublas"] for x in rows) for _, rows in problems]
+
+
 def recorded(root: Path) -> list[Results]:
     """Each card's timings, oldest first."""
     return sorted(of_each_card(root / TIMINGS).values(), key=attrgetter("date"))

@@ -38,87 +38,87 @@ class Rates:
     """
 
     # Starting.
-    launch: float = 1110
-    cluster: float = 45.8  # more, for each doubling of a cluster
-    consumer: float = 141  # and for each consumer
-    no_room: float = 100  # more, if its blocks are too many to start beside the kernel before
-    no_room_loads: float = 0.25  # and then, for each line of a stage
-    late_start: float = 692  # more, with `by_gpc`
-    late_cluster: float = 153  # and then, with clusters
-    short_crowd: float = 6.61  # each block that reads the same 128-byte lines, across cache lines
-    crooked_crowd: float = 7.33  # or if they also start inside sectors
+    launch: float = 1060
+    cluster: float = 47.2  # more, for each doubling of a cluster
+    consumer: float = 151  # and for each consumer
+    no_room: float = 48.2  # more, if its blocks are too many to start beside the kernel before
+    no_room_loads: float = 0.538  # and then, for each line of a stage
+    late_start: float = 690  # more, with `by_gpc`
+    late_cluster: float = 268  # and then, with clusters
+    short_crowd: float = 8.68  # each block that reads the same 128-byte lines, across cache lines
+    crooked_crowd: float = 7.23  # or if they also start inside sectors
 
     # The tensor cores, and the power that they share.
-    multiply: float = 0.0194  # an element, for one step
-    idle: float = 0.2  # the share of an idle multiprocessor's power that speeds up the rest
-    request_power: float = 0.0287  # what a `request`'s power takes from the tensor cores
-    line_power: float = 0.0464  # the same for a line that is received
-    issue: float = 102  # for a consumer to go round its loop
-    finished_step: float = 49.3  # more, if it must finish each step before the next
-    adding: float = 1.03  # the share more for fp8, if no other consumer multiplies while one adds
-    transposing: float = 87.6  # more for a step of tf32 that goes by registers
-    transposing_alone: float = 50.1  # and again, if no other consumer multiplies meanwhile
+    multiply: float = 0.0166  # an element, for one step
+    idle: float = 0.0288  # the share of an idle multiprocessor's power that speeds up the rest
+    request_power: float = 0.43  # what a `request`'s power takes from the tensor cores
+    line_power: float = 0.0816  # the same for a line that is received
+    issue: float = 115  # for a consumer to go round its loop
+    finished_step: float = 57.6  # more, if it must finish each step before the next
+    adding: float = 1.2  # the share more for fp8, if no other consumer multiplies while one adds
+    transposing: float = 42.8  # more for a step of tf32 that goes by registers
+    transposing_alone: float = 55.6  # and again, if no other consumer multiplies meanwhile
 
     # From L2 into a GPC.
-    request: float = 2.02  # a line, for each block of a full GPC
-    cold: float = 0.978  # more than `request`, for a line from DRAM
-    shared_line: float = 0.122  # more, for a line that every block wants
-    straddle: float = 0.537  # more, for one that lies across two cache lines
-    straddle_sectors: float = 1.66  # or for one that also starts inside a 32-byte sector
-    halves_straddle: float = 0.407  # the share more for that, if the line is received in halves
-    crooked_pair: float = 0.381  # the share less, if both operands' lines start inside sectors
-    reuse: float = 0.925  # the share of a GPC's repeated requests that L2 merges
-    order: float = 0.356  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
-    cluster_order: float = 0.184  # the same for clusters
-    spread: float = 0.481  # how far they spread out from the fullest GPC
-    four_spread: float = 0.845  # the same for clusters of four
-    wave_loss: float = 0.009  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.465  # the same, over a very long run of steps
-    swapped: float = 0.0536  # the same, with `swap`
-    misplaced: float = 0.0471  # the share more of a request, for clusters that count on `by_gpc`
+    request: float = 2.14  # a line, for each block of a full GPC
+    cold: float = 1.05  # more than `request`, for a line from DRAM
+    shared_line: float = 0.125  # more, for a line that every block wants
+    straddle: float = 0.4  # more, for one that lies across two cache lines
+    straddle_sectors: float = 1.48  # or for one that also starts inside a 32-byte sector
+    halves_straddle: float = 0.513  # the share more for that, if the line is received in halves
+    crooked_pair: float = 0.317  # the share less, if both operands' lines start inside sectors
+    reuse: float = 0.878  # the share of a GPC's repeated requests that L2 merges
+    order: float = 0.372  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
+    cluster_order: float = 0.232  # the same for clusters
+    spread: float = 0.48  # how far they spread out from the fullest GPC
+    four_spread: float = 0.787  # the same for clusters of four
+    wave_loss: float = 0.000963  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.401  # the same, over a very long run of steps
+    swapped: float = 0.000361  # the same, with `swap`
+    misplaced: float = 0.0619  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
-    receive: float = 0.748  # a line
-    fill: float = 0.224  # more, for a line of zeros that is not shared
-    halves: float = 0.203  # more, for a line that is received in halves
-    crooked: float = 0.565  # the share of the cost of straddling that is paid again here
-    overhang: float = 0.607  # more for a line of a step that lies past the end of K
-    delay: float = 1010  # from asking for a stage until it has landed
+    receive: float = 0.782  # a line
+    fill: float = 0.406  # more, for a line of zeros that is not shared
+    halves: float = 0.431  # more, for a line that is received in halves
+    crooked: float = 0.636  # the share of the cost of straddling that is paid again here
+    overhang: float = 0.375  # more for a line of a step that lies past the end of K
+    delay: float = 1170  # from asking for a stage until it has landed
 
     # The epilogue.
-    store: float = 0.0272  # an element
-    slice: float = 114  # a slice of a band
-    clear: float = 0.979  # a column of a band of the accumulator, whether it is used or not
-    hidden: float = 0.728  # the share of these three that a long loop hides, by storing late
-    fuse: float = 2.03  # a column of a band, for each consumer's activation
-    fuse_alone: float = 3.89  # more, however many consumers there are
-    rivalry: float = 0.1  # the share more in ping-pong, where the other may be fusing too
-    row_bias: float = 9.38  # a slice of a band, with `swap`
-    column_bias: float = 130  # a slice, without it
-    skip: float = 0.901  # with a bias or c, to jump over the code of a column of the accumulator
-    first_c: float = 159  # for the first of c to come
-    c: float = 0.289  # a column of a band of c, for each consumer
-    c_step: float = 38.8  # a step of c, if it comes through the ring
-    c_delay: float = 648  # or else a slice of a band of it
-    handover: float = 326  # from one tile to the next, unless in ping-pong
-    turn: float = 700  # from one of a consumer's tiles to its next, in ping-pong
+    store: float = 0.0278  # an element
+    slice: float = 112  # a slice of a band
+    clear: float = 1.08  # a column of a band of the accumulator, whether it is used or not
+    hidden: float = 0.774  # the share of these three that a long loop hides, by storing late
+    fuse: float = 1.67  # a column of a band, for each consumer's activation
+    fuse_alone: float = 4.12  # more, however many consumers there are
+    rivalry: float = 0.108  # the share more in ping-pong, where the other may be fusing too
+    row_bias: float = 8.92  # a slice of a band, with `swap`
+    column_bias: float = 124  # a slice, without it
+    skip: float = 0.984  # with a bias or c, to jump over the code of a column of the accumulator
+    first_c: float = 161  # for the first of c to come
+    c: float = 0.162  # a column of a band of c, for each consumer
+    c_step: float = 43.1  # a step of c, if it comes through the ring
+    c_delay: float = 644  # or else a slice of a band of it
+    handover: float = 314  # from one tile to the next, unless in ping-pong
+    turn: float = 640  # from one of a consumer's tiles to its next, in ping-pong
 
     # DRAM, and the second kernel.
-    dram: float = 0.0301  # a line
-    ragged: float = 0.123  # the share more, to write tiles whose rows end inside a cache line
-    seam: float = 0.355  # the same, for a lone line of a result whose rows are crooked
-    idle_dram: float = 0.851  # the share more for DRAM, as the busy multiprocessors become few
-    mixed: float = 0.141  # the share more for DRAM, with K split
-    crooked_split: float = 0.104  # more, for each degree of straddling along K
-    finish: float = 1480  # to run the kernel that adds up the splits
+    dram: float = 0.0284  # a line
+    ragged: float = 0.239  # the share more, to write tiles whose rows end inside a cache line
+    seam: float = 0.392  # the same, for a lone line of a result whose rows are crooked
+    idle_dram: float = 0.979  # the share more for DRAM, as the busy multiprocessors become few
+    mixed: float = 0.0795  # the share more for DRAM, with K split
+    crooked_split: float = 0.124  # more, for each degree of straddling along K
+    finish: float = 1620  # to run the kernel that adds up the splits
     full_card: float = 1150  # more, if it finds no multiprocessor free to start on
     each_split: float = 53.5  # more, for each split
-    gather: float = 0.0345  # a line of their partial sums
+    gather: float = 0.0337  # a line of their partial sums
 
     # Where times overlap.
-    sharpness: float = 6.12  # how nearly the slowest of several things alone sets a step's pace
-    turn_sharpness: float = 8.64  # `sharpness`, for that against the two consumers' loops
-    floor: float = 2.76  # `sharpness`, for the kernel against DRAM
+    sharpness: float = 9.78  # how nearly the slowest of several things alone sets a step's pace
+    turn_sharpness: float = 9.17  # `sharpness`, for that against the two consumers' loops
+    floor: float = 2.8  # `sharpness`, for the kernel against DRAM
 
 
 RATES = Rates()

@@ -23,8 +23,8 @@ from matmul_book.parts.warp_epilogues import MOST_IN_A_PATCH
 
 # A block's work, on one multiprocessor.
 _PLAIN_MULTIPLY = 0.00289  # a multiply-add without the tensor cores
-_DOUBLE_MULTIPLY = 0.0034  # one of float64 with them
-_BESIDE_DOUBLES = 1.2  # the share of its usual time that the rest of such a step takes
+_DOUBLE_MULTIPLY = 0.00305  # one of float64 with them
+_BESIDE_DOUBLES = 1.12  # the share of its usual time that the rest of such a step takes
 _WIDENED_MULTIPLY = 0.00237  # one of float32 that has become float64
 _TENSOR_MULTIPLY = 0.000111  # any other, for each byte of an element
 _PLAIN_READ = 0.0333  # a number that a warp reads for `fma`
@@ -39,14 +39,13 @@ _TILE = 0.0498  # an element of the tile, in the epilogue
 _STORE = 0.00385  # a byte of the result
 _UNALIGNED_STORE = 0.00678  # more for an element, if rows are not whole chunks
 _UNALIGNED_ROW = 1.88  # and for each warp's share of such a row
-_DOUBLE_ACTIVATION = 0.456  # an element of the tile, for an activation in float64
+_DOUBLE_ACTIVATION = 0.35  # an element of the tile, for an activation in float64
 # Its delays, which other blocks can hide.
 _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multiprocessor busy
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
-_FROM_DRAM = 700.0  # the same for the slowest of a step's loads, which no work can hide
-_DOUBLE_ACTIVATION_DELAY = 100.0  # each of a thread's
+_DOUBLE_ACTIVATION_DELAY = 70.0  # each of a thread's
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
 # Memory.
@@ -121,7 +120,6 @@ class Model:
 
         delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
         alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
-        alone = max(alone, (steps - 1) * _FROM_DRAM / cfg.ahead)
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
@@ -174,7 +172,9 @@ class Model:
         sides = zip(cfg.tile_shape, self.arrays.pieces, strict=False)
         waiting = sum(side for side, piece in sides if piece == 2) * cfg.tile_k // cfg.threads
         sums = cfg.warps.registers * (1 + _is_double(cfg))
-        registers = min(255, 32 + 2 * waiting + (3 if isinstance(cfg, PlainTiling) else 2) * sums)
+        fuses_doubles = cfg.itemsize == 8 and (self.activates_doubles or self.problem.c is not None)
+        each = 3 if isinstance(cfg, PlainTiling) or fuses_doubles else 2
+        registers = min(255, 32 + 2 * waiting + each * sums)
         by_registers = 2**16 // (registers * cfg.threads)
         by_memory = self.arch.shared_bytes // _shared_bytes(cfg)
         return max(1, min(by_registers, by_memory, _MOST_BLOCKS))

@@ -55,7 +55,8 @@ class Choice:
         early: Ask L2 for the first steps' tiles while the kernel before is finishing.
         late: Deferred stores: keep a tile's results in spare registers, as far as there are any,
             and store them during the next tile.
-        borrow: A block that has only one tile uses the staging buffers as more stages.
+        borrow: A block that has only one tile, with a long K, uses the staging buffers
+            as more stages.
         by_gpc: Give neighbouring tiles to the clusters of one GPC, so that L2 can merge their
             requests. The next kernel then starts only as this one ends.
         depth: How many tiles of each operand a stage holds, one after the other along K: 1 or 2.
