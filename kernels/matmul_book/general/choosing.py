@@ -27,8 +27,6 @@ from matmul_book.general.work import (
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.hardware import LINE_BYTES
 
-_TIE = 0.006  # predictions this close are as good as equal
-
 # The menu: every kernel that is ever chosen. Widths, clusters and splits are arguments.
 MENU = [
     *(Choice(rows, 16, swap=swap) for rows in (64, 128, 192, 256) for swap in (False, True)),
@@ -109,13 +107,9 @@ class Table(NamedTuple):
         return cls([choices[i] for i in kept], tile, tile_n, partition, valid)
 
     def best(self, work: Work) -> Any:
-        """Each length's column. A tie goes to what fetches least, and so draws least power."""
-        tile, partition = self.tile, self.partition
-        times = np.where(self.valid, nanoseconds(work, tile, partition).round(), np.inf)
-        near = times <= times.min(1, keepdims=True) * (1 + _TIE)
-        lines = partition.loaded_m / tile.across + partition.loaded_n / tile.down
-        fetched = np.where(near, lines * partition.rows * partition.cols, np.inf)
-        return np.where(fetched == fetched.min(1, keepdims=True), times, np.inf).argmin(1)
+        """Each length's column. The times are rounded, so that no machine's last bits decide."""
+        times = nanoseconds(work, self.tile, self.partition).round()
+        return np.where(self.valid, times, np.inf).argmin(1)
 
     def choice(self, row: int, column: int) -> Choice:
         partition = self.partition
