@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -19,19 +19,15 @@ on_each_card = pytest.mark.parametrize("found", FOUND, ids=lambda found: found.c
 
 
 @pytest.mark.slow
-def test_the_committed_timings_give_rates_that_predict_as_ours_do():
-    fitted = fitting.rates_of(*FOUND)
-    for some in (x for found in FOUND for x in choice_timings.timings_in(found)):
-        work, choice, _ = some[0]
-        if not work.reads_c:
-            assert predict(work, choice, fitted) == pytest.approx(predict(work, choice), rel=0.015)
+def test_the_committed_timings_give_the_rates():
+    assert asdict(fitting.rates_of(*FOUND)) == pytest.approx(asdict(RATES), rel=0.01)
 
 
 @on_each_card
 def test_the_rates_explain_the_timings_and_pick_well_among_them(found):
     timed, long = choice_timings.timings_in(found), len(choice_timings.long_problems())
-    long_error = 0.1 if "H200" in found.card else 0.05  # the one rate for DRAM suits the H100
-    for problems, error, most_lost in (timed[:long], long_error, 1.02), (timed[long:], 0.1, 1.04):
+    long_error = 0.08 if "H200" in found.card else 0.05  # the one rate for DRAM suits the H100
+    for problems, error, most_lost in (timed[:long], long_error, 1.02), (timed[long:], 0.08, 1.03):
         errors, losses = [], []
         for some in problems:
             pairs = sorted((predict(work, choice), seconds) for work, choice, seconds in some)
@@ -42,17 +38,13 @@ def test_the_rates_explain_the_timings_and_pick_well_among_them(found):
 
 
 @on_each_card
-def test_each_card_has_every_long_problem(found):
-    timed = {str(choice_timings.problem_in(row)) for row in found.study("timings")}
-    assert timed >= set(map(str, choice_timings.long_problems()))
+def test_each_card_has_every_problem(found):
+    timed = {(x.kind, str(x)) for x in map(choice_timings.problem_in, found.study("timings"))}
+    assert timed == {(x.kind, str(x)) for x, _ in choice_timings.problems()}
 
 
 def test_the_unseen_shapes_and_the_layers_are_not_among_them():
-    timed = [choice_timings.problem_in(row) for found in FOUND for row in found.study("timings")]
-    wanted = [call for call, _ in choice_timings.problems()]
-    named = [{(x.kind, str(x)) for x in some} for some in (timed, wanted)]
-    assert named[0] == named[1]
-    assert not {x.case.shape for x in timed} & {
+    assert not {x.case.shape for x, _ in choice_timings.problems()} & {
         *UNSEEN,
         *(x.shape for x in STUDIES["layers"].runs()),
     }

@@ -206,9 +206,9 @@ def test_double_steps_end_anywhere(k, backend):
 
 @pytest.mark.not_quick
 @on_both
-@pytest.mark.parametrize(("borrow", "stages"), [(True, 5), (False, 4)])
-def test_a_block_with_one_tile_borrows_the_staging_buffers(borrow, stages, backend, launches):
-    a, b = operands(200, 256, 5 * 64, orders="CF")
+@pytest.mark.parametrize(("borrow", "steps", "stages"), [(True, 6, 5), (True, 5, 4), (False, 6, 4)])
+def test_one_long_tile_borrows_the_staging_buffers(borrow, steps, stages, backend, launches):
+    a, b = operands(200, 256, steps * 64, orders="CF")
     choice = Choice(128, 200, "b", swap=True, borrow=borrow)
     assert_same(mb.matmul(a, b, version=choice, backend=backend), exact(a, b))
     assert all(launch.args[2].stages.count == stages for launch in launches)

@@ -79,7 +79,8 @@ def any_work(seed):
     fused, reads_c = rng.choice([(False, False), (True, False), (True, True)])
     card, straddling = rng.choice([1, 114, 132, 132]), (rng.randrange(3), rng.randrange(3))
     count, scaled = rng.choice([1, 1, 1, 3, 64]), rng.random() < 0.3
-    return Work(shape, count, dtype, orders, out_dtype, fused, card, straddling, reads_c, scaled)
+    work = Work(shape, count, dtype, orders, out_dtype, fused, card, straddling, reads_c, scaled)
+    return replace(work, c_by_tma=reads_c and rng.random() < 0.5)
 
 
 @pytest.mark.not_quick
@@ -88,7 +89,7 @@ def test_the_pick_is_the_quickest_candidate_whatever_lengths_are_chosen_with_it(
         m, rest = rounded(work.shape[0]), work.shape[1:]
         work, pick = replace(work, shape=(m, *rest)), choose(work)
         least = min(predict(work, choice) for choice in candidates(work))
-        assert predict(work, pick) <= 1.007 * least, work
+        assert predict(work, pick) <= least + 1e-9, work
         assert choose_for_lengths(work, [m + 800, m - 7, 3])[1] == pick, work
 
 
@@ -220,7 +221,7 @@ def test_one_tile_too_many_costs_a_wave():
     assert times[2] > 1.4 * times[1]
 
 
-def test_the_model_expects_no_late_stores_from_a_kernel_that_reads_c():
+def test_the_model_expects_no_late_stores_from_a_kernel_whose_threads_read_c():
     plain, late, prompt = Work.dense((8192, 8192, 512)), Choice(), Choice(late=False)
     assert predict(plain, late) < predict(plain, prompt)
     with_c = replace(plain, reads_c=True)

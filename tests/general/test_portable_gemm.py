@@ -218,9 +218,19 @@ def test_each_small_tile_on_the_card(arch, first, second, options, text, index, 
     assert_same(*fused(first, second, options, (70, 141, 777), "gpu"))
 
 
-def test_a_long_k_is_split_to_fill_the_last_wave():
-    blocks = planned((474, 1728, 18112), "f8", "CC")[0][0].blocks
-    assert blocks / (-(-blocks // 132) * 132) > 0.95
+@pytest.mark.parametrize("shape", [(474, 1728, 18112), (227, 11256, 11400)])
+def test_a_long_k_is_split_to_fill_the_last_wave(shape):
+    (launch, *_), scratch = planned(shape, "f8", "CC")
+    assert launch.blocks / (-(-launch.blocks // 132) * 132) > 0.95
+    assert scratch[0].nbytes <= max(2**25, sum(shape[:2]) * shape[2])
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("shape", [(500, 500, 64), (564, 832, 256), (436, 2368, 3192)])
+def test_a_multiprocessor_has_room_for_just_its_share_of_float64s_blocks(shape):
+    launch = planned(shape, "f8", "CC")[0][0]
+    each = mb.compile_report(launch).shared_bytes + 1024  # the system's
+    assert 228 * 1024 // each == -(-launch.blocks // 132)
 
 
 @pytest.mark.compiler

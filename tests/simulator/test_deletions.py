@@ -9,7 +9,16 @@ import pytest
 
 import matmul_book as mb
 from matmul_book.checking.attention import check_attention
-from matmul_book.general import epilogue, hopper, loads, mainloop, ring, scheduler, work
+from matmul_book.general import (
+    epilogue,
+    epilogue_inputs,
+    hopper,
+    loads,
+    mainloop,
+    ring,
+    scheduler,
+    work,
+)
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
 from matmul_book.general.work import Work
@@ -183,10 +192,12 @@ SCALED = "scaled"  # the plain form, with a scale for each column
 WIDE = "wide"  # the deferred form, with one slice more than can wait
 BORROWED = "borrowed"  # a single tile, whose last step lies in the staging buffers
 TRANSPOSED = "transposed"  # tf32 whose lines run across K, which goes through registers
-TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, scheduler)
+WITH_C = "with c"  # the clustered form, with steps of c
+TUNED = sources_with_parts(hopper, ring, loads, mainloop, epilogue, epilogue_inputs, scheduler)
 # What only some forms issue. Calls that are not named here are deleted from every form.
 ONLY_IN = {
     r"^load_ahead": [SCALED],
+    r"^_take|^acquire:mbarrier_arrive_at": [WITH_C],
     r"^warpgroup_mma_registers|^_by_registers|_turn:named_barrier|^__init__:named": [TRANSPOSED],
     r"^store_deferred:": [WIDE],
     r"give_back": [BORROWED],
@@ -217,8 +228,9 @@ def tuned_deletions():
 def tuned(monkeypatch):
     others = {
         SCALED: FORMS["plain"],
+        WITH_C: FORMS["clustered"],
         WIDE: (Choice(64, 224), (64, 448, 64), np.float16),
-        BORROWED: (Choice(128, 208), (128, 208, 320), np.float16),
+        BORROWED: (Choice(128, 208), (128, 208, 640), np.float16),
         TRANSPOSED: (Choice(128, 16, late=False), (128, 16, 96), np.float32),
     }
 
@@ -229,7 +241,8 @@ def tuned(monkeypatch):
         orders, precision = ("FF", "tf32") if form == TRANSPOSED else ("CF", None)
         (a, b), c = operands(m, n, k, dtype, orders), np.zeros((m, n), np.float32)
         ones = np.broadcast_to(np.ones(n, np.float32), (m, n)) if form == SCALED else None
-        problem = Problem(a, b, c, precision=precision, scale_b=ones).merged()
+        terms = {"c": c, "beta": np.float32(1)} if form == WITH_C else {"scale_b": ones}
+        problem = Problem(a, b, c, precision=precision, **terms).merged()
         launch = loader(sources)(hopper.__name__).launch(problem, Work.of(problem, 1), choice)
         assert (launch.args[2].stages.count, launch.blocks) == (stages, launch.cluster)
         assert bool(launch.args[-1].deferred_slices) == (form in ("deferred", WIDE, BORROWED))
@@ -247,7 +260,7 @@ def test_each_deletion_from_the_default_kernel_is_diagnosed(tuned, form, module,
 
 
 @pytest.mark.not_quick
-@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED, TRANSPOSED])
+@pytest.mark.parametrize("form", [*FORMS, SCALED, WIDE, BORROWED, TRANSPOSED, WITH_C])
 def test_the_default_kernel_raises_nothing(tuned, form):
     for seed in range(4):
         launch, got, want = tuned(form, TUNED)

@@ -84,7 +84,26 @@ def _refusal(log: str, ptx: str, arch: Architecture) -> Refused:
     return BadLine(f"{cause}\nPTX: {line.strip()}", fix, places)
 
 
+def _without_fused_clamps(ptx: str) -> str:
+    """ptxas 13.0 makes one instruction of `max(min(x, y), 0) == y`, and that tests `x <= y`.
+
+    So where such a clamp is compared for equality, its `max` is written with a mask instead.
+    """
+    bounded = set(re.findall(r"(?:min|max)\.s32\s+(%\w+)", ptx))
+    pairs = re.findall(r"setp\.(?:eq|ne)\.[sub]32\s+%\w+, ([^,;]+), ([^,;]+);", ptx)
+    compared = {register for pair in pairs if "0" not in pair for register in pair}
+
+    def masked(found: re.Match[str]) -> str:
+        result, x = found.groups()
+        mask = f".reg .b32 mask; shr.s32 mask, {x}, 31; not.b32 mask, mask;"
+        is_at_risk = x in bounded and result in compared
+        return f"{{ {mask} and.b32 {result}, {x}, mask; }}" if is_at_risk else found[0]
+
+    return re.sub(r"max\.s32\s+(%\w+), (%\w+), 0;", masked, ptx)
+
+
 def assemble(ptx: str, arch: Architecture, dynamic_shared: int) -> CompileReport:
+    ptx = _without_fused_clamps(ptx)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
         card = arch.assembled_for or arch

@@ -12,10 +12,12 @@ from llvmlite import binding, ir
 from numba import cuda
 
 import matmul_book as mb
+import sass
 from matmul_book.gpu.compiler.tracing import symbols
 from matmul_book.gpu.compiler.tracing.branches import with_branches
 from matmul_book.parts import Part, part, thread_in_warpgroup
 from matmul_book.ptx.threads import thread_index
+from support import on_both
 
 OPERATORS = "add sub mul floordiv mod rshift and_ or_ xor lt le gt ge eq ne"
 
@@ -147,3 +149,32 @@ def test_a_part_cannot_change():
 def test_an_instruction_needs_a_kernel():
     with pytest.raises(RuntimeError, match="call it inside a kernel"):
         thread_index()
+
+
+@cuda.jit
+def clamp_and_compare(x, out):
+    i = cuda.threadIdx.x
+    clamped = max(np.int32(0), min(np.int32(64), x[i]))
+    out[0, i] = clamped
+    if clamped == 64:
+        out[1, i] = 1
+
+
+def clamps():
+    x = np.int32([-5, 0, 16, 63, 64, 65, 200])
+    return mb.Launch(clamp_and_compare, 1, len(x), (x, np.zeros((2, len(x)), np.int32)))
+
+
+@pytest.mark.compiler
+def test_a_clamp_and_its_comparison_stay_two_instructions():
+    code, _ = sass.disassemble(mb.compile_report(clamps()).cubin)
+    names = {x.name for x in code}
+    assert "VIMNMX" in names
+    assert "VIMNMX.RELU" not in names
+
+
+@on_both
+def test_a_clamped_number_equals_its_limit_only_there(backend):
+    launch = clamps()
+    mb.run(launch, backend=backend)
+    assert launch.args[1].tolist() == [[0, 0, 16, 63, 64, 64, 64], [0, 0, 0, 0, 1, 1, 1]]
