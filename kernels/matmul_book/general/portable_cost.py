@@ -45,6 +45,7 @@ _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multip
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
+_FROM_DRAM = 620.0  # the same for the slowest load of a step of float64
 _DOUBLE_ACTIVATION_DELAY = 70.0  # each of a thread's
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
@@ -120,6 +121,8 @@ class Model:
 
         delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
         alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
+        if cfg.itemsize == 8:  # the last k-block is held back, so no work hides a late step
+            alone = max(alone, steps * _FROM_DRAM / cfg.ahead)
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers

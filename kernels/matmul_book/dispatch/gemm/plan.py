@@ -58,6 +58,7 @@ _COSTS = {
 # The simulator runs one block at a time, so tiles made small to fill a card would only slow it.
 _SIMULATED_BLOCKS = 1
 _SHORT_K = 16
+_REPACKED = 1.2  # the portable kernel's time on a Hopper after a repack, over the prediction
 _SLIGHT = 1.08  # the tuned kernel's time on a slight problem, over what its model predicts
 
 
@@ -145,6 +146,7 @@ def _rival(space: Workspace, problem: Problem, copied: list[Strided]) -> Family 
         after = 1e9 * predict(work, choose(work)) * (_SLIGHT if is_slight(*problem.shape) else 1)
     else:
         after = portable_cost.Model(problem, *card, repacked=True).best()[0]
+        after *= _REPACKED if space.arch.has_wgmma and copied else 1
     return in_place(pick) if time < sum(map(portable_cost.repack, copied)) + after else None
 
 
