@@ -276,7 +276,10 @@ def test_no_spills_no_serialised_wgmma_and_no_register_touched_in_flight(name, d
 
 @pytest.mark.parametrize(
     ("heads", "queries", "keys", "split"),
-    [(512, 32, 64, True), (32, 128, 8192, True), (128, 64, 4096, False), (2, 4096, 4096, False)],
+    [
+        *((512, 32, 64, True), (32, 128, 8192, True), (4, 241, 1054, True), (1, 2292, 2292, True)),
+        *((128, 64, 4096, False), (2, 4096, 4096, False), (8, 458, 458, False)),
+    ],
 )
 def test_the_keys_are_split_where_a2_would_leave_the_card_idle(heads, queries, keys, split):
     assert decoding.suits(heads, queries, keys, 132) == split
@@ -288,3 +291,12 @@ def test_a_short_causal_sequence_gets_the_shorter_tile(length, tile_m):
     with launches_noted() as launches:
         default_path(Workspace(), None, [q, q, q], np.empty_like(q), True, 1.0)
     assert launches[0].args[-1].tile_m == tile_m
+
+
+@pytest.mark.not_quick
+@on_both
+@pytest.mark.parametrize("causal", [False, True, "lower_right"])
+def test_split_keys_serve_several_tiles_of_queries_under_each_mask(causal, backend):
+    q, k, v = normal((2, 70, 16), (1, 300, 16), (1, 300, 16))
+    assert decoding.suits(2, 70, 300, 132)
+    check_attention(mb.attention(q, k, v, causal=causal, backend=backend), q, k, v, causal=causal)

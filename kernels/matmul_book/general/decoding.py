@@ -25,7 +25,8 @@ from matmul_book.ptx.global_memory import load_element, store_element
 from matmul_book.ptx.memory import store, store_global
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
-_FEW_QUERIES, _MANY_KEYS = 32, 2048  # of a head
+_FEW_QUERIES = 32  # of a head
+_FEWEST_KEYS, _KEYS_A_TILE = 300, 10  # to pay for `combine`, whose time grows with the tiles
 _RESIDENT = 2  # blocks that fit on a multiprocessor
 _AT_ONCE = 16  # splits that `combine` takes in for one wait
 
@@ -186,8 +187,9 @@ def _combine(
 
 def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
     """Whether it beats A2, whose tiles would be nearly empty, or leave most of the card idle."""
-    idle = 4 * heads * ceil_div(queries, 128) <= multiprocessors
-    return queries <= _FEW_QUERIES or (idle and keys >= max(_MANY_KEYS, 8 * queries))
+    tiles = heads * ceil_div(queries, WGMMA_M)
+    idle = 3 * tiles < _RESIDENT * multiprocessors  # there is room for three splits
+    return queries <= _FEW_QUERIES or (idle and keys >= max(_FEWEST_KEYS, _KEYS_A_TILE * tiles))
 
 
 def _splits(tiles: int, steps: int, depth: int, multiprocessors: int) -> int:
