@@ -1,7 +1,7 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
-Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c, and for a
-float64 that is copied alone, rest on only a few.
+Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c and for
+float64 are set by hand, from only a few.
 """
 
 import math
