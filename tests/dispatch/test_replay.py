@@ -264,13 +264,19 @@ def layer(leading, n=1024, k=8192, fused=False, base=1):
 
 
 @pytest.mark.parametrize(
-    ("lengths", "fused"),
-    [([(7,), (2,), (61,), (64,), (65,), (2041,)], False), ([(2, 3), (3, 2), (5, 1)], True)],
+    ("lengths", "fused", "kernels"),
+    [
+        ([(7,), (2,), (61,), (64,), (65,), (2041,)], False, {1, 2}),
+        ([(2, 3), (3, 2), (5, 1)], True, {2}),
+        ([(2048,), (2041,), (3000,)], True, {1}),  # here c has tensor maps too
+    ],
 )
-def test_a_new_length_is_not_planned_and_launches_just_what_planning_would(lengths, fused, call):
+def test_a_new_length_is_not_planned_and_launches_just_what_planning_would(
+    lengths, fused, kernels, call
+):
     call(9, **layer(lengths[0], fused=fused))
     filled = [call(9, **layer(x, fused=fused, base=2)) for x in lengths[1:]]
-    assert {len(launches) for launches, _ in filled} == ({2} if fused else {1, 2})
+    assert {len(launches) for launches, _ in filled} == kernels
     for leading, (launches, planned) in zip(lengths[1:], filled, strict=True):
         replay.forget()
         assert not planned
