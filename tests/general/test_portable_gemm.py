@@ -87,7 +87,7 @@ def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatc
     (launch,) = launches
     report = mb.compile_report(launch, arch)
     assert not report.warnings
-    assert report.spill_bytes <= 16  # an epilogue that reads both c and a bias may take a few
+    assert report.spill_bytes <= 4 * max(4, cfg.itemsize)  # four sums, to read both c and a bias
     assert text in report.ptx
     assert ("mma.sync" in report.ptx) != text.startswith("fma")
     assert (max(cfg.tile_shape[:2]) > 64) == (text != "fma.rn.f64")
