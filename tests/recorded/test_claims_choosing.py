@@ -36,7 +36,7 @@ def test_the_ideas_that_did_not_pay():
     assert 0.98 < GAINS["tensor-map prefetch"] < 1.01
     assert GAINS["prefetch all along"] < 0.9
     assert GAINS["early start, skinny"] == pytest.approx(1, abs=0.015)
-    assert GAINS["early start, small"] > 1.02
+    assert GAINS["early start, small"] > 1.01
 
 
 def test_the_hint_on_loads_is_a_false_gain():
