@@ -91,9 +91,8 @@ def _wide_gated(linear: float, cubic: float = 0) -> Callable[[Any], Any]:
     """
     highest, *rest = (1 / math.factorial(i) for i in range(13, -1, -1))
     terms, log2_e, far = tuple(rest), math.log2(math.e), 708.0  # e**-far is still a normal number
-    rounder = (
-        1.5 * 2**52 + 1023
-    )  # a sum with this is whole, and its low bits are n's as an exponent
+    # A sum with this has no fraction, and its low bits are the exponent's bits of `2 ** n`.
+    rounder = 1.5 * 2**52 + 1023
     high = round(math.log(2) * 2**32) / 2**32  # so few bits that n times it is exact
     low = float(Decimal(2).ln() - Decimal(high))
 
