@@ -5,7 +5,7 @@ cores, the way from L2, or a ring too short to hide a load's delay. DRAM sets a 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from matmul_book.general.work import (
     partition_of,
     where,
 )
-from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.dtypes import FLOAT8S
 from matmul_book.layouts.hardware import LINE_BYTES
 from matmul_book.layouts.mma_plan import WGMMA_M
@@ -72,9 +71,7 @@ class Rates:
     cluster_order: float = 0.232  # the same for clusters
     spread: float = 0.48  # how far they spread out from the fullest GPC
     four_spread: float = 0.787  # the same for clusters of four
-    wave_loss: float = 0.000963  # the share less that L2 merges, when there are several waves
-    step_loss: float = 0.401  # the same, over a very long run of steps
-    swapped: float = 0.000361  # the same, with `swap`
+    step_loss: float = 0.401  # the share less that L2 merges, over a very long run of steps
     misplaced: float = 0.0619  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
@@ -132,68 +129,117 @@ def predict(work: Work, choice: Choice, rates: Rates = RATES) -> float:
 
 def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates = RATES) -> Any:
     """`predict`, for one choice or for arrays of them. So it multiplies by tests, with no `if`."""
-    k_bytes, split = work.shape[2] * work.dtype.itemsize, partition.splits > 1
-    busy = partition.work_tiles / partition.waves / work.multiprocessors
-    # The mean width of all the tiles, and of the busiest block's.
-    wide = 1 - partition.narrower / partition.cols
-    shares = wide, np.ceil(partition.waves * wide) / partition.waves
-    mean, width = (partition.width + partition.unit * x for x in shares)
-
-    consumers = 1 + (1 - tile.alternate) * ((tile.tile_m > 64) + (tile.tile_m == 192) * 1)
-    multiply, issue = _multiplying(work, tile, width, consumers, rates)
-    multiply = multiply * (1 - rates.idle * (1 - busy * mean / width))
-    steps = ceil_div(k_bytes, partition.splits * tile.depth * LINE_BYTES) * tile.depth
-    wave = _wave(tile, partition)
-    requests = _requests(tile, partition, wave, steps, rates)
-    lines = partition.loaded_m + partition.loaded_n
-    multiply += busy * (rates.request_power * requests + rates.line_power * lines)
-    delay = rates.delay / maximum(1, partition.stages - 1) / tile.depth
-    step = _slowest(
-        rates.sharpness, multiply, issue, delay, *_loads(work, tile, partition, requests, rates)
+    placed = _Placement.of(work, tile, partition)
+    loop = _mainloop(work, tile, partition, placed, rates)
+    kernel = _all_waves(work, tile, partition, placed, loop, rates)
+    dram = _dram(work, tile, partition, placed, rates)
+    return (
+        _start(work, tile, partition, placed, rates)
+        + _slowest(rates.floor, kernel, dram)
+        + _second_sum(work, partition, placed, rates) * (partition.splits > 1)
     )
-    loop = step * steps + rates.overhang * lines * (steps - k_bytes / partition.splits / LINE_BYTES)
 
-    waves, (send, fuse) = partition.waves, _epilogue(work, tile, partition, width, consumers, rates)
-    late = minimum(1, tile.deferred_columns / width) * rates.hidden * send * loop / (send + loop)
+
+class _Placement(NamedTuple):
+    """How the tiles lie on the card. Each is a number, or an array."""
+
+    busy: Any  # the share of the multiprocessors that have a block
+    mean_width: Any  # of all the tiles
+    width: Any  # the mean of the busiest block's
+    consumers: Any  # of one tile
+    wave_rows: Any  # the rows and the columns of tiles that run at once
+    wave_cols: Any
+
+    @classmethod
+    def of(cls, work: Work, tile: TileConfig, partition: Partition) -> "_Placement":
+        blocks, wide = (
+            partition.work_tiles / partition.waves,
+            1 - partition.narrower / partition.cols,
+        )
+        shares = wide, np.ceil(partition.waves * wide) / partition.waves
+        mean, width = (partition.width + partition.unit * x for x in shares)
+        consumers = 1 + (1 - tile.alternate) * ((tile.tile_m > 64) + (tile.tile_m == 192) * 1)
+        tall = minimum(maximum(partition.group, tile.down), partition.rows)
+        rows = maximum(minimum(tall, blocks), minimum(partition.rows, blocks / partition.cols))
+        cols = minimum(partition.cols, blocks / rows)
+        return cls(blocks / work.multiprocessors, mean, width, consumers, rows, cols)
+
+
+def _start(
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
+) -> Any:
+    """The delays that no work hides."""
+    doublings, crowded = tile.down * tile.across // 2, placed.busy > 0.5
+    start = rates.launch + rates.cluster * doublings * (1 + crowded)
+    start = start + rates.consumer * placed.consumers
+    lines = (partition.loaded_m + partition.loaded_n) * tile.depth
+    start = start + (rates.no_room + rates.no_room_loads * lines) * crowded
+    start = start + (rates.late_start + rates.late_cluster * (doublings > 0)) * tile.by_gpc
+    start = start + partition.waves * _crowding(work, tile, partition, placed, rates)
+    return start + rates.first_c * work.reads_c * (partition.splits == 1)
+
+
+def _mainloop(
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
+) -> Any:
+    """A tile's time along K. Its steps are counted as if each were one line deep."""
+    steps, lines = partition.steps * tile.depth, partition.loaded_m + partition.loaded_n
+    multiply, issue = _multiplying(work, tile, placed, rates)
+    multiply = multiply * (1 - rates.idle * (1 - placed.busy * placed.mean_width / placed.width))
+    requests = _requests(tile, partition, placed, steps, rates)
+    multiply += placed.busy * (rates.request_power * requests + rates.line_power * lines)
+    delay = rates.delay / maximum(1, partition.stages - 1) / tile.depth
+    loads = _loads(work, tile, partition, placed, requests, rates)
+    past_k = steps - work.shape[2] * work.dtype.itemsize / partition.splits / LINE_BYTES
+    step = _slowest(rates.sharpness, multiply, issue, delay, *loads)
+    return step * steps + rates.overhang * lines * past_k
+
+
+def _all_waves(
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, loop: Any, rates: Rates
+) -> Any:
+    """The busiest block's time for all its tiles, each of which takes `loop` along K."""
+    waves, (send, fuse) = partition.waves, _epilogue(work, tile, partition, placed, rates)
+    deferred = minimum(1, tile.deferred_columns / placed.width)
+    late = deferred * rates.hidden * send * loop / (send + loop)
     together = waves * (loop + send + fuse) + (waves - 1) * (rates.handover - late)
     # In ping-pong, the loops follow one another, and so do each consumer's tiles.
     own = send + fuse * (1 + rates.rivalry * (waves > 1))
     by_one = (waves - 1) // 2 * (loop + own + rates.turn) + (2 - waves % 2) * loop
     in_turn = _slowest(rates.turn_sharpness, waves * loop, by_one * (waves > 2)) + own
-    kernel = where(tile.alternate, in_turn, together)
+    return where(tile.alternate, in_turn, together)
 
+
+def _dram(
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
+) -> Any:
+    """The time to read each input once, and to write the result."""
     # A cache line that is written in two halves costs more, unless they come at the same moment.
     elements, out_bytes = 1.0 * partition.m * partition.n, work.out_dtype.itemsize
     ragged = (1 - tile.swap) * (partition.unit * out_bytes < LINE_BYTES)
-    seams = (work.shape[1] * out_bytes % LINE_BYTES != 0) / where(tile.swap, consumers, 1)
+    seams = (work.shape[1] * out_bytes % LINE_BYTES != 0) / where(tile.swap, placed.consumers, 1)
     written = elements * out_bytes * (1 + rates.ragged * ragged + rates.seam * seams)
-    read = (partition.m + partition.n) * 1.0 * k_bytes + work.reads_c * elements * out_bytes
+    read = (partition.m + partition.n) * 1.0 * work.shape[2] * work.dtype.itemsize
+    read += work.reads_c * elements * out_bytes
     dram = rates.dram * work.count * (read + written) / LINE_BYTES
     # Splits take the steps in turn, so two of them fetch each cache line that a step ends in.
     along_k = sum(
         x for x, order, k in zip(work.straddling, work.orders, "CF", strict=True) if order == k
     )
-    mixed = (rates.mixed + rates.crooked_split * along_k) * split
-    dram *= (1 + rates.idle_dram * (1 - busy) ** 2) * (1 + mixed)
-    each_split = rates.each_split + rates.gather * work.count * elements * 4 / LINE_BYTES
-    second = rates.finish + rates.full_card * busy**8 + each_split * partition.splits
-    doublings = tile.down * tile.across // 2
-    start = (
-        rates.launch + rates.cluster * doublings * (1 + (busy > 0.5)) + rates.consumer * consumers
-    )
-    start = start + (rates.no_room + rates.no_room_loads * lines * tile.depth) * (busy > 0.5)
-    start += (rates.late_start + rates.late_cluster * (doublings > 0)) * tile.by_gpc
-    shape = *as_tiled(tile, partition.m, partition.n), work.shape[2]
-    start = start + waves * _crowding(work, tile, shape, wave, rates)
-    if work.reads_c:
-        start = start + rates.first_c * (1 - split)
-    return start + _slowest(rates.floor, kernel, dram) + second * split
+    mixed = (rates.mixed + rates.crooked_split * along_k) * (partition.splits > 1)
+    return dram * (1 + rates.idle_dram * (1 - placed.busy) ** 2) * (1 + mixed)
 
 
-def _multiplying(
-    work: Work, tile: TileConfig, width: Any, consumers: Any, rates: Rates
-) -> tuple[Any, Any]:
+def _second_sum(work: Work, partition: Partition, placed: _Placement, rates: Rates) -> Any:
+    """The time of the kernel that adds up the splits."""
+    lines = 4.0 * work.count * partition.m * partition.n / LINE_BYTES
+    each_split = rates.each_split + rates.gather * lines
+    return rates.finish + rates.full_card * placed.busy**8 + each_split * partition.splits
+
+
+def _multiplying(work: Work, tile: TileConfig, placed: _Placement, rates: Rates) -> tuple[Any, Any]:
     """A step's time in the tensor cores, and in a consumer's loop."""
+    width, consumers = placed.width, placed.consumers
     # A narrow wgmma waits for A to come from shared memory.
     multiply = rates.multiply * tile.tile_m * maximum(width, 32 + width / 2)
     issue = rates.issue / tile.depth**0.5
@@ -207,9 +253,10 @@ def _multiplying(
 
 
 def _epilogue(
-    work: Work, tile: TileConfig, partition: Partition, width: Any, consumers: Any, rates: Rates
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
 ) -> tuple[Any, Any]:
     """A tile's time to send its slices, and to fuse them first."""
+    width, consumers = placed.width, placed.consumers
     slices, whole = np.ceil(width / tile.slice_n), partition.splits == 1
     halves = maximum(work.out_dtype.itemsize, 4 * (1 - whole)) / 2  # 16-bit numbers' worth
     send = rates.store * consumers * WGMMA_M * width * halves
@@ -230,23 +277,18 @@ def _epilogue(
     return send, fuse * whole
 
 
-def _crowding(work: Work, tile: TileConfig, shape: Any, wave: tuple[Any, Any], rates: Rates) -> Any:
+def _crowding(
+    work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
+) -> Any:
     """Blocks queue for the lines that they all read, most where short ones lie side by side."""
+    shape = *as_tiled(tile, partition.m, partition.n), work.shape[2]
     crooked, lengths = (0, rates.short_crowd, rates.crooked_crowd), line_lengths(shape, work.orders)
     each = (
         crooked[straddle] * (LINE_BYTES / (length * work.dtype.itemsize)) ** 0.5
         for straddle, length in zip(work.straddling, lengths, strict=True)
     )
-    (of_a, of_b), (rows, cols) = as_tiled(tile, *each), wave
-    return of_a * cols / tile.across + of_b * rows / tile.down
-
-
-def _wave(tile: TileConfig, partition: Partition) -> tuple[Any, Any]:
-    """The rows and the columns of tiles that run at once."""
-    blocks = partition.work_tiles / partition.waves
-    tall = minimum(maximum(partition.group, tile.down), partition.rows)
-    rows = maximum(minimum(tall, blocks), minimum(partition.rows, blocks / partition.cols))
-    return rows, minimum(partition.cols, blocks / rows)
+    of_a, of_b = as_tiled(tile, *each)
+    return of_a * placed.wave_cols / tile.across + of_b * placed.wave_rows / tile.down
 
 
 def _slowest(sharpness: float, *times: Any) -> Any:
@@ -254,10 +296,9 @@ def _slowest(sharpness: float, *times: Any) -> Any:
 
 
 def _requests(
-    tile: TileConfig, partition: Partition, wave: tuple[Any, Any], steps: Any, rates: Rates
+    tile: TileConfig, partition: Partition, placed: _Placement, steps: Any, rates: Rates
 ) -> Any:
     """The lines that L2 sends to a GPC in a step, for each of its blocks."""
-    wave_rows, wave_cols = wave
     tall = minimum(maximum(partition.group, tile.down), partition.rows)
     # The rows and the columns of tiles that a GPC has, if its blocks are neighbours in the raster.
     tall, others = minimum(tall, _IN_A_GPC), _IN_A_GPC - 1
@@ -267,21 +308,26 @@ def _requests(
     in_order = where(tile.down * tile.across > 1, rates.cluster_order, rates.order)
     in_order = where(tile.by_gpc, 1, in_order)
     # Requests are merged only if they come at about the same time, and blocks fall out of step.
-    merged = rates.reuse * (1 - rates.wave_loss * (partition.waves > 1))
-    merged = merged * (1 - rates.swapped * tile.swap)
-    merged = merged * (1 - rates.step_loss / (1 + _STEPS_TO_HALF_LOSS / (steps * partition.waves)))
+    lost = rates.step_loss / (1 + _STEPS_TO_HALF_LOSS / (steps * partition.waves))
+    merged = rates.reuse * (1 - lost)
 
     def share(distinct: Any, wanted_by: Any, multicast: Any) -> Any:
         scattered = (1 - (7 / 8) ** wanted_by) * 8 / wanted_by  # among eight GPCs, at random
         needed = in_order * distinct / together + (1 - in_order) * scattered
         return where(multicast > 1, 1 / multicast, 1 - merged * (1 - needed))  # never both
 
-    of_a, of_b = share(rows, wave_cols, tile.across), share(cols, wave_rows, tile.down)
+    of_a = share(rows, placed.wave_cols, tile.across)
+    of_b = share(cols, placed.wave_rows, tile.down)
     return partition.loaded_m * of_a + partition.loaded_n * of_b
 
 
 def _loads(
-    work: Work, tile: TileConfig, partition: Partition, requests: Any, rates: Rates
+    work: Work,
+    tile: TileConfig,
+    partition: Partition,
+    placed: _Placement,
+    requests: Any,
+    rates: Rates,
 ) -> tuple[Any, Any]:
     """A step's time on the way into the fullest GPC, and on the way into a multiprocessor."""
     crooked = (0, rates.straddle, rates.straddle_sectors)
@@ -296,8 +342,7 @@ def _loads(
     fetch += b * (of_b + rates.shared_line * (partition.cols == 1) + halves * rates.halves_straddle)
 
     # Blocks spread evenly if they find room at once. Otherwise they fill the GPCs that come free.
-    busy = partition.work_tiles / partition.waves / work.multiprocessors
-    fours = tile.down * tile.across > 2
+    busy, fours = placed.busy, tile.down * tile.across > 2
     full = where(fours, _IN_A_GPC / _IN_THE_LARGEST_GPC, 1)
     spread = where(tile.by_gpc | (busy <= 0.5), 1, where(fours, rates.four_spread, rates.spread))
     fetch *= full - spread * maximum(0, full - busy)

@@ -195,6 +195,7 @@ class Partition(NamedTuple):
     loaded_n: Any
     stages: Any
     splits: Any
+    steps: Any  # in a split
     work_tiles: Any  # a work tile is one tile of one product, over one split of K
     waves: Any
     group: Any  # rows of tiles in a group of the raster
@@ -222,13 +223,13 @@ class Partition(NamedTuple):
         loaded_n = round_up(widest, maximum(8 * tile.down, 64 * tile.by_rows))
         work_tiles, cluster = work.count * splits * rows * cols, tile.down * tile.across
         waves = ceil_div(work_tiles, blocks_at_once(work, cluster))
-        # Borrowing makes the consumers wait for one another, which a short K does not repay.
         stage = (tile.tile_m + loaded_n) * tile.depth * LINE_BYTES
         steps = ceil_div(work.shape[2] * work.dtype.itemsize, splits * tile.depth * LINE_BYTES)
+        # Borrowing makes the consumers wait for one another, which a short K does not repay.
         borrows = tile.borrow * (waves == 1) * (steps > tile.ring_bytes // stage + 1)
         stages = minimum(MOST_STAGES, where(borrows, TILE_BYTES, tile.ring_bytes) // stage)
         tiles = rows, cols, unit, units * unit, cols - wider, loaded_m, loaded_n
-        partition = cls(m, n, *tiles, stages, splits, work_tiles, waves, group)
+        partition = cls(m, n, *tiles, stages, splits, steps, work_tiles, waves, group)
         return partition if group else partition._replace(group=_best_group(work, tile, partition))
 
 
