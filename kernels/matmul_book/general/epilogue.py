@@ -119,7 +119,7 @@ class Epilogue(Part):
             this = partial(finish, c_of(right, width), right, width)
             if self._fuses():  # each slice leaves while the next is being fused
                 wanted = right < strip.width
-                kept += [_sent_if(last, send, i, this()) if wanted else self._zeros(width)]
+                kept += [_sent_if(last, send, i, this()) if wanted else zeros(width, cfg)]
             else:  # a branch would cost more than rounding columns that nobody wants
                 kept += [this()]
         if not self._fuses() and last:
@@ -136,7 +136,7 @@ class Epilogue(Part):
     def nothing_deferred(self) -> DeferredStores:
         """Registers of the same types as `store` returns, for a strip of no width."""
         slices = self.cfg.slices[: self.cfg.deferred_slices]
-        return DeferredStores(tuple(self._zeros(width) for _, width in slices), Strip(0, 0, 0, 0))
+        return DeferredStores(tuple(zeros(x, self.cfg) for _, x in slices), Strip(0, 0, 0, 0))
 
     def count_deferred(self, r_deferred: DeferredStores) -> int:
         """How many of the deferred slices the last tile had."""
@@ -155,9 +155,6 @@ class Epilogue(Part):
         """The row of its tile at which a consumer's strip starts."""
         return warpgroup % self.cfg.consumers_per_tile * self.cfg.strip
 
-    def _zeros(self, width: int) -> Slices:
-        return (zeros(width, self.cfg),) * self.cfg.bands
-
     def _only_wanted(
         self, whole: Callable[..., Slices], strip: Strip, r_c: Slices | None, right: int, width: int
     ) -> Slices:
@@ -165,7 +162,7 @@ class Epilogue(Part):
         few, finish = FEW_COLUMNS, partial(whole, r_c)
         if right or width <= few or self.cfg.alternate or not (self.cfg.swap and self._fuses()):
             return finish(right, width)
-        rest = self._zeros(width - few)[0]
+        rest = zeros(width - few, self.cfg)[0]
         return tuple(x + rest for x in finish(0, few)) if strip.width <= few else finish(0, width)
 
     def _finish(

@@ -6,7 +6,7 @@ in advance, and a warp reads them in as few loads as it can.
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import accumulate, product
+from itertools import accumulate
 from typing import Any
 
 from matmul_book.general.ring import Position, Ring
@@ -22,11 +22,10 @@ from matmul_book.layouts.strides import Strided
 from matmul_book.parts.batches import Batched, Patch
 from matmul_book.parts.fusion import Fusion, Scales
 from matmul_book.parts.tiles import Tile
-from matmul_book.parts.tma import tma_load
+from matmul_book.parts.tma import tma_load, tma_prefetch
 from matmul_book.parts.warpgroups import sync_warpgroup, thread_in_warpgroup
 from matmul_book.ptx.part import Part, part, repeat
 from matmul_book.ptx.threads import read_lane
-from matmul_book.ptx.tma import prefetch_layer_box
 
 _SPAN = 2 * WARP  # columns that fill two registers of each lane
 
@@ -110,13 +109,11 @@ class StepsOfC(Part):
 
     def prefetch(self, tile: WorkTile) -> None:
         """Ask L2 for a tile of c."""
-        cfg, whole, layer = self.cfg, self.maps.whole, self.layers.of(tile.batch_index)
-        (length, _), panels = whole.layout.box, range(whole.layout.panels)
+        cfg, layer = self.cfg, self.layers.of(tile.batch_index)
 
         def step(right: int) -> int:
-            for down, panel in product(range(0, cfg.tile_m, WGMMA_M), panels):
-                along, across = whole.layout.along_across(tile.row + down, tile.col + right)
-                prefetch_layer_box(whole.fields, along + panel * length, across, layer)
+            for down in range(0, cfg.tile_m, WGMMA_M):
+                tma_prefetch(self.maps.whole, tile.row + down, tile.col + right, layer)
             return right + cfg.c_step_n
 
         repeat(ceil_div(tile.width, cfg.c_step_n), step, 0)
@@ -167,8 +164,8 @@ class StepsOfC(Part):
         """`_take`, or zeros if this launch's tiles have no such step."""
         cfg = self.cfg
         width, exists = min(cfg.c_step_n, cfg.widest - right), right < ring.stages.loaded[1]
-        none = (zeros(width, cfg),) * cfg.bands
-        return self._take(ring, at, down, width, tile_width - right) if exists else none
+        wanted = tile_width - right
+        return self._take(ring, at, down, width, wanted) if exists else zeros(width, cfg)
 
     def _take(self, ring: Ring, at: Position, down: int, width: int, wanted: int) -> Slices:
         """Wait for a step of `width` columns, read those that are `wanted`, and release it."""
@@ -188,7 +185,7 @@ class StepsOfC(Part):
         s_band = self.maps.in_pieces(address, self.cfg.c_step_n)
         piece, registers = self.maps.piece_starts(s_band).step, Registers()
         for x in range(0, width, piece):
-            registers += read(s_band, x, piece) if x < wanted else zeros(piece, self.cfg)
+            registers += read(s_band, x, piece) if x < wanted else zeros(piece, self.cfg)[0]
         return registers
 
 

@@ -54,9 +54,9 @@ class SliceMaps(Part):
         return Tile(s_slice.address + s_slice.layout.unswizzled_offset(0, right), layout)
 
 
-def zeros(width: int, cfg: KernelConfig) -> Registers:
+def zeros(width: int, cfg: KernelConfig) -> Slices:
     zero = cfg.out_dtype.type(0).item() if cfg.out_dtype.itemsize == 4 else 0
-    return (zero,) * cfg.slice_registers(width)
+    return ((zero,) * cfg.slice_registers(width),) * cfg.bands
 
 
 def write(s_slice: Tile, registers: Registers) -> None:

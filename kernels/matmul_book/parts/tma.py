@@ -1,5 +1,6 @@
 """Tensor maps, and the TMA copies that fill and drain tiles."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from matmul_book.layouts.arithmetic import whole_number
@@ -11,7 +12,7 @@ from matmul_book.parts.tiles import Tile
 from matmul_book.ptx.cluster import cluster_ctarank
 from matmul_book.ptx.part import Part, changed, part, require
 from matmul_book.ptx.tensor_map import MapFields
-from matmul_book.ptx.tma import load_box, multicast_box, store_box
+from matmul_book.ptx.tma import load_box, multicast_box, prefetch_layer_box, store_box
 
 __tracebackhide__ = True
 
@@ -127,6 +128,13 @@ def tma_store(destination: TensorMap, row: int, col: int, tile: Tile, layer: int
         store_box(destination.fields, along, across, address, *_form(destination, layer))
 
 
+@part
+def tma_prefetch(source: TensorMap, row: int, col: int, layer: int) -> None:
+    """Start bringing into L2 the tile that `tma_load` would copy from a stack."""
+    for along, across in _corners(source.layout, row, col):
+        prefetch_layer_box(source.fields, along, across, layer)
+
+
 def _form(tensor_map: TensorMap, layer: int) -> tuple[Any, ...]:
     """The further arguments of a copy to or from a stack."""
     layer = vars(tensor_map).get("layer", layer)
@@ -152,8 +160,10 @@ def _panels(
         )
     if tile.layout.order != layout.order:
         raise ValueError("one of the tile and the tensor map is row-major, and the other is not")
+    corners = enumerate(_corners(layout, row, col))
+    return [(tile.address + i * tile.layout.panel_bytes, *corner) for i, corner in corners]
+
+
+def _corners(layout: TileLayout, row: int, col: int) -> Iterator[tuple[int, int]]:
     along, across = layout.along_across(row, col)
-    return [
-        (tile.address + panel * tile.layout.panel_bytes, along + panel * layout.box[0], across)
-        for panel in range(layout.panels)
-    ]
+    return ((along + panel * layout.box[0], across) for panel in range(layout.panels))
