@@ -160,8 +160,8 @@ def _panels(
         )
     if tile.layout.order != layout.order:
         raise ValueError("one of the tile and the tensor map is row-major, and the other is not")
-    corners = enumerate(_corners(layout, row, col))
-    return [(tile.address + i * tile.layout.panel_bytes, *corner) for i, corner in corners]
+    addresses = (tile.address + panel * tile.layout.panel_bytes for panel in range(layout.panels))
+    return [(x, *corner) for x, corner in zip(addresses, _corners(layout, row, col), strict=True)]
 
 
 def _corners(layout: TileLayout, row: int, col: int) -> Iterator[tuple[int, int]]:
