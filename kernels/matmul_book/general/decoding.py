@@ -20,15 +20,15 @@ from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.layouts.strides import GlobalArray, Strided
 from matmul_book.parts import Accumulator, AttentionTiling, Heads, Launch, Mask, OnlineSoftmax, part
 from matmul_book.parts.batches import Batched
-from matmul_book.ptx.arithmetic import pack
-from matmul_book.ptx.global_memory import load_element, store_element
-from matmul_book.ptx.memory import store, store_global
+from matmul_book.parts.vectors import Vector, load_vector
+from matmul_book.ptx.global_memory import load_element, store_element, store_global_words
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
 _FEW_QUERIES = 32  # of a head
 _FEWEST_KEYS, _KEYS_A_TILE = 300, 10  # to pay for `combine`, whose time grows with the tiles
 _RESIDENT = 2  # blocks that fit on a multiprocessor
 _AT_ONCE = 16  # splits that `combine` takes in for one wait
+_BLOCK_LOADS = 1024  # of 16 bytes, that a block of `combine` waits for together
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
 
@@ -43,6 +43,11 @@ class _Tiling(AttentionTiling):
 @dataclass(frozen=True)
 class _Combining:
     at_once: int  # splits whose loads are in flight together
+
+    @property
+    def threads(self) -> int:
+        """Blocks start one at a time, so they are as large as their loads allow."""
+        return _BLOCK_LOADS // self.at_once
 
 
 class StackedMask(Mask):
@@ -129,28 +134,30 @@ def _store(
             first, values = out.address_of(layer, row, left), r_out.values()
             for at, (down, right) in list(enumerate(r_out.offsets()))[::2]:
                 if down == 8 * i and right < out.shape[2]:  # which is a multiple of 8
-                    _store_pair(first + right * out.dtype.itemsize, values[at : at + 2], out.dtype)
+                    _store_numbers(
+                        first + right * out.dtype.itemsize, values[at : at + 2], out.dtype
+                    )
             for array, x in zip(g_softmax, (softmax.shift[i], totals[i]), strict=False):
                 if left == 0:
                     store_element(array.address_of(index, row), x, FLOAT32)
 
 
-def _store_pair(address: Any, pair: list[float], dtype: DType) -> None:
-    if dtype == FLOAT32:
-        store("global", dtype, 2)(address, tuple(pair))
-    else:
-        store_global(address, pack(pair[0], pair[1], dtype))
+def _store_numbers(address: Any, numbers: list[float], dtype: DType) -> None:
+    store_global_words(address, Vector(tuple(numbers)).as_words(dtype))
 
 
 @cuda.jit
 def combine(
     g_splits: GlobalArray, g_softmax: Softmaxes, g_out: Batched, splits: int, cfg: _Combining
 ) -> None:
-    """A thread for each element of the result. This is the online softmax again, over splits."""
+    """The online softmax again, over splits. A thread has four elements of the result."""
+    _, rows, depth = g_splits.shape
+    first = 4 * (cuda.blockIdx.y * cfg.threads + cuda.threadIdx.x)
+    place = cuda.blockIdx.x, first // depth, first % depth
     wait_for_previous_kernel()
     let_next_kernel_start()
-    place = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
-    _combine(g_splits, g_softmax, g_out, splits, cfg, place)
+    if first < rows * depth:
+        _combine(g_splits, g_softmax, g_out, splits, cfg, place)
 
 
 @part
@@ -164,14 +171,13 @@ def _combine(
 ) -> None:
     head, row, col = place
 
-    def load(split: int) -> tuple[float, ...]:
+    def load(split: int) -> tuple[float, float, Vector]:
         """Past the last split, it gives that one again with no weight."""
         at = head * splits + min(split, splits - 1), row
-        addresses = *(array.address_of(*at) for array in g_softmax), g_splits.address_of(*at, col)
-        shift, total, x = (load_element(address, FLOAT32) for address in addresses)
-        return shift, parts.select(split < splits, total, 0.0), x
+        shift, total = (load_element(array.address_of(*at), FLOAT32) for array in g_softmax)
+        return shift, parts.select(split < splits, total, 0.0), load_vector(g_splits, (*at, col))
 
-    def take_in(state: tuple[int, float, float, float]) -> tuple[int, float, float, float]:
+    def take_in(state: tuple[int, float, float, Vector]) -> tuple[int, float, float, Vector]:
         first, shift, total, out = state
         for its_shift, its_total, x in [load(first + i) for i in range(cfg.at_once)]:
             before, shift = shift, parts.maximum(shift, its_shift)
@@ -180,9 +186,9 @@ def _combine(
         return first + cfg.at_once, shift, total, out
 
     turns = (splits - 1) // cfg.at_once + 1
-    *_, total, out = parts.repeat(turns, take_in, (0, -math.inf, 0.0, 0.0))
-    result = g_out.matrices
-    store_element(result.address_of(g_out.layers.of(head), row, col), out / total, result.dtype)
+    *_, total, out = parts.repeat(turns, take_in, (0, -math.inf, 0.0, Vector((0.0,) * 4)))
+    result, numbers = g_out.matrices, (out * (1 / total)).values()
+    _store_numbers(result.address_of(g_out.layers.of(head), row, col), numbers, result.dtype)
 
 
 def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
@@ -231,5 +237,7 @@ def launches(
         return [first(out, ())]
     g_splits = empty((heads * splits, rows, depth), FLOAT32)
     g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
-    args = g_splits, g_softmax, Batched.of(out), splits, _Combining(4 if splits <= 8 else _AT_ONCE)
-    return [first(g_splits, g_softmax), Launch(combine, (heads, rows), depth, args, overlap=True)]
+    second = _Combining(4 if splits <= 8 else _AT_ONCE)
+    grid = heads, ceil_div(rows * depth, 4 * second.threads)
+    args = g_splits, g_softmax, Batched.of(out), splits, second
+    return [first(g_splits, g_softmax), Launch(combine, grid, second.threads, args, overlap=True)]

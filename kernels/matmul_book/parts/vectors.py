@@ -40,6 +40,13 @@ class Vector(Elementwise):
         """The total of this thread's numbers."""
         return reduce(operator.add, self.numbers)
 
+    def as_words(self, dtype: DType) -> tuple[int, ...]:
+        """The numbers, rounded to float16, bfloat16 or float32, as they would lie in memory."""
+        if dtype == FLOAT32:
+            return tuple(map(float_as_word, self.numbers))
+        pairs = zip(self.numbers[::2], self.numbers[1::2], strict=True)
+        return tuple(pack(low, high, dtype) for low, high in pairs)
+
 
 @part
 def load_words(g_x: GlobalArray, index: int | tuple[int, ...]) -> tuple[int, ...]:
@@ -68,12 +75,7 @@ def load_vector(g_x: GlobalArray, index: int | tuple[int, ...]) -> Vector:
 def store_vector(g_x: GlobalArray, index: int | tuple[int, ...], r_x: Vector) -> None:
     """Round the numbers to the array's type, and write them from `g_x[index]` on."""
     require(Vector, r_x=r_x)
-    dtype, x = _float_type(g_x), r_x.numbers
-    if dtype == FLOAT32:
-        store_words(g_x, index, tuple(map(float_as_word, x)))
-    else:
-        pairs = zip(x[::2], x[1::2], strict=True)
-        store_words(g_x, index, tuple(pack(low, high, dtype) for low, high in pairs))
+    store_words(g_x, index, r_x.as_words(_float_type(g_x)))
 
 
 def _float_type(g_x: GlobalArray) -> DType:
