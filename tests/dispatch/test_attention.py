@@ -274,29 +274,60 @@ def test_no_spills_no_serialised_wgmma_and_no_register_touched_in_flight(name, d
     assert sass.hazards(report.cubin) == []
 
 
+def planned(q, k, causal=False):
+    """The default path's first launch of attention."""
+    with launches_noted() as launches:
+        default_path(Workspace(), None, [q, k, k], np.empty_like(q), causal, 1.0)
+    return launches[0]
+
+
+def splits_of(launch):
+    return launch.grid[1] if launch.kernel is decoding.attend else 0
+
+
 @pytest.mark.parametrize(
-    ("heads", "queries", "keys", "split"),
+    ("heads", "key_heads", "queries", "keys", "depth", "splits"),
     [
-        *((512, 32, 64, True), (32, 128, 8192, True), (4, 241, 1054, True), (1, 2292, 2292, True)),
-        *((128, 64, 4096, False), (2, 4096, 4096, False), (8, 458, 458, False)),
+        (32, 8, 1, 8192, 128, range(8, 17)),
+        (4096, 1024, 1, 2048, 128, [1]),  # the card is full without them
+        (1, 1, 38, 46, 96, [1]),
+        (4, 4, 241, 1054, 96, range(4, 17)),
+        (4, 4, 1883, 1883, 32, [3, 4]),  # more of these blocks fit a multiprocessor
+        (128, 16, 38, 12656, 64, range(3, 10)),  # stacked, the heads fill their tiles
+        (2, 2, 6953, 6953, 128, [0]),
+        *((32, 32, 2**17, 2**17, depth, [0]) for depth in (32, 64, 96, 128)),
     ],
 )
-def test_the_keys_are_split_where_a2_would_leave_the_card_idle(heads, queries, keys, split):
-    assert decoding.suits(heads, queries, keys, 132) == split
+def test_the_keys_are_split_where_a2_would_waste_the_card(
+    heads, key_heads, queries, keys, depth, splits
+):
+    shapes = (heads, queries, depth), (key_heads, keys, depth)
+    assert splits_of(planned(*(np.empty(x, np.float16) for x in shapes))) in splits
+
+
+def test_heads_that_cannot_be_stacked_where_they_lie_are_not_copied_for_a_small_gain():
+    q, k = np.empty((1, 8, 94, 64), np.float16), np.empty((1, 1, 94, 64), np.float16)
+    assert splits_of(planned(q, k)) == 1
+    by_token = np.empty((1, 94, 8, 64), np.float16).swapaxes(1, 2)
+    assert planned(by_token, k).kernel is mb.configure("a2").kernel
+
+
+def test_no_split_is_given_keys_that_every_query_is_masked_from():
+    q, k = np.empty((2, 64), np.float16), np.empty((8192, 64), np.float16)
+    assert splits_of(planned(q, k, causal=True)) == 1
 
 
 @pytest.mark.parametrize(("length", "tile_m"), [(1024, 128), (8192, 192)])
 def test_a_short_causal_sequence_gets_the_shorter_tile(length, tile_m):
     q = np.empty((16, 12, length, 64), np.float16)
-    with launches_noted() as launches:
-        default_path(Workspace(), None, [q, q, q], np.empty_like(q), True, 1.0)
-    assert launches[0].args[-1].tile_m == tile_m
+    assert planned(q, q, causal=True).args[-1].tile_m == tile_m
 
 
 @pytest.mark.not_quick
 @on_both
 @pytest.mark.parametrize("causal", [False, True, "lower_right"])
 def test_split_keys_serve_several_tiles_of_queries_under_each_mask(causal, backend):
-    q, k, v = normal((2, 70, 16), (1, 300, 16), (1, 300, 16))
-    assert decoding.suits(2, 70, 300, 132)
+    queries, keys = (330, 330) if causal is True else (70, 330)
+    q, k, v = normal((1 + (queries < keys), queries, 16), *[(1, keys, 16)] * 2)
+    assert splits_of(planned(q, k, causal)) > 1
     check_attention(mb.attention(q, k, v, causal=causal, backend=backend), q, k, v, causal=causal)

@@ -12,7 +12,7 @@ from matmul_book.dispatch.operands import Array, Operand, SomeArray, take
 from matmul_book.dispatch.repacking import repack
 from matmul_book.dispatch.workspaces import Unpoisoned, Workspace
 from matmul_book.errors import Unavailable
-from matmul_book.general import decoding
+from matmul_book.general import attention_cost, decoding, portable_cost
 from matmul_book.gpu import libraries
 from matmul_book.ladder.versions import ATTENTION_VERSIONS, AttentionVersion, Version
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div
@@ -32,11 +32,11 @@ from matmul_book.layouts.strides import (
     restrided,
     tma_obstacle,
 )
+from matmul_book.parts import mask_for
 
 _MOST_SIMULATED_STEPS = 2048  # of a block: about three minutes' worth
 _CAUSAL = 'causal must be True or False, or "lower_right"'
 _MAX_LENGTH = MAX_INDEX - 256  # so that the end of the last tile fits in 32 bits
-_STEP = {128: 1.25, 192: 1.49}  # A2's microseconds on an H200, by tile_m, at a depth of 64
 
 
 def attention(
@@ -194,60 +194,50 @@ def attend(
     causal: bool | str,
     scale: float,
 ) -> None:
-    """With no `version`, a few queries go to the decoding kernel, and more to A2."""
+    """With no `version`, a cost model chooses between A2 and the decoding kernel."""
     if not inputs[1].shape[-2]:  # a sum over no keys
         for index in np.ndindex(out.shape[:-2]):
             space.zero(out[index])
         return
     q, k, v = (x if _fits(space, x) else repack(space, without_repeats(x), "C") for x in inputs)
-    groups, (queries, keys) = _heads(inputs[1]), (q.shape[-2], k.shape[-2])
-    heads = math.prod(out.shape[:-2])
-    if not version and not decoding.suits(heads, queries, keys, space.multiprocessors):
-        version = _quickest_a2(q.shape[-1], heads, queries, keys, causal, space.multiprocessors)
+    groups = _heads(inputs[1])
     direct = _fits(space, out) and not any(may_overlap(out, x) for x in (q, k, v))
-    direct = direct and bool(version or _stacked_heads(space, _in_groups(out, groups)) is not None)
-    target = out if direct else space.empty(out.shape, out.dtype)
-    whole = _in_groups(target, groups)
+    whole = _in_groups(out, groups)
     q, k, v = (
         broadcast(_in_groups(x, groups), (*whole.shape[:-2], *x.shape[-2:])) for x in (q, k, v)
     )
+    stacks_q, stacks_out = (_stacked_heads(space, x) is not None for x in (q, whole))
+    if not version:
+        copied = [q] * (not stacks_q) + [out] * (direct and not stacks_out)
+        version, splits = _quickest(space, q, k, causal, copied)
+    direct = direct and bool(version or stacks_out)
+    target = out if direct else space.empty(out.shape, out.dtype)
+    whole = _in_groups(target, groups)
     if version:
         fitted = cast(Any, version.on(space.arch, space.multiprocessors))
         space.run(fitted.launch(*merged([q, k, v, whole]), causal, scale))
     else:
-        if _stacked_heads(space, q) is None:
-            q = repack(space, q, "C")
+        mask = decoding.StackedMask(causal, q.shape[-2], k.shape[-2])
+        q = q if stacks_q else repack(space, q, "C")
         rows, results = (cast(Strided, _stacked_heads(space, x)) for x in (q, whole))
         q, k, v, results = merged([rows, k[..., 0, :, :], v[..., 0, :, :], results])
-        mask = decoding.StackedMask(causal, queries, keys)
         for launch in decoding.launches(
-            q, k, v, results, mask, scale, space.multiprocessors, space.empty
+            q, k, v, results, mask, scale, splits, space.multiprocessors, space.empty
         ):
             space.run(launch)
     if not direct:
         space.copy(out, target)
 
 
-def _quickest_a2(
-    depth: int, heads: int, queries: int, keys: int, causal: bool | str, multiprocessors: int
-) -> AttentionVersion:
-    """A third consumer makes a row quicker, but its taller tile wastes more on a short sequence."""
-    usual = ATTENTION_VERSIONS["a2"]
-    cfg, offset = usual.cfg.fitted(depth), keys - queries if causal == "lower_right" else 0
-
-    def microseconds(tile_m: int) -> float:
-        ends: Any = np.arange(tile_m, queries + tile_m, tile_m)
-        seen: Any = np.clip(ends + offset, 1, keys) if causal else np.full(len(ends), keys)
-        tiles, at_a_time = heads * len(ends), 2 if causal and len(ends) > 1 else 1
-        steps = (seen - 1) // cfg.tile_n + 2  # starting and storing cost one more
-        if tiles <= multiprocessors:
-            return float(steps.max() * _STEP[tile_m])
-        most = at_a_time * ceil_div(tiles, at_a_time * multiprocessors)
-        return float(most * steps.mean() * _STEP[tile_m])
-
-    if cfg.tile_m == 128 or microseconds(192) <= microseconds(128):
-        return usual
-    return replace(usual, cfg=replace(usual.cfg, tile_m=128))
+def _quickest(
+    space: Workspace, q: Strided, k: Strided, causal: bool | str, copied: list[Strided]
+) -> tuple[AttentionVersion | None, int]:
+    """A2 in its best tiles; or None, and the splits of the decoding kernel, which copies more."""
+    (*batch, heads, queries, depth), usual = q.shape, ATTENTION_VERSIONS["a2"]
+    sizes = math.prod(batch), heads, queries, mask_for(causal, queries, k.shape[-2]).keys, depth
+    model = attention_cost.Model(*sizes, causal, space.multiprocessors)
+    tile_m, splits = model.choose(sum(map(portable_cost.repack, copied)))
+    return replace(usual, cfg=replace(usual.cfg, tile_m=tile_m)) if tile_m else None, splits
 
 
 def _stacked_heads(space: Workspace, array: Strided) -> Strided | None:

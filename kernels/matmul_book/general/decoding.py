@@ -2,7 +2,8 @@
 
 Reading the keys and values is all the work, so every multiprocessor must take a share. Each block
 runs A1 on one split of a head's keys, and a second kernel combines the splits, always in the same
-order. The idea is Flash-Decoding's (Dao and others, 2023).
+order. The idea is Flash-Decoding's (Dao and others, 2023). It also serves any other call that would
+leave A2's tiles mostly empty, or the card mostly idle.
 """
 
 import math
@@ -24,10 +25,9 @@ from matmul_book.parts.vectors import Vector, load_vector
 from matmul_book.ptx.global_memory import load_element, store_element, store_global_words
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
 
-_FEW_QUERIES = 32  # of a head
-_FEWEST_KEYS, _KEYS_A_TILE = 300, 10  # to pay for `combine`, whose time grows with the tiles
-_RESIDENT = 2  # blocks that fit on a multiprocessor
-_AT_ONCE = 16  # splits that `combine` takes in for one wait
+TILE_N = 64  # keys in a step
+FEW_ROWS = 8  # with no more than these, a thread has just one
+AT_ONCE = 16  # splits that `combine` takes in for one wait
 _BLOCK_LOADS = 1024  # of 16 bytes, that a block of `combine` waits for together
 
 Softmaxes = tuple[GlobalArray, ...]  # each split's shifts and totals; empty if there is one split
@@ -191,23 +191,6 @@ def _combine(
     _store_numbers(result.address_of(g_out.layers.of(head), row, col), numbers, result.dtype)
 
 
-def suits(heads: int, queries: int, keys: int, multiprocessors: int) -> bool:
-    """Whether it beats A2, whose tiles would be nearly empty, or leave most of the card idle."""
-    tiles = heads * ceil_div(queries, WGMMA_M)
-    idle = 3 * tiles < _RESIDENT * multiprocessors  # there is room for three splits
-    return queries <= _FEW_QUERIES or (idle and keys >= max(_FEWEST_KEYS, _KEYS_A_TILE * tiles))
-
-
-def _splits(tiles: int, steps: int, depth: int, multiprocessors: int) -> int:
-    """Each split lengthens `combine`, so a multiprocessor gets two only where one is too little."""
-    if 3 * tiles >= 2 * multiprocessors and (steps < 8 or depth > 96):
-        return 1  # these blocks keep memory busy, or end too soon for a second launch to pay
-    room = multiprocessors // tiles
-    if room < (8 if depth <= 64 else 2):
-        room = _RESIDENT * multiprocessors // tiles
-    return max(1, min(room, steps, max(_AT_ONCE, steps // 2))) if steps > 3 else 1
-
-
 def launches(
     q: Strided,
     k: Strided,
@@ -215,14 +198,15 @@ def launches(
     out: Strided,
     mask: StackedMask,
     scale: float,
+    splits: int,
     multiprocessors: int,
     empty: Callable[[tuple[int, ...], DType], Strided],
 ) -> list[Launch]:
     """The rows of `q` and `out` are the queries of all the heads that share a head of `k`."""
     (rows, depth), heads = q.shape[-2:], math.prod(q.shape[:-2])
-    cfg = _Tiling(WGMMA_M, 64, stages=3, rows=8 if rows <= 8 else WGMMA_M).fitted(depth)
+    used = FEW_ROWS if rows <= FEW_ROWS else WGMMA_M
+    cfg = _Tiling(WGMMA_M, TILE_N, stages=3, rows=used).fitted(depth)
     schedule = parts.QuerySchedule(q, False, cfg)
-    splits = _splits(schedule.tiles, mask.keys // cfg.tile_n, depth, multiprocessors)
     if depth > 64 and schedule.tiles > multiprocessors:
         cfg = replace(cfg, stages=2)  # which leaves room for the next kernel's blocks to start
 
@@ -237,7 +221,7 @@ def launches(
         return [first(out, ())]
     g_splits = empty((heads * splits, rows, depth), FLOAT32)
     g_softmax = tuple(empty((heads * splits, rows), FLOAT32) for _ in ("shifts", "totals"))
-    second = _Combining(4 if splits <= 8 else _AT_ONCE)
+    second = _Combining(4 if splits <= 8 else AT_ONCE)
     grid = heads, ceil_div(rows * depth, 4 * second.threads)
     args = g_splits, g_softmax, Batched.of(out), splits, second
     return [first(g_splits, g_softmax), Launch(combine, grid, second.threads, args, overlap=True)]
