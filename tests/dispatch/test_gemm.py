@@ -99,6 +99,7 @@ def test_long_fp8_sums_keep_their_small_terms(backend):
 SLOW = pytest.mark.slow
 CHOICES = [
     Choice(64, 16, "ab"),
+    Choice(64, 16, "abb", swap=True),
     Choice(64, 48, "b", alternate=True, splits=2, group=2, ahead=True),
     Choice(128, 112, "a"),
     Choice(128, 80, alternate=True, overlap=False, prefetch=False, promotion=128, narrow=False),
@@ -216,7 +217,7 @@ def test_one_long_tile_borrows_the_staging_buffers(borrow, steps, stages, backen
 
 @on_both
 @pytest.mark.slow
-@pytest.mark.parametrize(("shares", "cols"), [("b", 41), ("bb", 20), ("", 41)])
+@pytest.mark.parametrize(("shares", "cols"), [("b", 41), ("bb", 20), ("abb", 24), ("", 41)])
 def test_blocks_numbered_by_gpc_compute_every_tile(shares, cols, backend):
     a, b = operands(64 * CLUSTERS[shares][0], 16 * cols, 64, orders="CF")
     got = mb.matmul(a, b, version=Choice(64, 16, shares, by_gpc=True), backend=backend)

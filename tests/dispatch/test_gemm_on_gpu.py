@@ -90,7 +90,7 @@ def test_every_width_of_every_kernel_on_the_menu(torch, kernel, name, by_rows):
         m, n = (9 * width - 8, 4000)[:: 1 if kernel.swap else -1]
         a, b = bits(torch, m, 272, dtype=dtype), bits(torch, n, 272, dtype=dtype).T
         b = b.contiguous() if by_rows else b
-        choice = replace(kernel, tile_n=width, shares=[*CLUSTERS][i % 6])
+        choice = replace(kernel, tile_n=width, shares=[*CLUSTERS][i % len(CLUSTERS)])
         assert torch.equal(mb.matmul(a, b, version=choice).double(), a.double() @ b.double()), width
 
 

@@ -121,7 +121,7 @@ def tiles_by_block(shape, choice):
     return found
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(2 * len(CLUSTERS)))
 def test_each_row_of_tiles_covers_the_columns_once(seed):
     rng = random.Random(seed)
     (m, n), swap = (8 * rng.randrange(1, 300) for _ in "mn"), seed % 2 == 1

@@ -21,6 +21,7 @@ TILES = [
 # The tiles of these clusters differ in how many steps of c they need.
 IN_TURN = [
     (Choice(64, 80, "ab"), "f2"),
+    (Choice(64, 80, "abb"), "f2"),
     (Choice(128, 256, "b"), "f2"),
     (Choice(128, 72, "aa", swap=True), "f2"),
     (Choice(64, 80, "a", depth=2), "f2"),
@@ -60,7 +61,7 @@ def test_c_is_updated_in_place_by_blocks_with_several_tiles(choice, c_dtype, bac
         api.compute(request, choice, backend)
     else:  # a card with room for one cluster
         problem = request.problem
-        space = Workspace(multiprocessors=len(choice.shares) * 2 or 1)
+        space = Workspace(multiprocessors=2 ** len(choice.shares))
         repacking.multiply(space, plan.family_on(space.arch, problem, choice), problem)
     np.testing.assert_array_equal(c, want)
 

@@ -38,6 +38,9 @@ MENU = [
         for swap in (False, True)
     ),
 ]
+# Clusters of eight start late and leave multiprocessors idle. They gain on one wave of tiles that
+# waits for L2, if K has this many bytes.
+_LONG_K = 32 * LINE_BYTES
 
 
 class _Search(NamedTuple):
@@ -55,10 +58,13 @@ def _candidates(kind: Work) -> tuple[list[Choice], TileConfig, _Search]:
     """For products of this one's types, orders and epilogue."""
     choices, rows = [], []
     for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
-        seldom_gains = kernel.splits > 1 or shares in ("aa", "ab") or (kernel.depth > 1 and shares)
+        seldom_gains = kernel.splits > 1 or shares in ("aa", "ab", "abb")
+        seldom_gains |= kernel.depth > 1 and shares != ""
         if not kernel.can_read(kind.dtype, kind.orders):
             continue
         if by_gpc and seldom_gains:  # each candidate makes planning slower
+            continue
+        if shares == "abb" and (kernel.splits > 1 or kernel.alternate):
             continue
         choice = replace(kernel, shares=shares, by_gpc=by_gpc)
         tile, widest = TileConfig.of(kind, choice), config_of(kind, choice).widest
@@ -100,6 +106,8 @@ class Table(NamedTuple):
         tile_n = round_up(ceil_div(across, cols), search.grain)
         valid = ((splits > 1) == search.split) & (tile.down * tile.tile_m < 2 * down + 64)
         valid &= (tile.tile_m < down + 64) & (tile.down * tile.across <= work.multiprocessors)
+        one_long_wave = (rows * cols <= resident_blocks) & (k * work.dtype.itemsize >= _LONG_K)
+        valid &= (tile.down * tile.across < 8) | one_long_wave
         kept = _distinct(choices, (tile_n + 512 * splits) * valid)  # only these are worth weighing
         tile = TileConfig(*(field[kept] for field in tile))
         valid, (tile_n, splits) = valid[:, kept], np.take([tile_n, splits], kept, 2)

@@ -27,6 +27,9 @@ from matmul_book.layouts.mma_plan import WGMMA_M
 
 _IN_A_GPC, _IN_THE_LARGEST_GPC = 16, 18  # multiprocessors
 _STEPS_TO_HALF_LOSS = 150  # by then, half of `Rates.step_loss` is lost
+# The rates were fitted without clusters of eight. This is those clusters' mean time on an H200, over
+# what the rates give.
+_EIGHTS = 1.04
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Rates:
     order: float = 0.372  # without `by_gpc`, the share of neighbouring blocks that meet in a GPC
     cluster_order: float = 0.232  # the same for clusters
     spread: float = 0.48  # how far they spread out from the fullest GPC
-    four_spread: float = 0.787  # the same for clusters of four
+    four_spread: float = 0.787  # the same for clusters of four or eight
     step_loss: float = 0.401  # the share less that L2 merges, over a very long run of steps
     misplaced: float = 0.0619  # the share more of a request, for clusters that count on `by_gpc`
 
@@ -133,7 +136,7 @@ def nanoseconds(work: Work, tile: TileConfig, partition: Partition, rates: Rates
     loop = _mainloop(work, tile, partition, placed, rates)
     kernel = _all_waves(work, tile, partition, placed, loop, rates)
     dram = _dram(work, tile, partition, placed, rates)
-    return (
+    return where(tile.down * tile.across == 8, _EIGHTS, 1) * (
         _start(work, tile, partition, placed, rates)
         + _slowest(rates.floor, kernel, dram)
         + _second_sum(work, partition, placed, rates) * (partition.splits > 1)
@@ -169,7 +172,7 @@ def _start(
     work: Work, tile: TileConfig, partition: Partition, placed: _Placement, rates: Rates
 ) -> Any:
     """The delays that no work hides."""
-    doublings, crowded = tile.down * tile.across // 2, placed.busy > 0.5
+    doublings, crowded = tile.down // 2 + tile.across // 2, placed.busy > 0.5
     start = rates.launch + rates.cluster * doublings * (1 + crowded)
     start = start + rates.consumer * placed.consumers
     lines = (partition.loaded_m + partition.loaded_n) * tile.depth

@@ -128,7 +128,7 @@ class Model:
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
         if splits == 1 and self.problem.c is not None and cfg.warps.registers > MOST_IN_A_PATCH:
             alone += _C_DELAY * cfg.warps.registers
-        waves = ceil_div(blocks, self._resident(cfg))
+        waves = ceil_div(blocks, self.resident(cfg))
         loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
         lines = rows * (self.arrays.pieces[0] == 8) + cols * (self.arrays.pieces[1] == 8)
@@ -167,17 +167,18 @@ class Model:
 
     def _l1_bytes(self, cfg: TypedTiling) -> int:
         """L1 has what shared memory leaves. That is set aside, in steps, for all that could fit."""
-        spare = self.arch.shared_bytes + 1024 - self._resident(cfg) * _shared_bytes(cfg)
+        spare = self.arch.shared_bytes + 1024 - self.resident(cfg) * _shared_bytes(cfg)
         return _LEAST_L1 + max(0, spare) // _L1_STEP * _L1_STEP
 
-    def _resident(self, cfg: TypedTiling) -> int:
+    def resident(self, cfg: TypedTiling) -> int:
         """How many blocks fit a multiprocessor, by a guess at their registers."""
         sides = zip(cfg.tile_shape, self.arrays.pieces, strict=False)
         waiting = sum(side for side, piece in sides if piece == 2) * cfg.tile_k // cfg.threads
         sums = cfg.warps.registers * (1 + _is_double(cfg))
         fuses_doubles = cfg.itemsize == 8 and (self.activates_doubles or self.problem.c is not None)
-        each = 3 if isinstance(cfg, PlainTiling) or fuses_doubles else 2
-        registers = min(255, 32 + 2 * waiting + each * sums)
+        each = 3 if isinstance(cfg, PlainTiling) else 2.5 if fuses_doubles else 2
+        others = 40 if cfg.itemsize == 8 else 32
+        registers = min(255, int(others + 2 * waiting + each * sums))
         by_registers = 2**16 // (registers * cfg.threads)
         by_memory = self.arch.shared_bytes // _shared_bytes(cfg)
         return max(1, min(by_registers, by_memory, _MOST_BLOCKS))

@@ -17,7 +17,7 @@ from matmul_book.ptx.threads import named_barrier
 Position = tuple[int, int]  # a step's stage, and the parity of its lap
 
 _ALIGNMENT = 8 * LINE_BYTES  # of a tile
-_MOST_SENDERS = 4
+_MOST_SENDERS = 5
 _CONSUMERS_BARRIER = 8  # a named barrier, after those of `sync_warpgroup`
 
 
@@ -31,6 +31,7 @@ class Stages(Part):
     def __init__(self, count: int, loaded: tuple[int, int], sharers: tuple[int, int]) -> None:
         self.count, self.loaded, self.sharers = count, loaded, sharers
         self.blocks = sharers[0] * sharers[1]  # in a cluster
+        self.doublings = self.blocks.bit_length() - 1
         self.senders = sharers[0] + sharers[1] - 1  # of a block's tiles, the block itself included
 
     def places(self, rank: int) -> tuple[int, int]:
@@ -41,7 +42,7 @@ class Stages(Part):
     def masks(self, rank: int) -> tuple[int, int]:
         """For A and for B, a bit for each block that shares it with the one of this rank."""
         (in_row, in_column), down = self.places(rank), self.sharers[1]
-        row = select(down == 1, (1 << self.blocks) - 1, 0b101 << in_column)
+        row = select(down == 1, (1 << self.blocks) - 1, (1 | 1 << down) << in_column)
         return row, (1 << down) - 1 << in_row * down
 
 
@@ -138,8 +139,8 @@ class Ring(Part):
     def release(self, stage: int) -> None:
         """Consumer: tell the blocks that sent this step's tiles that it has finished with them.
 
-        In a square of four, the block opposite (`rank ^ 3`) sends nothing, and must not be told: we
-        never wait for it, so two of our arrivals could fall into one of its phases.
+        They are those of its column and its row, `rank ^ 0` to `rank ^ (senders - 1)`. No other may
+        be told: we never wait for it, so two of our arrivals could fall into one of its phases.
         """
         if thread_in_warpgroup() < self.stages.senders:  # one thread for each
             sender = cluster_ctarank() ^ thread_in_warpgroup()

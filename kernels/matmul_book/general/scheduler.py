@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from matmul_book.general.ring import Stages, divided
+from matmul_book.general.ring import Stages
 from matmul_book.general.tuning import CLUSTERS, Choice, KernelConfig
 from matmul_book.general.work import Partition, Work
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
@@ -171,7 +171,7 @@ class TileScheduler(Part):
         return self.full_waves + (self._cluster(block) < self.in_last_wave)
 
     def _cluster(self, block: int) -> int:
-        return divided(block, self.stages.blocks)
+        return block >> self.stages.doublings
 
 
 # Parts never change, so the host can use one again.

@@ -17,7 +17,15 @@ from matmul_book.layouts.mma_plan import WGMMA_M
 from matmul_book.parts.tiling import WithProducer
 
 # For each value of `shares`, a cluster's tiles: down, and across.
-CLUSTERS = {"": (1, 1), "a": (1, 2), "b": (2, 1), "aa": (1, 4), "bb": (4, 1), "ab": (2, 2)}
+CLUSTERS = {
+    "": (1, 1),
+    "a": (1, 2),
+    "b": (2, 1),
+    "aa": (1, 4),
+    "bb": (4, 1),
+    "ab": (2, 2),
+    "abb": (4, 2),
+}
 MOST_STAGES = 16
 FEW_COLUMNS = 16  # a swapped tile this narrow fuses no more than these
 TILE_BYTES = HOPPER.shared_bytes - 2048  # the rest is for barriers, and for a debug launch's own
@@ -35,7 +43,8 @@ class Choice:
         tile_n: The most columns of a tile: a multiple of 16, or of 8 with `swap`, up to 256. It
             sets how many tiles lie side by side, and those share the columns as evenly as they can.
         shares: "b" for clusters of two tiles, one above the other, that share B by multicast;
-            "a" for two side by side; "" for no clusters. "aa", "bb" and "ab" are clusters of four.
+            "a" for two side by side; "" for no clusters. "aa", "bb" and "ab" are clusters of four,
+            and "abb" is one of eight.
         alternate: Ping-pong: two consumers take whole tiles in turn, so one stores while the other
             multiplies.
         swap: Compute the transpose, B.T @ A.T. A tile's rows are then B's columns, and its

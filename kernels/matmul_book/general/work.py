@@ -249,7 +249,7 @@ def _best_group(work: Work, tile: TileConfig, partition: Partition) -> Any:
 
 
 def blocks_at_once(work: Work, cluster: Any) -> Any:
-    """A cluster lies inside one of the card's groups of multiprocessors, which fours fit badly."""
+    """A cluster lies inside one GPC, which fours and eights fit badly."""
     usable = work.multiprocessors - work.multiprocessors // 11 * (cluster > 2)
     return maximum(1, usable // cluster) * cluster
 
