@@ -301,3 +301,13 @@ def test_few_blocks_ask_for_the_same_short_lines():
     work = Work.dense((2451, 24, 256))
     lone = Choice(64, 24, swap=True)
     assert predict(work, lone) > 1.3 * predict(work, replace(lone, shares="aa"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "wanted"),
+    [((1185, 656, 3848), True), ((1185, 656, 1024), False), ((8192, 8192, 8192), False)],
+)
+def test_clusters_of_eight_are_for_one_wave_with_a_long_k(shape, wanted):
+    work = Work.dense(shape, "F")
+    assert any(x.shares == "abb" for x in candidates(work)) == wanted
+    assert (choose(work).shares == "abb") == wanted

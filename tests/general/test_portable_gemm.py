@@ -6,6 +6,7 @@ import pytest
 import matmul_book as mb
 from general.test_any_pitch import launches_of, run_all
 from general.test_choosing import planned
+from matmul_book.benchmark.cases import Case
 from matmul_book.dispatch.gemm import plan
 from matmul_book.general import portable, portable_cost, portable_tilings
 from matmul_book.gpu.probe import ARCH_VARIABLE
@@ -231,6 +232,23 @@ def test_a_multiprocessor_has_room_for_just_its_share_of_float64s_blocks(shape):
     launch = planned(shape, "f8", "CC")[0][0]
     each = mb.compile_report(launch).shared_bytes + 1024  # the system's
     assert 228 * 1024 // each == -(-launch.blocks // 132)
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("beta", [0, 1])
+@pytest.mark.parametrize("index", [1, 2])
+def test_the_model_knows_how_many_of_float64s_blocks_the_registers_allow(index, beta):
+    problem = Case(None, (512, 512, 512), dtype="float64", beta=beta).problem().merged()
+    cfg = portable_tilings.tilings(np.dtype("f8"), False, HOPPER)[index]
+    report = mb.compile_report(portable.launch(problem, portable.Pick(cfg, 1), HOPPER, 1))
+    allowed = 2**16 // (report.registers * cfg.threads)
+    assert portable_cost.Model(problem, HOPPER, 132).resident(cfg) == allowed
+
+
+@pytest.mark.parametrize("shape", [(7085, 72, 712), (4300, 88, 920)])
+def test_a_narrow_float64_result_gets_the_tile_that_was_timed_quickest(shape):
+    (launch,), _ = planned(shape, "f8", "CC")
+    assert launch.args[-1].tile_shape[:2] == (64, 32)
 
 
 @pytest.mark.compiler

@@ -27,8 +27,8 @@ from matmul_book.layouts.mma_plan import WGMMA_M
 
 _IN_A_GPC, _IN_THE_LARGEST_GPC = 16, 18  # multiprocessors
 _STEPS_TO_HALF_LOSS = 150  # by then, half of `Rates.step_loss` is lost
-# The rates were fitted without clusters of eight. This is those clusters' mean time on an H200, over
-# what the rates give.
+# The rates were fitted without clusters of eight. This is such clusters' mean time on an H200,
+# over what the rates give.
 _EIGHTS = 1.04
 
 

@@ -1,7 +1,7 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
 Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c and for
-float64 are set by hand, from only a few.
+float64's activations and lone copies rest on only a few.
 """
 
 import math
@@ -23,8 +23,8 @@ from matmul_book.parts.warp_epilogues import MOST_IN_A_PATCH
 
 # A block's work, on one multiprocessor.
 _PLAIN_MULTIPLY = 0.00289  # a multiply-add without the tensor cores
-_DOUBLE_MULTIPLY = 0.00305  # one of float64 with them
-_BESIDE_DOUBLES = 1.12  # the share of its usual time that the rest of such a step takes
+_DOUBLE_MULTIPLY = 0.00279  # one of float64 with them
+_BESIDE_DOUBLES = 1.45  # the share of its usual time that the rest of such a step takes
 _WIDENED_MULTIPLY = 0.00237  # one of float32 that has become float64
 _TENSOR_MULTIPLY = 0.000111  # any other, for each byte of an element
 _PLAIN_READ = 0.0333  # a number that a warp reads for `fma`
@@ -45,7 +45,7 @@ _FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multip
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
 _IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
-_FROM_DRAM = 620.0  # the same for the slowest load of a step of float64
+_FROM_DRAM = 845.0  # the same for the slowest load of a step of float64
 _DOUBLE_ACTIVATION_DELAY = 70.0  # each of a thread's
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
@@ -113,7 +113,8 @@ class Model:
         (cfg, splits), (m, n, k), count = pick, self.problem.shape, self.problem.count
         blocks = ceil_div(count * splits * math.prod(cfg.tiles((m, n, k))), self.multiprocessors)
         steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
-        store = _STORE * (4 if splits > 1 else self.problem.out.dtype.itemsize)
+        stored = self.problem.sums_dtype if splits > 1 else self.problem.out.dtype
+        store = _STORE * stored.itemsize
         if splits == 1 and not self.arrays.writes_chunks:
             store += _UNALIGNED_STORE + _UNALIGNED_ROW / cfg.warp_n
         work = (steps + _AHEAD) * self._step(cfg)
@@ -121,8 +122,6 @@ class Model:
 
         delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
         alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
-        if cfg.itemsize == 8:  # the last k-block is held back, so no work hides a late step
-            alone = max(alone, steps * _FROM_DRAM / cfg.ahead)
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
@@ -136,6 +135,8 @@ class Model:
         dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
         kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
+        if cfg.itemsize == 8:  # the last k-block is held back, so no work hides a late step
+            kernel = max(kernel, waves * (steps / cfg.ahead - 1) * _FROM_DRAM)
         return _LAUNCH + max(kernel, blocks * _BLOCK) + second_sum(splits, self.sum_bytes)
 
     def _crowding(self, cfg: TypedTiling) -> float:

@@ -34,7 +34,7 @@ from matmul_book.layouts.dtypes import BFLOAT16
 
 _CALLS = 200  # few enough that the driver's queue never fills
 _TURNS = 31
-_SWEEP_SEED = 34
+_SWEEP_SEED = 35
 _MANY_SETS = 300  # more addresses than a tensor map remembers
 _FIRST_SIDE = 4096
 _FIRST_CALL = f"from {__name__} import time_first_call; print(f'{{time_first_call():.3g}}')"
