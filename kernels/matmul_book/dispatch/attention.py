@@ -32,7 +32,6 @@ from matmul_book.layouts.strides import (
     restrided,
     tma_obstacle,
 )
-from matmul_book.parts import mask_for
 
 _MOST_SIMULATED_STEPS = 2048  # of a block: about three minutes' worth
 _CAUSAL = 'causal must be True or False, or "lower_right"'
@@ -233,9 +232,8 @@ def _quickest(
     space: Workspace, q: Strided, k: Strided, causal: bool | str, copied: list[Strided]
 ) -> tuple[AttentionVersion | None, int]:
     """A2 in its best tiles; or None, and the splits of the decoding kernel, which copies more."""
-    (*batch, heads, queries, depth), usual = q.shape, ATTENTION_VERSIONS["a2"]
-    sizes = math.prod(batch), heads, queries, mask_for(causal, queries, k.shape[-2]).keys, depth
-    model = attention_cost.Model(*sizes, causal, space.multiprocessors)
+    usual = ATTENTION_VERSIONS["a2"]
+    model = attention_cost.Model.of(q.shape, k.shape[-2], causal, space.multiprocessors)
     tile_m, splits = model.choose(sum(map(portable_cost.repack, copied)))
     return replace(usual, cfg=replace(usual.cfg, tile_m=tile_m)) if tile_m else None, splits
 

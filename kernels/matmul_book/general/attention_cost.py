@@ -3,6 +3,7 @@
 Its rates, in nanoseconds, were fitted to timings on an H200.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from matmul_book.general import decoding
 from matmul_book.layouts.arithmetic import ceil_div
 from matmul_book.layouts.mma_plan import WGMMA_M
-from matmul_book.parts import AttentionTiling
+from matmul_book.parts import AttentionTiling, mask_for
 
 
 class _Steps(NamedTuple):
@@ -62,6 +63,13 @@ class Model:
     depth: int
     causal: bool | str
     multiprocessors: int
+
+    @classmethod
+    def of(cls, q: tuple[int, ...], keys: int, causal: bool | str, multiprocessors: int) -> "Model":
+        """`q` is the queries' shape: (..., groups, heads in a group, queries, depth)."""
+        *batch, heads, queries, depth = q
+        seen = mask_for(causal, queries, keys).keys
+        return cls(math.prod(batch), heads, queries, seen, depth, causal, multiprocessors)
 
     def choose(self, stacking: float = 0) -> Pick:
         """`stacking` is the time of the copies that only the decoding kernel would need."""
