@@ -74,7 +74,9 @@ class Rates:
     cluster_order: float = 0.232  # the same for clusters
     spread: float = 0.48  # how far they spread out from the fullest GPC
     four_spread: float = 0.787  # the same for clusters of four or eight
-    step_loss: float = 0.401  # the share less that L2 merges, over a very long run of steps
+    wave_loss: float = 0.000963  # the share less that L2 merges, when there are several waves
+    step_loss: float = 0.401  # the same, over a very long run of steps
+    swapped: float = 0.000361  # the same, with `swap`
     misplaced: float = 0.0619  # the share more of a request, for clusters that count on `by_gpc`
 
     # Into a multiprocessor.
@@ -311,8 +313,9 @@ def _requests(
     in_order = where(tile.down * tile.across > 1, rates.cluster_order, rates.order)
     in_order = where(tile.by_gpc, 1, in_order)
     # Requests are merged only if they come at about the same time, and blocks fall out of step.
-    lost = rates.step_loss / (1 + _STEPS_TO_HALF_LOSS / (steps * partition.waves))
-    merged = rates.reuse * (1 - lost)
+    merged = rates.reuse * (1 - rates.wave_loss * (partition.waves > 1))
+    merged = merged * (1 - rates.swapped * tile.swap)
+    merged = merged * (1 - rates.step_loss / (1 + _STEPS_TO_HALF_LOSS / (steps * partition.waves)))
 
     def share(distinct: Any, wanted_by: Any, multicast: Any) -> Any:
         scattered = (1 - (7 / 8) ** wanted_by) * 8 / wanted_by  # among eight GPCs, at random
