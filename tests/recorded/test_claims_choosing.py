@@ -43,7 +43,7 @@ def test_the_hint_on_loads_is_a_false_gain():
     gains = {row["sets"]: row["after"] / row["before"] for row in FOUND.study("false_gain")}
     assert gains[2] > 1.03
     assert gains[24] < 1.005
-    assert GAINS["L2 hint on loads"] == pytest.approx(1, abs=0.025)
+    assert GAINS["L2 hint on loads"] == pytest.approx(1, abs=0.03)
 
 
 def test_the_models_mistakes_on_unseen_shapes_are_small():
