@@ -68,10 +68,10 @@ def test_random_calls(found):
 
 
 @on_each_card
-@pytest.mark.parametrize(
-    "allowed", [1, pytest.param(0, marks=pytest.mark.xfail(strict=True, reason="not met"))]
-)
-def test_random_calls_that_trail(found, allowed):
+@pytest.mark.parametrize("allowed", [1, 0])
+def test_random_calls_that_trail(request, found, allowed):
+    if "H100" in found.card and not allowed:
+        request.applymarker(pytest.mark.xfail(strict=True, reason="not met"))
     least = {"float32": 0.8, "float64": 0.8}
     assert sum(x["ratio"] < least.get(x["kind"], 0.85) for x in found.study("sweep")) <= allowed
 
