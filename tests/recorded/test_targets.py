@@ -63,17 +63,8 @@ def test_a_call_at_a_new_length(call):
 def test_random_calls(found):
     for kind in {x["kind"] for x in found.study("sweep")}:
         ratios = [x["ratio"] for x in found.study("sweep") if x["kind"] == kind]
-        assert min(ratios) >= 0.8
+        assert min(ratios) >= (0.8 if kind in ("float32", "float64") else 0.85)
         assert min(statistics.geometric_mean(ratios), statistics.median(ratios)) >= 1
-
-
-@on_each_card
-@pytest.mark.parametrize("allowed", [1, 0])
-def test_random_calls_that_trail(request, found, allowed):
-    if "H100" in found.card and not allowed:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="not met"))
-    least = {"float32": 0.8, "float64": 0.8}
-    assert sum(x["ratio"] < least.get(x["kind"], 0.85) for x in found.study("sweep")) <= allowed
 
 
 @on_each_card
