@@ -88,7 +88,8 @@ def test_large_tiles_fit_the_card(arch, first, second, options, text, monkeypatc
     (launch,) = launches
     report = mb.compile_report(launch, arch)
     assert not report.warnings
-    assert report.spill_bytes <= 4 * max(4, cfg.itemsize)  # four sums, to read both c and a bias
+    words = 5 if first == E4M3 else 4  # to read both c and a bias, and to promote fp8's sums
+    assert report.spill_bytes <= words * max(4, cfg.itemsize)
     assert text in report.ptx
     assert ("mma.sync" in report.ptx) != text.startswith("fma")
     assert (max(cfg.tile_shape[:2]) > 64) == (text != "fma.rn.f64")

@@ -227,11 +227,7 @@ def _dram(
     read = (partition.m + partition.n) * 1.0 * work.shape[2] * work.dtype.itemsize
     read += work.reads_c * elements * out_bytes
     dram = rates.dram * work.count * (read + written) / LINE_BYTES
-    # Splits take the steps in turn, so two of them fetch each cache line that a step ends in.
-    along_k = sum(
-        x for x, order, k in zip(work.straddling, work.orders, "CF", strict=True) if order == k
-    )
-    mixed = (rates.mixed + rates.crooked_split * along_k) * (partition.splits > 1)
+    mixed = (rates.mixed + rates.crooked_split * work.straddling_along_k) * (partition.splits > 1)
     return dram * (1 + rates.idle_dram * (1 - placed.busy) ** 2) * (1 + mixed)
 
 

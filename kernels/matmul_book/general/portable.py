@@ -10,6 +10,7 @@ from numba import cuda
 
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
+from matmul_book.general.split_k import first_step
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import FLOAT64
@@ -34,6 +35,7 @@ from matmul_book.parts.batches import Batched
 from matmul_book.parts.fusion import Fusion
 from matmul_book.parts.warp_epilogues import as_result, finish_and_store
 from matmul_book.parts.warp_product import warp_fma, widening_mma
+from matmul_book.ptx.arithmetic import select
 from matmul_book.ptx.backend import target
 from matmul_book.ptx.mma import narrow_run
 from matmul_book.ptx.threads import let_next_kernel_start, wait_for_previous_kernel
@@ -50,7 +52,7 @@ class Pick(NamedTuple):
 
 
 class _SplitRing(CopyRing):
-    """One split's ring. The splits take the steps in rotation, and so read neighbouring memory."""
+    """One split's ring. Its steps are neighbours, so that no two blocks share a cache line."""
 
     def __init__(
         self,
@@ -59,14 +61,16 @@ class _SplitRing(CopyRing):
         row: int,
         col: int,
         cfg: TypedTiling,
-        split: int,
-        splits: int,
+        first: int,
+        steps: int,
     ) -> None:
-        self.split, self.splits = split, splits
+        self.first, self.steps = first, steps
         super().__init__(g_a, g_b, row, col, cfg)
 
     def _start_of(self, step: int) -> int:
-        return super()._start_of(self.split + step * self.splits)
+        """The steps after its last are another split's, so they read nothing here."""
+        past_k = self.cfg.steps(self.g_a.shape[1])
+        return select(step < self.steps, self.first + step, past_k) * self.cfg.tile_k
 
 
 @part
@@ -133,15 +137,16 @@ def kernel(
         row, col = tile_row * cfg.tile_m, tile_col * cfg.tile_n
         g_left = g_a.matrices.layer(g_a.layers.of(batch_index))
         g_right = g_b.matrices.layer(g_b.layers.of(batch_index))
-        steps, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
+        fewest, longer_splits = fast_divmod(cfg.steps(g_left.shape[1]), splits)
+        first, steps = first_step(split, fewest, longer_splits), fewest + (split < longer_splits)
 
         begin()
-        ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, split, splits.value)
+        ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, first, steps)
         for step in range(cfg.ahead):
             ring = ring.fill(step)
 
         r_acc, r_held = _start(g_left, g_right, cfg)
-        for step in range(steps + (split < longer_splits)):
+        for step in range(steps):
             wait_for_copies(cfg.pending)
             cuda.syncthreads()  # this step has landed, and the last step's stage is free
             r_acc, r_held, ring = _step(r_acc, r_held, ring, step)

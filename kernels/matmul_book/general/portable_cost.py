@@ -104,7 +104,7 @@ class Model:
             tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
             wanted = (min(most, room, x * self.multiprocessors // tiles) for x in _BLOCKS_EACH)
             least = 1 if isinstance(cfg, WideningTiling) else fewest  # float64 sums do not drift
-            if cfg.suits(self.arrays.pieces) and cfg.is_for(m, n):
+            if cfg.suits(self.arrays.pieces) and cfg.is_for(m, n, k):
                 picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
         return list(dict.fromkeys(picks))
 

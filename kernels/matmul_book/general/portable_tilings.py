@@ -13,6 +13,9 @@ _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16
 # The same, with steps of one k-block, for a very short K.
 _SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16), (16, 64, 16, 64), (64, 16, 64, 16)
 _K_BLOCK_BYTES = 32
+_MOST_SHALLOW_STEPS = (
+    32  # such a step asks for a quarter of each cache line, which DRAM serves slowly
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,10 @@ class TypedTiling(GroupedCopyTiling):
         """Whether a block is one warp, with shallow steps."""
         return self.is_shallow and self.warps.warps == 1
 
-    def is_for(self, m: int, n: int) -> bool:
-        """Where a brief block's tile has a side of 16, the result's must be no longer."""
+    def is_for(self, m: int, n: int, k: int) -> bool:
+        """Shallow steps need a short K. Where a brief tile's side is 16, the result's must fit."""
+        if self.is_shallow and self.steps(k) > _MOST_SHALLOW_STEPS:
+            return False
         sides = (self.tile_m, m), (self.tile_n, n)
         return not self.is_brief or all(tile > 16 or side <= 16 for tile, side in sides)
 

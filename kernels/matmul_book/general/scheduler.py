@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from matmul_book.general.ring import Stages
+from matmul_book.general.split_k import first_step
 from matmul_book.general.tuning import CLUSTERS, Choice, KernelConfig
 from matmul_book.general.work import Partition, Work
 from matmul_book.layouts.arithmetic import MAX_INDEX, ceil_div, round_up
@@ -25,8 +26,9 @@ _MOST_EARLY_TILES = 12  # with more, TMA is still prefetching when the first loa
 class WorkTile(Part):
     """One tile of one product, over one split of K.
 
-    The splits are interleaved, so that they read neighbouring memory: the `steps` start at `k` and
-    are `stride` apart. `split` numbers the splits of all the products; with K whole, it is
+    Its `steps` start at `k` and are `stride` apart. Splits are interleaved, so that they read
+    neighbouring memory, unless steps end inside cache lines: two splits would then fetch each of
+    those from DRAM. `split` numbers the splits of all the products; with K whole, it is
     `batch_index`. `place` is the row and column of the block's cluster in the raster.
     """
 
@@ -158,7 +160,10 @@ class TileScheduler(Part):
         left = col * self.width + max(col - self.narrower, 0) * self.unit
         width = self.width + select(col < self.narrower, 0, self.unit)
         steps = self.steps + (of_product < self.longer_splits)
-        k, stride = of_product * cfg.step_k, self.splits.value * cfg.step_k
+        first, apart = of_product, self.splits.value
+        if cfg.contiguous:
+            first, apart = first_step(of_product, self.steps, self.longer_splits), 1
+        k, stride = first * cfg.step_k, apart * cfg.step_k
         return WorkTile(split, batch_index, place, row, left, width, k, stride, steps)
 
     def early_steps(self, first: WorkTile) -> tuple[tuple[int, int], tuple[int, int]]:

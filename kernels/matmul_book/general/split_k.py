@@ -46,6 +46,12 @@ def fewest_splits(k: int, longest_sum: int, dtype: DType, room: Any) -> Any:
     return enough if dtype in BYTES else np.minimum(enough, splits_at_most(room))
 
 
+@part
+def first_step(split: int, steps: int, longer_splits: int) -> int:
+    """Where a contiguous split starts. Each has `steps`, and the first few have one more."""
+    return split * steps + min(split, longer_splits)
+
+
 @dataclass(frozen=True)
 class _Settings:
     overlap: bool

@@ -149,6 +149,7 @@ class KernelConfig(WithProducer):
     deferred_slices: int = 0  # how many of `slices`, the first ones, leave during the next tile
     by_registers: bool = False  # whether the threads transpose the left-hand operand, for tf32
     c_by_tma: bool = False  # whether c comes through the ring, or else each thread reads its own
+    contiguous: bool = False  # whether a split's steps are neighbours, or splits are interleaved
 
     @property
     def tile_k(self) -> int:

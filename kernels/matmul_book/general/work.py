@@ -75,6 +75,12 @@ class Work:
         a, b = (straddle_of(2 * length) for length in (k, n if b_order == "C" else k))
         return cls((m, n, k), orders="C" + b_order, straddling=(a, b), **others)
 
+    @property
+    def straddling_along_k(self) -> int:
+        """The sum of `straddling`, for the operands whose lines run along K."""
+        each = zip(self.straddling, self.orders, "CF", strict=True)
+        return sum(straddle for straddle, order, along_k in each if order == along_k)
+
 
 def _is_like_the_result(c: Strided | None, out: Strided) -> bool:
     return c is not None and c.dtype == out.dtype and not tma_obstacle(stacked(c)[0])
@@ -86,7 +92,7 @@ def straddle_of(pitch: int) -> int:
 
 
 def config_of(work: Work, choice: Choice) -> KernelConfig:
-    """The kernel that runs a choice. No shape changes it, so a few kernels serve them all."""
+    """The kernel that runs a choice. M and N do not change it, so a few kernels serve them all."""
     whole = choice.splits == 1  # or else the epilogue is the second kernel's
     return _config(
         tuple(getattr(choice, name) for name in _COMPILED_IN),
@@ -99,6 +105,7 @@ def config_of(work: Work, choice: Choice) -> KernelConfig:
         work.c_by_tma and whole and not choice.alternate,  # c would hold up the other's mainloop
         work.scaled and whole,
         work.by_registers,
+        work.straddling_along_k > 0 and not whole,
     )
 
 
@@ -114,12 +121,13 @@ def _config(
     c_by_tma: bool,
     scaled: bool,
     by_registers: bool,
+    contiguous: bool,
 ) -> KernelConfig:
     shared = dict(zip(_COMPILED_IN, settings, strict=True))
     widest = round_up(_WIDEST[shared["tile_m"]] // shared["depth"], 16)
     if shared["alternate"] and shared["tile_m"] > WGMMA_M:  # any wider would spill in the epilogue
         widest = 160 if reads_c or (fused and scaled) else 192
-    shared |= {"by_registers": by_registers, "c_by_tma": c_by_tma}
+    shared |= {"by_registers": by_registers, "c_by_tma": c_by_tma, "contiguous": contiguous}
     while True:
         cfg = KernelConfig(**shared, widest=widest, dtype=dtype, out_dtype=out_dtype)
         if widest == 16 or (cfg.has_room(scaled) and not cfg.obstacle):
