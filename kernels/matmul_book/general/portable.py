@@ -52,7 +52,7 @@ class Pick(NamedTuple):
 
 
 class _SplitRing(CopyRing):
-    """One split's ring. Its steps are neighbours, so that no two blocks share a cache line."""
+    """One split's ring. It is contiguous along K, so splits share cache lines only at the ends."""
 
     def __init__(
         self,

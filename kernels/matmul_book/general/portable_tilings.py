@@ -13,9 +13,8 @@ _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16
 # The same, with steps of one k-block, for a very short K.
 _SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16), (16, 64, 16, 64), (64, 16, 64, 16)
 _K_BLOCK_BYTES = 32
-_MOST_SHALLOW_STEPS = (
-    32  # such a step asks for a quarter of each cache line, which DRAM serves slowly
-)
+# Such a step may ask for only a quarter of each cache line, which DRAM serves slowly.
+_MOST_SHALLOW_STEPS = 32
 
 
 @dataclass(frozen=True)
