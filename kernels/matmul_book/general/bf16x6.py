@@ -91,7 +91,7 @@ def kernel(
     tile_row, tile_col = raster.tile(tile)
     row, col, warpgroup = tile_row * cfg.tile_m, tile_col * cfg.tile_n, parts.warpgroup_index()
     steps, longer_splits = parts.fast_divmod(cfg.steps(g_a.shape[2]), splits)
-    first, steps = split * steps + min(split, longer_splits), steps + (split < longer_splits)
+    first, steps = split_k.first_step(split, steps, longer_splits), steps + (split < longer_splits)
 
     if warpgroup == cfg.consumers:
         parts.shrink_registers(cfg.producer_registers)

@@ -14,8 +14,8 @@ from matmul_book.general.split_k import first_step
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import FLOAT64
-from matmul_book.layouts.hardware import LINE_BYTES, SM_80, Architecture
-from matmul_book.layouts.strides import Strided, is_aligned, tma_can_write, widest_piece
+from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES, SM_80, Architecture
+from matmul_book.layouts.strides import Strided, is_aligned, row_pitch, tma_can_write, widest_piece
 from matmul_book.parts import (
     CopyRing,
     Divisor,
@@ -49,6 +49,7 @@ class Pick(NamedTuple):
 
     cfg: TypedTiling
     splits: int
+    thin: str = ""  # "a" or "b", if that operand is so thin that all the blocks read the same lines
 
 
 class _SplitRing(CopyRing):
@@ -172,9 +173,9 @@ def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
 
 def launch(problem: Problem, pick: Pick, arch: Architecture, multiprocessors: int) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
-    (cfg, splits), g_out = pick, as_result(problem.out)
-    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg.is_shallow)
-    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1], cfg.is_shallow)
+    (cfg, splits, thin), g_out = pick, as_result(problem.out)
+    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg, thin == "a")
+    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1], cfg, thin == "b")
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
     work_tiles = problem.count * splits * rows * cols
@@ -195,8 +196,12 @@ def _ballast(cfg: TypedTiling, share: int, arch: Architecture) -> int:
     return max(0, too_much - cfg.stages * cfg.step_bytes)
 
 
-def _tiled(array: Strided, tile: tuple[int, int], order: str, by_l1: bool) -> Batched:
-    batched = Batched.of(array)
+def _tiled(
+    array: Strided, tile: tuple[int, int], order: str, cfg: TypedTiling, is_thin: bool
+) -> Batched:
+    """Blocks queue for the lines that they share, if those start inside sectors. L1 helps there."""
+    batched, pitch = Batched.of(array), row_pitch(array if order == "C" else array.mT)
+    by_l1 = cfg.is_shallow or (is_thin and pitch % SECTOR_BYTES != 0)
     tiled = TiledMatrix(batched.matrices, tile, order=order, any_pitch=True, by_l1=by_l1)
     return Batched(tiled, batched.layers)
 

@@ -1,7 +1,7 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
 Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c and for
-float64's activations and lone copies rest on only a few.
+float64's activations and lone copies rest on only a few, and `_STREAMING` on an H100 as sm_80.
 """
 
 import math
@@ -10,7 +10,12 @@ from typing import NamedTuple
 from matmul_book.general import portable, portable_tilings
 from matmul_book.general.activations import takes_time
 from matmul_book.general.portable import Pick
-from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
+from matmul_book.general.portable_tilings import (
+    PlainTiling,
+    StreamingTiling,
+    TypedTiling,
+    WideningTiling,
+)
 from matmul_book.general.problem import Problem, line_lengths
 from matmul_book.general.split_k import MOST_SPLITS, WORKSPACE_BYTES, fewest_splits, splits_at_most
 from matmul_book.layouts.arithmetic import ceil_div
@@ -41,21 +46,16 @@ _UNALIGNED_STORE = 0.00678  # more for an element, if rows are not whole chunks
 _UNALIGNED_ROW = 1.88  # and for each warp's share of such a row
 _DOUBLE_ACTIVATION = 0.35  # an element of the tile, for an activation in float64
 # Its delays, which other blocks can hide.
-_FULL_WARPS = 3.49  # with fewer warps than this, a block cannot keep the multiprocessor busy
 _STEP = 9.01
 _REGISTER_STEP = 115.0  # more, if the next step waits in registers
-_IN_FLIGHT = 158.0  # for a load, shared among the steps that are on their way
-_FROM_DRAM = 845.0  # the same for the slowest load of a step of float64
+_FROM_DRAM = 845.0  # the slowest load of a step of float64, shared among the steps on their way
 _DOUBLE_ACTIVATION_DELAY = 70.0  # each of a thread's
 _C_DELAY = 40.0  # each of a thread's elements of c, if it cannot ask for all of them at once
 _START = 39.4
 # Memory.
-_LOAD = 0.00171  # a byte, into a multiprocessor
 _CROOKED = 2.88  # the share more, for lines that start anywhere
 _LONE_DOUBLE = 9000.0  # a float64 copied alone, over the bytes of L1, in which it waits
 _CROWD = 26.0  # each block that reads the same tile, if its lines were one byte long
-_DRAM = 0.000228  # a byte
-_SHARPNESS = 1.53  # how nearly the slowest of these alone sets the pace
 # Launches.
 _BLOCK = 161.0  # the least from one block's start to the next's, on one multiprocessor
 _LAUNCH = 1100.0
@@ -69,6 +69,23 @@ _COPY_LINE = 0.18
 _BLOCKS_EACH = *range(9), 12, 16  # that splits are to give each multiprocessor
 _LEAST_L1, _L1_STEP = 28 * 1024, 32 * 1024
 _MOST_BLOCKS = 32  # on a multiprocessor
+_THIN, _LONG = 64, 2**20  # the most lines in a thin operand, and the fewest bytes in a long one
+
+
+class _Pace(NamedTuple):
+    """The rates that weigh work, delays and memory against one another."""
+
+    work: float = 1.0  # the share of the times above that a block's work takes
+    full_warps: float = 3.49  # with fewer warps than this, a block cannot keep the card busy
+    in_flight: float = 158.0  # for a load, shared among the steps that are on their way
+    load: float = 0.00171  # a byte, into a multiprocessor
+    dram: float = 0.000228  # a byte
+    sharpness: float = 1.53  # how nearly the slowest of these alone sets the pace
+    gap: float = 0.0  # more, before the launch that adds up partial sums
+
+
+# A thin operand times a long one, where launches do not overlap: it mostly waits for DRAM.
+_STREAMING = _Pace(1.64, 0.311, 731.0, 0.00764, 0.000403, 3.17, 885.0)
 
 
 class _Arrays(NamedTuple):
@@ -85,13 +102,18 @@ class Model:
     def __init__(
         self, problem: Problem, arch: Architecture, multiprocessors: int, repacked: bool = False
     ) -> None:
-        self.problem, self.arch, self.multiprocessors = problem, arch, multiprocessors
+        self.problem, self.multiprocessors = problem, multiprocessors
+        self.shared_bytes = (arch.assembled_for or arch).shared_bytes  # a stand-in has all its own
         as_they_lie = portable.pieces, portable.orders, portable.writes_chunks
         self.arrays = _Arrays(*(() if repacked else (of(problem) for of in as_they_lie)))
         sums = problem.count * math.prod(problem.out.shape[-2:])
         self.sum_bytes = sums * problem.sums_dtype.itemsize  # of one split
         dtype = problem.epilogue_dtype
         self.activates_doubles = dtype == FLOAT64 and takes_time(problem.activation, dtype)
+        self.tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
+        self.thin = thin_operand(problem, self.tilings, problem.shape[0])
+        whole_chunks = bool(self.thin) and min(portable.pieces(problem)) == CHUNK
+        self.pace = _STREAMING if whole_chunks else _Pace()
 
     def candidates(self) -> list[Pick]:
         """Each tiling, with K whole or split to give each multiprocessor some blocks."""
@@ -100,44 +122,56 @@ class Model:
         allowed = max(WORKSPACE_BYTES, (m + n) * k if problem.is_full_width else 0)
         room, picks = allowed // self.sum_bytes, []
         fewest = fewest_splits(k, problem.longest_sum, dtype, room)
-        for cfg in portable_tilings.tilings(dtype, problem.tf32, self.arch):
+        for cfg in self.tilings:
             tiles, most = problem.count * math.prod(cfg.tiles(problem.shape)), cfg.steps(k) // 2
             wanted = (min(most, room, x * self.multiprocessors // tiles) for x in _BLOCKS_EACH)
             least = 1 if isinstance(cfg, WideningTiling) else fewest  # float64 sums do not drift
             if cfg.suits(self.arrays.pieces) and cfg.is_for(m, n, k):
-                picks += [Pick(cfg, int(max(least, splits_at_most(x)))) for x in wanted]
-        return list(dict.fromkeys(picks))
+                picks += [Pick(cfg, int(max(least, splits_at_most(x))), self.thin) for x in wanted]
+        return list(filter(self._is_apt, dict.fromkeys(picks)))
+
+    def _is_apt(self, pick: Pick) -> bool:
+        """A long ring leaves room for few blocks, and a second wave of them would starve DRAM."""
+        if not isinstance(pick.cfg, StreamingTiling):
+            return True
+        return self.pace is _STREAMING and self._blocks(pick) <= self.resident(pick.cfg)
+
+    def _blocks(self, pick: Pick) -> int:
+        """On the busiest multiprocessor."""
+        tiles = self.problem.count * math.prod(pick.cfg.tiles(self.problem.shape))
+        return ceil_div(tiles * pick.splits, self.multiprocessors)
 
     def nanoseconds(self, pick: Pick) -> float:
         """The busiest multiprocessor's work, its delays and its loads; and DRAM."""
-        (cfg, splits), (m, n, k), count = pick, self.problem.shape, self.problem.count
-        blocks = ceil_div(count * splits * math.prod(cfg.tiles((m, n, k))), self.multiprocessors)
+        (cfg, splits, _), (m, n, k), count = pick, self.problem.shape, self.problem.count
+        blocks, pace = self._blocks(pick), self.pace
         steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
         stored = self.problem.sums_dtype if splits > 1 else self.problem.out.dtype
         store = _STORE * stored.itemsize
         if splits == 1 and not self.arrays.writes_chunks:
             store += _UNALIGNED_STORE + _UNALIGNED_ROW / cfg.warp_n
         work = (steps + _AHEAD) * self._step(cfg)
-        work += store * rows * cols + _TILE * cfg.tile_m * cfg.tile_n
+        work = pace.work * (work + store * rows * cols + _TILE * cfg.tile_m * cfg.tile_n)
 
-        delay = _STEP + _IN_FLIGHT / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
-        alone = _START + steps * delay + work * _FULL_WARPS / cfg.warps.warps
+        delay = _STEP + pace.in_flight / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
+        alone = _START + steps * delay + work * pace.full_warps / cfg.warps.warps
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
         if splits == 1 and self.problem.c is not None and cfg.warps.registers > MOST_IN_A_PATCH:
             alone += _C_DELAY * cfg.warps.registers
         waves = ceil_div(blocks, self.resident(cfg))
-        loads = _LOAD * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
+        loads = pace.load * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
         lines = rows * (self.arrays.pieces[0] == 8) + cols * (self.arrays.pieces[1] == 8)
         loads += _LONE_DOUBLE * blocks * steps * lines * cfg.tile_k / self._l1_bytes(cfg)
-        dram = _DRAM * count * ((m + n) * k + m * n) * cfg.itemsize
+        dram = pace.dram * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
-        kernel: float = sum(x**_SHARPNESS for x in times) ** (1 / _SHARPNESS)
+        kernel: float = sum(x**pace.sharpness for x in times) ** (1 / pace.sharpness)
         if cfg.itemsize == 8:  # the last k-block is held back, so no work hides a late step
             kernel = max(kernel, waves * (steps / cfg.ahead - 1) * _FROM_DRAM)
-        return _LAUNCH + max(kernel, blocks * _BLOCK) + second_sum(splits, self.sum_bytes)
+        after = second_sum(splits, self.sum_bytes) + pace.gap * (splits > 1)
+        return _LAUNCH + max(kernel, blocks * _BLOCK) + after
 
     def _crowding(self, cfg: TypedTiling) -> float:
         """Blocks queue for an operand that they all read past L1, most if its lines are short."""
@@ -168,7 +202,7 @@ class Model:
 
     def _l1_bytes(self, cfg: TypedTiling) -> int:
         """L1 has what shared memory leaves. That is set aside, in steps, for all that could fit."""
-        spare = self.arch.shared_bytes + 1024 - self.resident(cfg) * _shared_bytes(cfg)
+        spare = self.shared_bytes + 1024 - self.resident(cfg) * _shared_bytes(cfg)
         return _LEAST_L1 + max(0, spare) // _L1_STEP * _L1_STEP
 
     def resident(self, cfg: TypedTiling) -> int:
@@ -181,11 +215,19 @@ class Model:
         others = 40 if cfg.itemsize == 8 else 32
         registers = min(255, int(others + 2 * waiting + each * sums))
         by_registers = 2**16 // (registers * cfg.threads)
-        by_memory = self.arch.shared_bytes // _shared_bytes(cfg)
+        by_memory = self.shared_bytes // _shared_bytes(cfg)
         return max(1, min(by_registers, by_memory, _MOST_BLOCKS))
 
     def best(self) -> tuple[float, Pick]:
         return min(((self.nanoseconds(x), x) for x in self.candidates()), key=lambda x: x[0])
+
+
+def thin_operand(problem: Problem, tilings: tuple[TypedTiling, ...], m: int) -> str:
+    """`Pick.thin`, with M of `m`. There is none unless `tilings` has some that stream."""
+    _, n, k = problem.shape
+    is_long = max(m, n) * k * problem.a.dtype.itemsize >= _LONG
+    can_stream = problem.count == 1 and any(isinstance(x, StreamingTiling) for x in tilings)
+    return "ab"[n < m] if can_stream and is_long and min(m, n) <= _THIN else ""
 
 
 def second_sum(splits: int, sum_bytes: int) -> float:

@@ -5,6 +5,7 @@ from functools import cache
 
 from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
 from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
+from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.layouts.warp_plan import warp_mma_for
 from matmul_book.parts import GroupedCopyTiling
 
@@ -12,6 +13,12 @@ from matmul_book.parts import GroupedCopyTiling
 _SKINNY = (32, 128, 32, 32), (32, 32, 16, 16), (16, 64, 16, 16), (64, 16, 16, 16), (16, 16, 16, 16)
 # The same, with steps of one k-block, for a very short K.
 _SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16), (16, 64, 16, 64), (64, 16, 64, 16)
+# The same, and then the stages, for a `StreamingTiling`.
+_STREAMING = [
+    (128, 64, 64, 32, 4),
+    *((64, cols, 32, cols // 2, 6) for cols in (64, 32)),
+    *((rows, cols, 16, 16, 8) for rows, cols in ((32, 32), (16, 32), (32, 16))),
+]
 _K_BLOCK_BYTES = 32
 # Such a step may ask for only a quarter of each cache line, which DRAM serves slowly.
 _MOST_SHALLOW_STEPS = 32
@@ -46,6 +53,17 @@ class TypedTiling(GroupedCopyTiling):
     def suits(self, pieces: tuple[int, ...]) -> bool:
         """16-bit pieces wait in a register each, for which large, deep tiles have no room."""
         return 2 not in pieces or self.warps.registers <= 32 or self.is_shallow
+
+
+@dataclass(frozen=True)
+class StreamingTiling(TypedTiling):
+    """The same, for a thin product on a card whose launches do not overlap.
+
+    There, a split of K costs a whole launch. A long ring keeps DRAM as busy with fewer blocks.
+    """
+
+    def suits(self, pieces: tuple[int, ...]) -> bool:
+        return min(pieces) == CHUNK
 
 
 @dataclass(frozen=True)
@@ -94,6 +112,10 @@ def _tilings(kind: type[TypedTiling], dtype: DType, arch: Architecture) -> tuple
         return small if plain else (tiling((64, 128, 32, 64), 4), *small)
     if plain:  # with short steps, the loop is short, and more blocks fit
         return tiling((128, 128, 64, 32), 3), tiling((64, 128, 64, 32), 4, LINE_BYTES // 2), *small
+    if arch.includes(SM_80) and not arch.has_wgmma:
+        step = LINE_BYTES // size
+        long = (StreamingTiling(*x[:2], step, *x[2:], element_bytes=size) for x in _STREAMING)
+        small = *long, *small
     if dtype in FLOAT8S:  # promoting their sums takes registers too
         return tiling((128, 128, 64, 32), 3), *small
     large = tiling((128, 256, 64, 64), 3), tiling((128, 128, 64, 64), 4, LINE_BYTES // 2)

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from matmul_book.dispatch.gemm import plan
 from matmul_book.dispatch.gemm.plan import Family
+from matmul_book.dispatch.gemm.shapes import MAX_SIDE
 from matmul_book.dispatch.workspaces import Workspace
 from matmul_book.general import matvec, portable, portable_tilings
 from matmul_book.general.choosing import MENU
+from matmul_book.general.portable_cost import thin_operand
 from matmul_book.general.problem import Problem
 from matmul_book.general.tuning import Choice
 from matmul_book.layouts.hardware import Architecture
@@ -26,7 +29,8 @@ def menu(arch: Architecture, problem: Problem) -> Iterator[tuple[Family, Problem
             yield replace(family, launch=partial(plan.run_bf16x6, False, splits=splits)), problem
         return
     tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
-    picks = [portable.Pick(cfg, splits) for cfg in tilings for splits in (1, 2)]
+    thin = dict.fromkeys(["", *(thin_operand(problem, tilings, m) for m in (1, MAX_SIDE))])
+    picks = [portable.Pick(*each) for each in product(tilings, (1, 2), thin)]
     families = [Family("wgmma", partial(_if_it_reads, x)) for x in MENU if family.kind == "wgmma"]
     if not families or plan.is_many_and_small(problem):
         families += [
