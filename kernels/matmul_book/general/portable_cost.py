@@ -72,11 +72,11 @@ _MOST_BLOCKS = 32  # on a multiprocessor
 _THIN, _LONG = 64, 2**20  # the most lines in a thin operand, and the fewest bytes in a long one
 
 
-class _Pace(NamedTuple):
-    """The rates that weigh work, delays and memory against one another."""
+class _Rates(NamedTuple):
+    """Those that weigh work, delays and memory against one another."""
 
     work: float = 1.0  # the share of the times above that a block's work takes
-    full_warps: float = 3.49  # with fewer warps than this, a block cannot keep the card busy
+    full_warps: float = 3.49  # with fewer than this, a block cannot keep a multiprocessor busy
     in_flight: float = 158.0  # for a load, shared among the steps that are on their way
     load: float = 0.00171  # a byte, into a multiprocessor
     dram: float = 0.000228  # a byte
@@ -85,7 +85,7 @@ class _Pace(NamedTuple):
 
 
 # A thin operand times a long one, where launches do not overlap: it mostly waits for DRAM.
-_STREAMING = _Pace(1.64, 0.311, 731.0, 0.00764, 0.000403, 3.17, 885.0)
+_STREAMING = _Rates(1.64, 0.311, 731.0, 0.00764, 0.000403, 3.17, 885.0)
 
 
 class _Arrays(NamedTuple):
@@ -112,8 +112,9 @@ class Model:
         self.activates_doubles = dtype == FLOAT64 and takes_time(problem.activation, dtype)
         self.tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
         self.thin = thin_operand(problem, self.tilings, problem.shape[0])
-        whole_chunks = bool(self.thin) and min(portable.pieces(problem)) == CHUNK
-        self.pace = _STREAMING if whole_chunks else _Pace()
+        is_long = max(problem.shape[:2]) * problem.shape[2] * problem.a.dtype.itemsize >= _LONG
+        streams = self.thin and is_long and min(portable.pieces(problem)) == CHUNK
+        self.rates = _STREAMING if streams else _Rates()
 
     def candidates(self) -> list[Pick]:
         """Each tiling, with K whole or split to give each multiprocessor some blocks."""
@@ -134,7 +135,7 @@ class Model:
         """A long ring leaves room for few blocks, and a second wave of them would starve DRAM."""
         if not isinstance(pick.cfg, StreamingTiling):
             return True
-        return self.pace is _STREAMING and self._blocks(pick) <= self.resident(pick.cfg)
+        return self.rates is _STREAMING and self._blocks(pick) <= self.resident(pick.cfg)
 
     def _blocks(self, pick: Pick) -> int:
         """On the busiest multiprocessor."""
@@ -144,33 +145,33 @@ class Model:
     def nanoseconds(self, pick: Pick) -> float:
         """The busiest multiprocessor's work, its delays and its loads; and DRAM."""
         (cfg, splits, _), (m, n, k), count = pick, self.problem.shape, self.problem.count
-        blocks, pace = self._blocks(pick), self.pace
+        blocks, rates = self._blocks(pick), self.rates
         steps, rows, cols = ceil_div(cfg.steps(k), splits), min(m, cfg.tile_m), min(n, cfg.tile_n)
         stored = self.problem.sums_dtype if splits > 1 else self.problem.out.dtype
         store = _STORE * stored.itemsize
         if splits == 1 and not self.arrays.writes_chunks:
             store += _UNALIGNED_STORE + _UNALIGNED_ROW / cfg.warp_n
         work = (steps + _AHEAD) * self._step(cfg)
-        work = pace.work * (work + store * rows * cols + _TILE * cfg.tile_m * cfg.tile_n)
+        work = rates.work * (work + store * rows * cols + _TILE * cfg.tile_m * cfg.tile_n)
 
-        delay = _STEP + pace.in_flight / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
-        alone = _START + steps * delay + work * pace.full_warps / cfg.warps.warps
+        delay = _STEP + rates.in_flight / cfg.ahead + _REGISTER_STEP * (2 in self.arrays.pieces)
+        alone = _START + steps * delay + work * rates.full_warps / cfg.warps.warps
         if splits == 1 and self.activates_doubles:
             work += _DOUBLE_ACTIVATION * cfg.tile_m * cfg.tile_n
             alone += _DOUBLE_ACTIVATION_DELAY * cfg.warps.registers
         if splits == 1 and self.problem.c is not None and cfg.warps.registers > MOST_IN_A_PATCH:
             alone += _C_DELAY * cfg.warps.registers
         waves = ceil_div(blocks, self.resident(cfg))
-        loads = pace.load * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
+        loads = rates.load * blocks * steps * (rows + cols) * cfg.tile_k * cfg.itemsize
         loads *= 1 + _CROOKED * (min(self.arrays.pieces) < CHUNK)
         lines = rows * (self.arrays.pieces[0] == 8) + cols * (self.arrays.pieces[1] == 8)
         loads += _LONE_DOUBLE * blocks * steps * lines * cfg.tile_k / self._l1_bytes(cfg)
-        dram = pace.dram * count * ((m + n) * k + m * n) * cfg.itemsize
+        dram = rates.dram * count * ((m + n) * k + m * n) * cfg.itemsize
         times = blocks * work, waves * alone, loads, dram, self._crowding(cfg)
-        kernel: float = sum(x**pace.sharpness for x in times) ** (1 / pace.sharpness)
+        kernel: float = sum(x**rates.sharpness for x in times) ** (1 / rates.sharpness)
         if cfg.itemsize == 8:  # the last k-block is held back, so no work hides a late step
             kernel = max(kernel, waves * (steps / cfg.ahead - 1) * _FROM_DRAM)
-        after = second_sum(splits, self.sum_bytes) + pace.gap * (splits > 1)
+        after = second_sum(splits, self.sum_bytes) + rates.gap * (splits > 1)
         return _LAUNCH + max(kernel, blocks * _BLOCK) + after
 
     def _crowding(self, cfg: TypedTiling) -> float:
@@ -224,10 +225,9 @@ class Model:
 
 def thin_operand(problem: Problem, tilings: tuple[TypedTiling, ...], m: int) -> str:
     """`Pick.thin`, with M of `m`. There is none unless `tilings` has some that stream."""
-    _, n, k = problem.shape
-    is_long = max(m, n) * k * problem.a.dtype.itemsize >= _LONG
+    n = problem.shape[1]
     can_stream = problem.count == 1 and any(isinstance(x, StreamingTiling) for x in tilings)
-    return "ab"[n < m] if can_stream and is_long and min(m, n) <= _THIN else ""
+    return "ab"[n < m] if can_stream and min(m, n) <= _THIN else ""
 
 
 def second_sum(splits: int, sum_bytes: int) -> float:
