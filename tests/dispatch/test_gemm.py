@@ -100,6 +100,7 @@ SLOW = pytest.mark.slow
 CHOICES = [
     Choice(64, 16, "ab"),
     Choice(64, 16, "abb", swap=True),
+    Choice(64, 16, "aab"),
     Choice(64, 48, "b", alternate=True, splits=2, group=2, ahead=True),
     Choice(128, 112, "a"),
     Choice(128, 80, alternate=True, overlap=False, prefetch=False, promotion=128, narrow=False),

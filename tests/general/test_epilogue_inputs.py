@@ -22,6 +22,7 @@ TILES = [
 IN_TURN = [
     (Choice(64, 80, "ab"), "f2"),
     (Choice(64, 80, "abb"), "f2"),
+    (Choice(64, 80, "aab"), "f2"),
     (Choice(128, 256, "b"), "f2"),
     (Choice(128, 72, "aa", swap=True), "f2"),
     (Choice(64, 80, "a", depth=2), "f2"),

@@ -3,6 +3,7 @@
 It works on arrays, with a column for each candidate and a row for each length of A.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -58,13 +59,14 @@ def _candidates(kind: Work) -> tuple[list[Choice], TileConfig, _Search]:
     """For products of this one's types, orders and epilogue."""
     choices, rows = [], []
     for kernel, shares, by_gpc in product(MENU, CLUSTERS, (False, True)):
-        seldom_gains = kernel.splits > 1 or shares in ("aa", "ab", "abb")
+        of_eight = math.prod(CLUSTERS[shares]) == 8
+        seldom_gains = kernel.splits > 1 or of_eight or shares in ("aa", "ab")
         seldom_gains |= kernel.depth > 1 and shares != ""
         if not kernel.can_read(kind.dtype, kind.orders):
             continue
         if by_gpc and seldom_gains:  # each candidate makes planning slower
             continue
-        if shares == "abb" and (kernel.splits > 1 or kernel.alternate):
+        if of_eight and (kernel.splits > 1 or kernel.alternate):
             continue
         choice = replace(kernel, shares=shares, by_gpc=by_gpc)
         tile, widest = TileConfig.of(kind, choice), config_of(kind, choice).widest

@@ -33,6 +33,16 @@ class Stages(Part):
         self.blocks = sharers[0] * sharers[1]  # in a cluster
         self.doublings = self.blocks.bit_length() - 1
         self.senders = sharers[0] + sharers[1] - 1  # of a block's tiles, the block itself included
+        column, row = range(sharers[1]), range(0, self.blocks, sharers[1])  # ranks, through block 0
+        self.first_row = sum(1 << rank for rank in row)
+        self.first_senders = sum(rank << 4 * i for i, rank in enumerate([*column, *row[1:]]))
+
+    def sender(self, index: int) -> int:
+        """The rank of a block in this one's column or row of the cluster. Sender 0 is itself.
+
+        Block 0's are listed, four bits each. XOR with another block's rank makes them that block's.
+        """
+        return cluster_ctarank() ^ (self.first_senders >> 4 * index & 15)
 
     def places(self, rank: int) -> tuple[int, int]:
         """A block's number among those that share its A, and among those that share its B."""
@@ -42,8 +52,7 @@ class Stages(Part):
     def masks(self, rank: int) -> tuple[int, int]:
         """For A and for B, a bit for each block that shares it with the one of this rank."""
         (in_row, in_column), down = self.places(rank), self.sharers[1]
-        row = select(down == 1, (1 << self.blocks) - 1, (1 | 1 << down) << in_column)
-        return row, (1 << down) - 1 << in_row * down
+        return self.first_row << in_column, (1 << down) - 1 << in_row * down
 
 
 def divided(count: int, blocks: int) -> int:
@@ -113,7 +122,7 @@ class Ring(Part):
         self._wait_until_free(at)
         for peer in range(1, _MOST_SENDERS) if self.cfg.c_by_tma else ():
             if peer < self.stages.senders:
-                mbarrier_arrive_at(self.full[at[0]].address, cluster_ctarank() ^ peer, "cta")
+                mbarrier_arrive_at(self.full[at[0]].address, self.stages.sender(peer), "cta")
         if nbytes is None:
             nbytes = sum(self.stages.loaded) * self.cfg.depth * LINE_BYTES
         self.full[at[0]].arrive_and_expect(nbytes)
@@ -139,11 +148,11 @@ class Ring(Part):
     def release(self, stage: int) -> None:
         """Consumer: tell the blocks that sent this step's tiles that it has finished with them.
 
-        They are those of its column and its row, `rank ^ 0` to `rank ^ (senders - 1)`. No other may
-        be told: we never wait for it, so two of our arrivals could fall into one of its phases.
+        They are those of its column and its row. No other may be told: we never wait for it, so two
+        of our arrivals could fall into one of its phases.
         """
         if thread_in_warpgroup() < self.stages.senders:  # one thread for each
-            sender = cluster_ctarank() ^ thread_in_warpgroup()
+            sender = self.stages.sender(thread_in_warpgroup())
             mbarrier_arrive_at(self.empty[stage].address, sender, "cta")
 
     def give_back(self) -> None:

@@ -24,6 +24,7 @@ CLUSTERS = {
     "aa": (1, 4),
     "bb": (4, 1),
     "ab": (2, 2),
+    "aab": (2, 4),
     "abb": (4, 2),
 }
 MOST_STAGES = 16
@@ -44,7 +45,7 @@ class Choice:
             sets how many tiles lie side by side, and those share the columns as evenly as they can.
         shares: "b" for clusters of two tiles, one above the other, that share B by multicast;
             "a" for two side by side; "" for no clusters. "aa", "bb" and "ab" are clusters of four,
-            and "abb" is one of eight.
+            and "aab" and "abb" are clusters of eight.
         alternate: Ping-pong: two consumers take whole tiles in turn, so one stores while the other
             multiplies.
         swap: Compute the transpose, B.T @ A.T. A tile's rows are then B's columns, and its
