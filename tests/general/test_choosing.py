@@ -311,3 +311,9 @@ def test_clusters_of_eight_are_for_one_wave_with_a_long_k(shape, wanted):
     work = Work.dense(shape, "F")
     assert any(x.shares == "abb" for x in candidates(work)) == wanted
     assert (choose(work).shares == "abb") == wanted
+
+
+def test_four_of_eight_blocks_share_a_only_if_lines_straddle():
+    work = Work((3733, 224, 13104), dtype=np.dtype(mb.float8_e4m3fn), orders="CF")
+    assert not any(x.shares == "aab" for x in candidates(work))
+    assert choose(replace(work, straddling=(2, 2))).shares == "aab"

@@ -1,4 +1,4 @@
-"""Thin products on cards whose launches do not overlap: long rings, and a thin operand by L1."""
+"""Thin products on cards whose launches do not overlap: long rings, sliced-K and copies by L1."""
 
 import random
 from dataclasses import replace
@@ -19,7 +19,7 @@ from matmul_book.gpu.probe import ARCH_VARIABLE, Gpu
 from matmul_book.gpu.workspace import NotingWorkspace
 from matmul_book.layouts.hardware import HOPPER, SM_80, Architecture
 from matmul_book.simulator.workspace import Workspace
-from support import assert_same, on_both
+from support import assert_same, on_both, operands
 
 
 def streaming(arch, dtype, options):
@@ -45,6 +45,25 @@ def test_a_long_ring_goes_round(arch, first, second, options, cfg, backend, monk
     monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1, "a"))
     k = (cfg.stages + 1) * cfg.tile_k + 16 // cfg.itemsize  # so A's rows start inside sectors
     assert_same(*fused(first, second, options, (5, 16, k), backend))
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("dtype", "orders"), [("f2", "CF"), ("f2", "FC"), ("f4", "FC"), ("i1", "CF")]
+)
+@pytest.mark.parametrize("tile", [(64, 32), (32, 64), (16, 32)], ids=str)
+def test_slices_of_k_add_up_in_every_warps_rectangle(tile, dtype, orders, backend, monkeypatch):
+    if backend == "gpu":
+        monkeypatch.setenv(ARCH_VARIABLE, "sm_80")
+    else:
+        simulate_as("sm_80", monkeypatch)
+    options = {"precision": "tf32"} if dtype == "f4" else {}
+    (cfg,) = (x for x in streaming("sm_80", dtype, options) if x.tile_shape[:2] == tile)
+    assert cfg.is_sliced
+    monkeypatch.setattr(portable_cost, "choose", lambda *_: portable.Pick(cfg, 1))
+    a, b = operands(*tile, 2 * cfg.tile_k, dtype, orders)
+    got = mb.gemm(a, b, backend=backend, **options)
+    assert_same(got, (a.astype("f8") @ b.astype("f8")).astype(got.dtype))
 
 
 @pytest.mark.slow
@@ -95,6 +114,14 @@ def test_only_a_thin_operand_whose_lines_start_inside_sectors_goes_by_l1(
     simulate_as("sm_80", monkeypatch)
     launch = planned(shape, "f2", orders)[0][0]
     assert [x.matrices.cache for x in launch.args[:2]] == caches
+
+
+def test_blocks_are_not_expected_to_queue_for_an_operand_that_goes_by_l1():
+    def crowding(n):
+        model = portable_cost.Model(Case(None, (8192, n, 2048), "C").problem(), SM_80, 132)
+        return model._crowding(model.best()[1].cfg)
+
+    assert crowding(8) < crowding(16) / 10  # its shorter lines would otherwise cost more
 
 
 @pytest.mark.parametrize("first_length", [2, 5000])

@@ -40,7 +40,7 @@ MENU = [
     ),
 ]
 # Clusters of eight start late and leave multiprocessors idle. They gain on one wave of tiles that
-# waits for L2, if K has this many bytes.
+# waits for L2, if K has this many bytes. "aab" is known to gain only if lines straddle cache lines.
 _LONG_K = 32 * LINE_BYTES
 
 
@@ -109,7 +109,8 @@ class Table(NamedTuple):
         valid = ((splits > 1) == search.split) & (tile.down * tile.tile_m < 2 * down + 64)
         valid &= (tile.tile_m < down + 64) & (tile.down * tile.across <= work.multiprocessors)
         one_long_wave = (rows * cols <= resident_blocks) & (k * work.dtype.itemsize >= _LONG_K)
-        valid &= (tile.down * tile.across < 8) | one_long_wave
+        may_gain = one_long_wave & ((tile.down > tile.across) | any(work.straddling))
+        valid &= (tile.down * tile.across < 8) | may_gain
         kept = _distinct(choices, (tile_n + 512 * splits) * valid)  # only these are worth weighing
         tile = TileConfig(*(field[kept] for field in tile))
         valid, (tile_n, splits) = valid[:, kept], np.take([tile_n, splits], kept, 2)

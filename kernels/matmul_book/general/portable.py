@@ -10,12 +10,20 @@ from numba import cuda
 
 from matmul_book.general.portable_tilings import PlainTiling, TypedTiling, WideningTiling
 from matmul_book.general.problem import Problem
+from matmul_book.general.sliced_k import add_up, sliced_mma
 from matmul_book.general.split_k import first_step
 from matmul_book.layouts.arithmetic import ceil_div, round_up
 from matmul_book.layouts.batches import stacked
-from matmul_book.layouts.dtypes import FLOAT64
-from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES, SM_80, Architecture
-from matmul_book.layouts.strides import Strided, is_aligned, row_pitch, tma_can_write, widest_piece
+from matmul_book.layouts.dtypes import FLOAT64, accumulator_dtype
+from matmul_book.layouts.hardware import LINE_BYTES, SM_80, Architecture
+from matmul_book.layouts.strides import (
+    Strided,
+    is_aligned,
+    row_pitch,
+    straddle_of,
+    tma_can_write,
+    widest_piece,
+)
 from matmul_book.parts import (
     CopyRing,
     Divisor,
@@ -55,6 +63,8 @@ class Pick(NamedTuple):
 class _SplitRing(CopyRing):
     """One split's ring. It is contiguous along K, so splits share cache lines only at the ends."""
 
+    cfg: TypedTiling
+
     def __init__(
         self,
         g_a: TiledMatrix,
@@ -79,17 +89,19 @@ def _start(g_a: TiledMatrix, g_b: TiledMatrix, cfg: TypedTiling) -> tuple[WarpAc
     """The accumulator, and the k-block to hold back, if the tensor cores take it as it lies."""
     dtype = FLOAT64 if isinstance(cfg, WideningTiling) else g_a.layout.dtype
     staggers = not isinstance(cfg, PlainTiling | WideningTiling)
-    r_held = zero_slice(cfg.warps, g_a, g_b) if staggers else ()
-    return zero_warp_accumulator(cfg.warps, dtype), r_held
+    r_held = zero_slice(cfg.summing, g_a, g_b) if staggers else ()
+    return zero_warp_accumulator(cfg.summing, dtype), r_held
 
 
 @part
-def _step(r_acc: WarpAccumulator, r_held: Any, ring: CopyRing, step: int) -> tuple[Any, Any, Any]:
+def _step(r_acc: WarpAccumulator, r_held: Any, ring: _SplitRing, step: int) -> tuple[Any, Any, Any]:
     """Multiply this step's tiles, and start to fill the last one's stage."""
     cfg, tiles = ring.cfg, ring.tiles(step)
     if not r_held:
         r_acc = (warp_fma if isinstance(cfg, PlainTiling) else widening_mma)(r_acc, *tiles)
         return r_acc, (), ring.fill(step + cfg.ahead)
+    if cfg.is_sliced:
+        return *sliced_mma(r_acc, r_held, *tiles, cfg), ring.fill(step + cfg.ahead)
     if cfg.itemsize == 8:  # the held k-block takes long enough to hide the copies' instructions
         ring = ring.fill(step + cfg.ahead)
         return *staggered_mma(r_acc, r_held, *tiles), ring
@@ -118,6 +130,14 @@ def _finish(r_acc: WarpAccumulator, r_held: Any, cfg: TypedTiling) -> WarpAccumu
     return multiply_slice(r_acc, r_held) if r_held else r_acc
 
 
+@part
+def _rectangles(r_acc: WarpAccumulator, ring: _SplitRing) -> WarpAccumulator:
+    """The whole sums of each warp's own rectangle, which the epilogue needs."""
+    if not ring.cfg.is_sliced:
+        return r_acc
+    return add_up(r_acc, accumulator_dtype(ring.g_a.layout.dtype), ring.s_a, ring.cfg)
+
+
 @cuda.jit
 def kernel(
     g_a: Batched,
@@ -142,7 +162,7 @@ def kernel(
         first, steps = first_step(split, fewest, longer_splits), fewest + (split < longer_splits)
 
         begin()
-        ring: CopyRing = _SplitRing(g_left, g_right, row, col, cfg, first, steps)
+        ring = _SplitRing(g_left, g_right, row, col, cfg, first, steps)
         for step in range(cfg.ahead):
             ring = ring.fill(step)
 
@@ -154,7 +174,7 @@ def kernel(
         r_acc = _finish(r_acc, r_held, cfg)
         wait_for_copies(0)
         cuda.syncthreads()  # nothing reads or fills the ring now, so the epilogue can borrow it
-        finish_and_store(g_out, out_index, row, col, r_acc, fusion, ring.s_a)
+        finish_and_store(g_out, out_index, row, col, _rectangles(r_acc, ring), fusion, ring.s_a)
         block += cuda.gridDim.x
         if not cfg.is_brief or block >= work_tiles:
             break
@@ -174,8 +194,9 @@ def takes_any_pitch(problem: Problem, arch: Architecture) -> bool:
 def launch(problem: Problem, pick: Pick, arch: Architecture, multiprocessors: int) -> Launch:
     """With K split, each split's partial sums go to a layer of their own in `problem.out`."""
     (cfg, splits, thin), g_out = pick, as_result(problem.out)
-    g_a = _tiled(problem.a, (cfg.tile_m, cfg.tile_k), orders(problem)[0], cfg, thin == "a")
-    g_b = _tiled(problem.b, (cfg.tile_k, cfg.tile_n), orders(problem)[1], cfg, thin == "b")
+    tiles = (cfg.tile_m, cfg.tile_k), (cfg.tile_k, cfg.tile_n)
+    by_l1 = (cfg.is_shallow or crowded for crowded in needs_l1(problem, thin))
+    g_a, g_b = map(_tiled, (problem.a, problem.b), tiles, orders(problem), by_l1)
     rows, cols = cfg.tiles(problem.shape)
     order = Divisor(rows * cols), Divisor(splits), Raster(rows, cols, cfg.group)
     work_tiles = problem.count * splits * rows * cols
@@ -196,12 +217,8 @@ def _ballast(cfg: TypedTiling, share: int, arch: Architecture) -> int:
     return max(0, too_much - cfg.stages * cfg.step_bytes)
 
 
-def _tiled(
-    array: Strided, tile: tuple[int, int], order: str, cfg: TypedTiling, is_thin: bool
-) -> Batched:
-    """Blocks queue for the lines that they share, if those start inside sectors. L1 helps there."""
-    batched, pitch = Batched.of(array), row_pitch(array if order == "C" else array.mT)
-    by_l1 = cfg.is_shallow or (is_thin and pitch % SECTOR_BYTES != 0)
+def _tiled(array: Strided, tile: tuple[int, int], order: str, by_l1: bool) -> Batched:
+    batched = Batched.of(array)
     tiled = TiledMatrix(batched.matrices, tile, order=order, any_pitch=True, by_l1=by_l1)
     return Batched(tiled, batched.layers)
 
@@ -217,5 +234,16 @@ def writes_chunks(problem: Problem) -> bool:
 
 def pieces(problem: Problem) -> tuple[int, ...]:
     """The bytes that a thread copies at a time, of A and of B."""
+    return tuple(widest_piece(stacked(x)[0]) for x in _lines(problem))
+
+
+def needs_l1(problem: Problem, thin: str) -> tuple[bool, ...]:
+    """For A and for B. Blocks queue for a `thin` operand's lines, if those start inside sectors."""
+    each = zip("ab", _lines(problem), strict=True)
+    return tuple(name == thin and straddle_of(row_pitch(x)) == 2 for name, x in each)
+
+
+def _lines(problem: Problem) -> list[Strided]:
+    """A and B, each turned so that its rows are the lines that are copied."""
     each = zip((problem.a, problem.b), orders(problem), strict=True)
-    return tuple(widest_piece(stacked(x if order == "C" else x.mT)[0]) for x, order in each)
+    return [x if order == "C" else x.mT for x, order in each]

@@ -1,7 +1,7 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
 Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c and for
-float64's activations and lone copies rest on only a few, and `_STREAMING` on an H100 as sm_80.
+float64's activations and lone copies rest on only a few. For `_STREAMING`, both ran as sm_80.
 """
 
 import math
@@ -85,7 +85,7 @@ class _Rates(NamedTuple):
 
 
 # A thin operand times a long one, where launches do not overlap: it mostly waits for DRAM.
-_STREAMING = _Rates(1.64, 0.311, 731.0, 0.00764, 0.000403, 3.17, 885.0)
+_STREAMING = _Rates(1.54, 0.36, 685.0, 0.00775, 0.000373, 2.69, 860.0)
 
 
 class _Arrays(NamedTuple):
@@ -94,6 +94,12 @@ class _Arrays(NamedTuple):
     pieces: tuple[int, ...] = CHUNK, CHUNK
     orders: str = "CF"
     writes_chunks: bool = True
+    by_l1: tuple[bool, ...] = False, False
+
+    @classmethod
+    def of(cls, problem: Problem, pieces: tuple[int, ...], thin: str) -> "_Arrays":
+        by_l1 = portable.needs_l1(problem, thin)
+        return cls(pieces, portable.orders(problem), portable.writes_chunks(problem), by_l1)
 
 
 class Model:
@@ -104,16 +110,16 @@ class Model:
     ) -> None:
         self.problem, self.multiprocessors = problem, multiprocessors
         self.shared_bytes = (arch.assembled_for or arch).shared_bytes  # a stand-in has all its own
-        as_they_lie = portable.pieces, portable.orders, portable.writes_chunks
-        self.arrays = _Arrays(*(() if repacked else (of(problem) for of in as_they_lie)))
+        self.tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
+        self.thin = thin_operand(problem, self.tilings, problem.shape[0])
+        pieces = portable.pieces(problem)
+        self.arrays = _Arrays() if repacked else _Arrays.of(problem, pieces, self.thin)
         sums = problem.count * math.prod(problem.out.shape[-2:])
         self.sum_bytes = sums * problem.sums_dtype.itemsize  # of one split
         dtype = problem.epilogue_dtype
         self.activates_doubles = dtype == FLOAT64 and takes_time(problem.activation, dtype)
-        self.tilings = portable_tilings.tilings(problem.a.dtype, problem.tf32, arch)
-        self.thin = thin_operand(problem, self.tilings, problem.shape[0])
         is_long = max(problem.shape[:2]) * problem.shape[2] * problem.a.dtype.itemsize >= _LONG
-        streams = self.thin and is_long and min(portable.pieces(problem)) == CHUNK
+        streams = self.thin and is_long and min(pieces) == CHUNK
         self.rates = _STREAMING if streams else _Rates()
 
     def candidates(self) -> list[Pick]:
@@ -178,10 +184,11 @@ class Model:
         """Blocks queue for an operand that they all read past L1, most if its lines are short."""
         lengths = line_lengths(self.problem.shape, self.arrays.orders)
         readers = cfg.tiles(self.problem.shape)[::-1]
+        each = zip(readers, lengths, self.arrays.pieces, self.arrays.by_l1, strict=True)
         return sum(
             _CROWD * count / math.sqrt(length * cfg.itemsize)
-            for count, length, piece in zip(readers, lengths, self.arrays.pieces, strict=True)
-            if piece == CHUNK and not cfg.is_shallow
+            for count, length, piece, by_l1 in each
+            if piece == CHUNK and not (cfg.is_shallow or by_l1)
         )
 
     def _step(self, cfg: TypedTiling) -> float:
@@ -190,7 +197,7 @@ class Model:
         time = _WARP_STEP * cfg.warps.warps
         if isinstance(cfg, PlainTiling):
             multiply, read = _PLAIN_MULTIPLY, _PLAIN_READ
-        sides = (cfg.tile_m, cfg.warp_n, "F"), (cfg.tile_n, cfg.warp_m, "C")
+        sides = (cfg.tile_m, cfg.summing.warp_n, "F"), (cfg.tile_n, cfg.summing.warp_m, "C")
         for (side, reuse, across_k), piece, order in zip(sides, *self.arrays[:2], strict=True):
             by_words = cfg.itemsize == 4 and order == across_k and not isinstance(cfg, PlainTiling)
             time += math.prod(cfg.tile_shape) / reuse * (read + _WORD_READ * by_words)
@@ -210,7 +217,7 @@ class Model:
         """How many blocks fit a multiprocessor, by a guess at their registers."""
         sides = zip(cfg.tile_shape, self.arrays.pieces, strict=False)
         waiting = sum(side for side, piece in sides if piece == 2) * cfg.tile_k // cfg.threads
-        sums = cfg.warps.registers * (1 + _is_double(cfg))
+        sums = cfg.summing.registers * (1 + _is_double(cfg))
         fuses_doubles = cfg.itemsize == 8 and (self.activates_doubles or self.problem.c is not None)
         each = 3 if isinstance(cfg, PlainTiling) else 2.5 if fuses_doubles else 2
         others = 40 if cfg.itemsize == 8 else 32

@@ -1,12 +1,12 @@
 """The portable kernel's settings: how each card multiplies each type, and in which tiles."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 from matmul_book.layouts.dtypes import FLOAT8S, FLOAT32, FLOAT64, DType
 from matmul_book.layouts.hardware import LINE_BYTES, SM_75, SM_80, Architecture
 from matmul_book.layouts.swizzle import CHUNK
-from matmul_book.layouts.warp_plan import warp_mma_for
+from matmul_book.layouts.warp_plan import WarpGrid, warp_mma_for
 from matmul_book.parts import GroupedCopyTiling
 
 # A tile's sides and a warp's, for results that would leave a larger tile mostly empty.
@@ -17,6 +17,7 @@ _SHALLOW = (64, 128, 32, 64), (64, 64, 32, 32), (16, 16, 16, 16), (16, 64, 16, 6
 _STREAMING = [
     (128, 64, 64, 32, 4),
     *((64, cols, 32, cols // 2, 6) for cols in (64, 32)),
+    (32, 64, 16, 32, 8),
     *((rows, cols, 16, 16, 8) for rows, cols in ((32, 32), (16, 32), (32, 16))),
 ]
 _K_BLOCK_BYTES = 32
@@ -35,13 +36,29 @@ class TypedTiling(GroupedCopyTiling):
         return self.element_bytes
 
     @property
+    def k_blocks(self) -> int:
+        """In a step."""
+        return self.tile_k * self.itemsize // _K_BLOCK_BYTES
+
+    @property
     def is_shallow(self) -> bool:
-        return self.tile_k * self.itemsize == _K_BLOCK_BYTES
+        return self.k_blocks == 1
 
     @property
     def is_brief(self) -> bool:
         """Whether a block is one warp, with shallow steps."""
         return self.is_shallow and self.warps.warps == 1
+
+    @property
+    def is_sliced(self) -> bool:
+        """Whether it uses sliced-K. A warp's rectangle is then only its share of the epilogue."""
+        return False
+
+    @cached_property
+    def summing(self) -> WarpGrid:
+        """What each warp has sums for, in the loop."""
+        whole = WarpGrid(self.tile_m, self.tile_n, self.tile_m, self.tile_n)
+        return whole if self.is_sliced else self.warps
 
     def is_for(self, m: int, n: int, k: int) -> bool:
         """Shallow steps need a short K. Where a brief tile's side is 16, the result's must fit."""
@@ -61,6 +78,11 @@ class StreamingTiling(TypedTiling):
 
     There, a split of K costs a whole launch. A long ring keeps DRAM as busy with fewer blocks.
     """
+
+    @property
+    def is_sliced(self) -> bool:
+        """In a larger tile, adding up the warps' sums takes as long as slicing saves."""
+        return self.tile_m * self.tile_n <= 64 * 32
 
     def suits(self, pieces: tuple[int, ...]) -> bool:
         return min(pieces) == CHUNK

@@ -13,7 +13,7 @@ from matmul_book.layouts.batches import stacked
 from matmul_book.layouts.dtypes import BFLOAT16, DType, accumulator_dtype
 from matmul_book.layouts.hardware import H100_MULTIPROCESSORS, LINE_BYTES
 from matmul_book.layouts.mma_plan import WGMMA_M
-from matmul_book.layouts.strides import Strided, row_pitch, tma_obstacle
+from matmul_book.layouts.strides import Strided, row_pitch, straddle_of, tma_obstacle
 
 STAYS_IN_L2 = 2**25  # bytes
 _COMPILED_IN = [x.name for x in fields(KernelConfig) if hasattr(Choice, x.name)]
@@ -84,11 +84,6 @@ class Work:
 
 def _is_like_the_result(c: Strided | None, out: Strided) -> bool:
     return c is not None and c.dtype == out.dtype and not tma_obstacle(stacked(c)[0])
-
-
-def straddle_of(pitch: int) -> int:
-    """0 if lines this many bytes apart all start on a cache line, 1 if on a sector, or else 2."""
-    return (pitch % LINE_BYTES != 0) + (pitch % 32 != 0)
 
 
 def config_of(work: Work, choice: Choice) -> KernelConfig:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from matmul_book.layouts.arithmetic import round_up
-from matmul_book.layouts.hardware import LINE_BYTES
+from matmul_book.layouts.hardware import LINE_BYTES, SECTOR_BYTES
 from matmul_book.layouts.swizzle import CHUNK
 
 HOW_TO_PAD = "Pass mb.padded(matrix), which is a copy with aligned lines"
@@ -160,6 +160,11 @@ def row_pitch(matrix: Strided) -> int:
     """Bytes from one row to the next. A lone row's stride means nothing, so it gets a legal one."""
     rows, cols = matrix.shape[-2:]
     return matrix.strides[-2] if rows > 1 else round_up(cols * matrix.dtype.itemsize, CHUNK)
+
+
+def straddle_of(pitch: int) -> int:
+    """0 if lines this many bytes apart all start on a cache line, 1 if on a sector, or else 2."""
+    return (pitch % LINE_BYTES != 0) + (pitch % SECTOR_BYTES != 0)
 
 
 def tma_obstacle(matrix: Strided) -> str | None:

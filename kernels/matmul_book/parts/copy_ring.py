@@ -1,5 +1,7 @@
 """The ring of stages that a block's threads both fill and drain."""
 
+from typing import Self
+
 from matmul_book.layouts.hardware import SM_80
 from matmul_book.layouts.swizzle import CHUNK
 from matmul_book.parts.tiles import Tile, shared_tiles
@@ -36,7 +38,7 @@ class CopyRing(Part):
         stage = step % self.cfg.stages
         return self.s_a[stage], self.s_b[stage]
 
-    def fill(self, step: int) -> "CopyRing":
+    def fill(self, step: int) -> Self:
         """Start copying a step's tiles, as one group. Take the steps in order, and keep the result.
 
         What `cp.async` cannot copy is in registers already: it stores that, and loads the next.

@@ -135,6 +135,15 @@ def load_slice(warps: WarpGrid, s_a: Tile, s_b: Tile, index: int) -> Slice:
 
 
 @part
+def load_whole_slice(s_a: Tile, s_b: Tile, index: int) -> Slice:
+    """The same, from all of A's rows and B's columns. Here, each warp may have its own `index`."""
+    (rows, _), (_, cols), lane = s_a.layout.shape, s_b.layout.shape, thread_index() % WARP
+    a = _loader(s_a.layout, "a")(s_a, "a", 0, rows, lane, 0, index)
+    b = _loader(s_b.layout, "b")(s_b, "b", 0, cols, lane, 0, index)
+    return Slice(warp_mma_for(s_a.layout.dtype, s_b.layout.dtype, target()), a, b)
+
+
+@part
 def multiply_slice(r_acc: WarpAccumulator, r_slice: Slice) -> WarpAccumulator:
     """Add a k-block's product: one `mma.sync` for each piece of the warp's rectangle."""
     run = mma_run(r_slice.mma, *r_acc.warps.bands)
@@ -183,19 +192,22 @@ def _moves(
 
 
 def _loader(layout: TileLayout, role: str) -> Callable[..., Any]:
+    """It loads k-block `index`, known when compiling, after any `skipped`, which need not be."""
     if layout.dtype == FLOAT64:
         return _doubles
     transposes = layout.dtype.itemsize == 4 and not _runs_along_k(layout, role)
     return transposed_words if transposes else _matrices
 
 
-def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
+def _matrices(
+    tile: Tile, role: str, corner: int, side: int, lane: int, index: int, skipped: int = 0
+) -> Any:
     """One `ldmatrix` loads two bands. Its matrices come in the order that `mma.sync` wants."""
     layout, depth = tile.layout, CHUNK // tile.layout.dtype.itemsize
     matrix, line = divmod(lane, 8)
     half, band = divmod(matrix, 2) if role == "a" else divmod(matrix, 2)[::-1]
     along_k = _runs_along_k(layout, role)
-    outer, k = corner + BAND * band, depth * half
+    outer, k = corner + BAND * band, depth * (half + 2 * skipped)
     first = layout.offset(*_place(role, *((outer + line, k) if along_k else (outer, k + line))))
     load = ldmatrix if along_k else ldmatrix_four_transposed
     registers: list[int] = []
@@ -205,14 +217,16 @@ def _matrices(tile: Tile, role: str, corner: int, side: int, lane: int, index: i
     return tuple(registers)
 
 
-def transposed_words(tile: Tile, role: str, corner: int, side: int, lane: int, index: int) -> Any:
+def transposed_words(
+    tile: Tile, role: str, corner: int, side: int, lane: int, index: int, skipped: int = 0
+) -> Any:
     """What `ldmatrix` would give, if it could transpose 32-bit numbers: two for each band.
 
     Odd lanes load theirs the other way round, so that no two meet in a bank.
     """
     layout, odd, load = tile.layout, lane % 2, load_shared_numbers(INT32, 1)
     ks = lane % 4 + 4 * odd, lane % 4 + 4 - 4 * odd
-    firsts = [layout.offset(*_place(role, corner + lane // 4, k)) for k in ks]
+    firsts = [layout.offset(*_place(role, corner + lane // 4, k + 8 * skipped)) for k in ks]
     words: list[Any] = []
     for flip, add in _moves(layout, role, range(0, side, BAND), (8 * index,)):
         (x,), (y,) = (load(tile.address + (first ^ flip) + add) for first in firsts)
