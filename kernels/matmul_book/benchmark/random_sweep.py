@@ -47,6 +47,10 @@ _OURS = "ours"
 PEERS = {"cuDNN": "CUDNN_ATTENTION", "flash": "FLASH_ATTENTION"}  # PyTorch's kernels for attention
 
 
+class WrongPeer(AssertionError):
+    """Our result passed its check, and PyTorch's did not."""
+
+
 class Contest(NamedTuple):
     sets: list[tuple[Any, ...]]  # each has the arguments of a call
     ways: dict[str, Callable[..., Any]]  # ours, and each of PyTorch's; they return the result
@@ -261,7 +265,18 @@ def measure(calls: Sequence[Product | Attention]) -> Rows:
     gpu, torch = backends.gpu_with(HOPPER), timing.import_torch()
     compile_all([x for call in calls for x in call.launches()], gpu.arch, progress=True)
     torch.manual_seed(0)
-    return sorted((time_call(call) for call in calls), key=lambda row: row["ratio"])
+    return time_calls(calls)
+
+
+def time_calls(calls: Sequence[Product | Attention]) -> Rows:
+    """A call that PyTorch gets wrong has no fair ratio, so it is named and left out."""
+    rows = []
+    for call in calls:
+        try:
+            rows.append(time_call(call))
+        except WrongPeer as error:
+            print(f"Left out: {error}")
+    return sorted(rows, key=lambda row: row["ratio"])
 
 
 def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> dict[str, float]:
@@ -275,7 +290,8 @@ def seconds_of(call: object, contest: Contest, method: Mapping[str, Regime]) -> 
             if name in PEERS:  # neither takes every kind of attention
                 continue
             raise
-        timing.require_right(f"{name} on {call}", check, result)
+        kind = WrongPeer if name in ("cuBLAS", *PEERS) else AssertionError
+        timing.require_right(f"{name} on {call}", check, result, kind)
         works[name] = timing.as_work([partial(way, *each) for each in sets], capturable=True)
         reset(result)
     took = timing.medians(timing.by_turns(works, method))

@@ -217,11 +217,13 @@ def near(want: Any, share: float) -> Callable[[Any], None]:
     return check
 
 
-def require_right(name: str, verify: Callable[[Any], Any], c: Any) -> None:
+def require_right(
+    name: str, verify: Callable[[Any], Any], c: Any, kind: type[Exception] = AssertionError
+) -> None:
     try:
         verify(c)
     except AssertionError as error:
-        raise AssertionError(f"{name} is wrong, so it was not timed: {error}") from None
+        raise kind(f"{name} is wrong, so it was not timed: {error}") from None
 
 
 def runnable(contender: Contender, precision: str | None = None) -> Callable[..., Any]:
