@@ -1,7 +1,8 @@
 """Picks the portable kernel's tiles and its number of splits, by a small cost model.
 
 Its rates, in nanoseconds, were fitted to timings on an H100 and an H200. Those for c and for
-float64's activations and lone copies rest on only a few. For `_STREAMING`, both ran as sm_80.
+float64's activations and lone copies rest on only a few. For `_STREAMING`, both ran as sm_80,
+and the H100's times with sliced-K are estimates: those without it, less 3% to 7%.
 """
 
 import math
